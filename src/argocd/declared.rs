@@ -1,6 +1,7 @@
 //! The declared set: the paths that Argo CD last declared for an object, read from the object's two records.
 
 use std::borrow::Cow;
+use std::sync::LazyLock;
 
 use serde_json::Value;
 
@@ -17,15 +18,15 @@ pub struct Declared {
 
 /// The manifest in the last-applied annotation, if Argo CD or a stamp wrote it. A webhook's stamp has no owner.
 pub fn last_applied(object: &Object) -> Option<Value> {
-    let manifest = object.annotation(names::LAST_APPLIED)?;
-    let path = Path::annotation(names::LAST_APPLIED);
+    serde_json::from_str(last_applied_text(object)?).ok()
+}
+
+fn last_applied_text<'o>(object: &'o Object) -> Option<&'o str> {
+    let manifest = object.annotation(names::LAST_APPLIED).filter(|text| text.trim_start().starts_with('{'))?;
     let entries = object.meta.managed_fields.iter().filter(|entry| !names::may_write_records(&entry.manager));
     // The text search spares most entries a parse.
     let mut others = entries.filter(|entry| entry.fields_text().contains(names::LAST_APPLIED));
-    if others.any(|entry| entry.fields().contains(&path)) {
-        return None;
-    }
-    serde_json::from_str(manifest).ok().filter(Value::is_object)
+    (!others.any(|entry| entry.fields().contains(&Path::annotation(names::LAST_APPLIED)))).then_some(manifest)
 }
 
 /// Whether this is Argo CD's Apply entry.
@@ -35,12 +36,11 @@ pub fn is_apply_record(entry: &ManagedEntry) -> bool {
 
 /// Leaves what a manifest can change, under the names that the live object uses.
 fn normalized(mut set: FieldSet, object: &Object) -> FieldSet {
-    for field in ["apiVersion", "kind", "status"] {
-        set.remove(&Path::of([field]));
-    }
-    for field in ["name", "namespace", "creationTimestamp"] {
-        set.remove(&Path::of(["metadata", field]));
-    }
+    static IDENTITY: LazyLock<Vec<Path>> = LazyLock::new(|| {
+        let in_metadata = ["name", "namespace", "creationTimestamp"].map(|field| Path::of(["metadata", field]));
+        ["apiVersion", "kind", "status"].map(|field| Path::of([field])).into_iter().chain(in_metadata).collect()
+    });
+    IDENTITY.iter().for_each(|path| set.remove(path));
     if object.is("", "Secret") {
         let string_data = Path::of(["stringData"]);
         let keys: Vec<Step> =
@@ -55,10 +55,19 @@ fn normalized(mut set: FieldSet, object: &Object) -> FieldSet {
 
 impl Declared {
     pub fn of(object: &Object) -> Self {
+        Self::along(object, &FieldSet::ROOT)
+    }
+
+    /// Only as much of the records as it takes to tell whether they [cover](Self::covers) one of `paths`.
+    pub(crate) fn along(object: &Object, paths: &FieldSet) -> Self {
+        // A Secret's records may have a path under another name.
+        let all = FieldSet::ROOT;
+        let paths = if object.is("", "Secret") { &all } else { paths };
+        let sent = last_applied_text(object).and_then(|text| FieldSet::of_text(text, &Shape::of([object]), paths).ok());
         let entry = object.meta.managed_fields.iter().find(|entry| is_apply_record(entry));
         Self {
-            last_applied: last_applied(object).map(|manifest| Self::of_manifest(&manifest, object)),
-            applied: entry.map(|entry| normalized(entry.fields().clone(), object)),
+            last_applied: sent.map(|set| normalized(set, object)),
+            applied: entry.map(|entry| normalized(entry.fields().along(paths), object)),
         }
     }
 

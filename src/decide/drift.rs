@@ -79,7 +79,7 @@ impl Drift {
         if let Some(is) = is {
             drift.note_records(differences, was, is);
         }
-        if !was.is_known() || a_sync_removes_additions(write, new) {
+        if !drift.additions.is_empty() && (!was.is_known() || a_sync_removes_additions(write, new)) {
             drift.additions.clear();
         }
         drift

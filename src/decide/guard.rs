@@ -3,29 +3,29 @@
 use super::drift::Drift;
 use super::text::{clipped, listed};
 use super::unlock::Unlock;
-use super::{Decision, Entry, Outcome, Verdict, Write};
+use super::{Decision, Entry, Evidence, Outcome, Verdict, Write};
 use crate::argocd::{Application, Writer, names};
 use crate::config::GuardMode;
 
 /// The characters that a message gives to paths, a URL or a name, so that a line fits on a terminal.
 const ROOM: usize = 72;
 
-pub(super) fn judge(write: &Write, drift: &Drift, mut entry: Entry) -> Decision {
+/// A denied write has nothing to settle, so it is spared the `evidence`.
+pub(super) fn judge(write: &Write, drift: &Drift, mut entry: Entry, evidence: impl FnOnce() -> Evidence) -> Decision {
     let mut decision = Decision::default();
     let is_stamp = write.manager == Some(names::DRIFTGATE_MANAGER)
         && drift.declared.is_empty()
         && drift.records_only_grew
         && drift.bookkeeping.iter().all(|path| !write.snapshot.settings.is_mark(path, write.subject));
     entry.drift = drift.is_drift() && !is_stamp;
-    if let Some(app) = write.app.filter(|_| write.writer == Writer::Other) {
-        let mode = write.config().guard_mode(&app.subject(namespace(write)));
+    if let Some((app, mode)) = mode(write) {
         let unlock = Unlock::active(app, write.now);
         if entry.drift && mode == GuardMode::Deny && !must_pass(write, drift) {
             if let Some(leave) = leave(write, unlock.as_ref()) {
                 entry.message = leave;
             } else {
                 decision.denial = Some(denial(app, drift));
-                (entry.verdict, entry.outcome, entry.evidence) = (Verdict::Denied, Outcome::Denied, None);
+                (entry.verdict, entry.outcome) = (Verdict::Denied, Outcome::Denied);
             }
         }
         if mode != GuardMode::Audit && decision.denial.is_none() {
@@ -34,8 +34,19 @@ pub(super) fn judge(write: &Write, drift: &Drift, mut entry: Entry) -> Decision 
             entry.verdict = if decision.warnings.is_empty() { Verdict::Allowed } else { Verdict::Warned };
         }
     }
+    entry.evidence = decision.denial.is_none().then(evidence);
     decision.entries.push(entry);
     decision
+}
+
+pub(super) fn may_deny(write: &Write) -> bool {
+    matches!(mode(write), Some((_, GuardMode::Deny)))
+}
+
+/// None if the guard has no say in this write.
+fn mode<'a>(write: &Write<'a>) -> Option<(&'a Application, GuardMode)> {
+    let app = write.app.filter(|_| write.writer == Writer::Other)?;
+    Some((app, write.config().guard_mode(&app.subject(namespace(write)))))
 }
 
 /// For scopes, a Namespace lies in itself.

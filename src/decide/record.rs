@@ -15,14 +15,13 @@ const MOST_OWNED_PATHS: usize = 100;
 
 /// None if the write changes nothing.
 pub(super) fn decide(write: &Write) -> Option<Decision> {
-    let (entry, drift) = match (write.request.operation, write.old(), write.request.object.as_ref()) {
+    match (write.request.operation, write.old(), write.request.object.as_ref()) {
         (Verb::Update, Some(old), Some(new)) if write.request.is_scale() => scale(write, old, new),
         (Verb::Update, Some(old), Some(new)) => update(write, old, new),
         (Verb::Create, _, Some(new)) => Some(create(write, new)),
         (Verb::Delete, Some(old), _) => delete(write, old),
         _ => None,
-    }?;
-    Some(guard::judge(write, &drift, entry))
+    }
 }
 
 fn is_noise(path: &Path) -> bool {
@@ -54,29 +53,31 @@ fn with_changes(entry: Entry, write: &Write, differences: &[Difference], declare
     Entry { omitted: differences.len() - listed.len(), changes: listed.into_iter().map(change).collect(), ..entry }
 }
 
-fn create(write: &Write, new: &Object) -> (Entry, Drift) {
+fn create(write: &Write, new: &Object) -> Decision {
     let (shape, declared) = (Shape::of([new]), Declared::of(new));
     let mut differences = fields::diff(None, new, &shape);
     differences.retain(|difference| !is_noise(&difference.path));
     let flags: Vec<_> = differences.iter().map(|difference| declared.covers(&difference.path, &shape)).collect();
-    let after = state(write, new, declared_digest(write, new, &declared));
-    let evidence = Evidence { after: Some(after), ..write.evidence(Role::Create, ()) };
     let entry = with_changes(write.entry(Action::Create), write, &differences, &flags);
-    (Entry { evidence: Some(evidence), ..entry }, Drift::default())
+    guard::judge(write, &Drift::default(), entry, || {
+        let after = state(write, new, declared_digest(write, new, &declared));
+        Evidence { after: Some(after), ..write.evidence(Role::Create, ()) }
+    })
 }
 
-fn delete(write: &Write, old: &Object) -> Option<(Entry, Drift)> {
+fn delete(write: &Write, old: &Object) -> Option<Decision> {
     // The first deletion set the timestamp. A later one changes nothing that a writer set.
     if old.meta.terminating {
         return None;
     }
-    let before = state(write, old, declared_digest(write, old, &Declared::of(old)));
-    let evidence = Evidence { before: Some(before), ..write.evidence(Role::Delete, ()) };
-    let last_state = Some(write.redactor().object(old));
-    Some((Entry { last_state, evidence: Some(evidence), ..write.entry(Action::Delete) }, Drift::of_deletion(write)))
+    let entry = Entry { last_state: Some(write.redactor().object(old)), ..write.entry(Action::Delete) };
+    Some(guard::judge(write, &Drift::of_deletion(write), entry, || {
+        let before = state(write, old, declared_digest(write, old, &Declared::of(old)));
+        Evidence { before: Some(before), ..write.evidence(Role::Delete, ()) }
+    }))
 }
 
-fn update(write: &Write, old: &Object, new: &Object) -> Option<(Entry, Drift)> {
+fn update(write: &Write, old: &Object, new: &Object) -> Option<Decision> {
     let shape = Shape::of([old, new]);
     let mut differences = fields::diff(Some(old), new, &shape);
     differences.retain(|difference| !is_noise(&difference.path));
@@ -84,47 +85,55 @@ fn update(write: &Write, old: &Object, new: &Object) -> Option<(Entry, Drift)> {
     if differences.is_empty() && owners.is_empty() {
         return None;
     }
-    let was = Declared::of(old);
-    let same_records = old.annotation(names::LAST_APPLIED) == new.annotation(names::LAST_APPLIED)
+    let changed = || differences.iter().map(|difference| &difference.path);
+    let same_records = !changed().any(|path| path.as_annotation() == Some(names::LAST_APPLIED))
         && !owners.iter().any(|change| names::may_write_records(&change.manager));
     let is = (!same_records).then(|| Declared::of(new));
+    // Only the guard can deny, and it has no need of the rest unless the records themselves changed.
+    let may_be_denied = same_records && guard::may_deny(write);
+    let was = if may_be_denied { Declared::along(old, &changed().cloned().collect()) } else { Declared::of(old) };
     // A sync declares what it adds. For anybody else, only what Argo CD declared before counts.
     let synced = is.as_ref().filter(|_| write.writer == Writer::ArgoCd);
     let covers = |path| was.covers(path, &shape) || synced.is_some_and(|is| is.covers(path, &shape));
-    let flags: Vec<_> = differences.iter().map(|difference| covers(&difference.path)).collect();
+    let flags: Vec<_> = changed().map(covers).collect();
     let drift = Drift::of_update(write, &differences, &flags, (&was, is.as_ref()), &shape);
 
-    let role = if old.meta.terminating && !new.has_finalizers() { Role::Finalize } else { Role::Update };
-    let mut evidence = marked(write, role, &differences, |path| (old.get(path), new.get(path)));
-    evidence.routine = routine(write, &was, &differences, &flags);
-    let is = is.as_ref().or(flags.contains(&true).then_some(&was));
-    let before = declared_digest(write, old, &was);
-    evidence.before = Some(state(write, old, before));
-    evidence.after = Some(state(write, new, is.map_or(before, |is| declared_digest(write, new, is))));
-
-    let entry = with_changes(write.entry(Action::Update), write, &differences, &flags);
-    Some((Entry { owners, evidence: Some(evidence), ..entry }, drift))
+    let entry = Entry { owners, ..with_changes(write.entry(Action::Update), write, &differences, &flags) };
+    Some(guard::judge(write, &drift, entry, || {
+        let was = if may_be_denied { Declared::of(old) } else { was };
+        let role = if old.meta.terminating && !new.has_finalizers() { Role::Finalize } else { Role::Update };
+        let before = declared_digest(write, old, &was);
+        let is = is.as_ref().or(flags.contains(&true).then_some(&was));
+        Evidence {
+            routine: routine(write, &was, &differences, &flags),
+            before: Some(state(write, old, before)),
+            after: Some(state(write, new, is.map_or(before, |is| declared_digest(write, new, is)))),
+            ..marked(write, role, &differences)
+        }
+    }))
 }
 
 /// A Scale is recorded as the change that it makes to its parent.
-fn scale(write: &Write, old: &Object, new: &Object) -> Option<(Entry, Drift)> {
+fn scale(write: &Write, old: &Object, new: &Object) -> Option<Decision> {
     let replicas = Path::of(["spec", "replicas"]);
     let [before, after] = [old, new].map(|scale| scale.get(&replicas).cloned().unwrap_or(Value::from(0)));
     if before == after {
         return None;
     }
     let path = replicas_path(write.subject).unwrap_or(replicas);
-    let differences = [Difference { path, before: Some(Cow::Borrowed(&before)), after: Some(Cow::Borrowed(&after)) }];
+    let differences = [Difference { path, before: Some(Cow::Owned(before)), after: Some(Cow::Owned(after)) }];
     let (shape, declared) = (Shape::of([write.subject]), Declared::of(write.subject));
     let flags = differences.each_ref().map(|difference| declared.covers(&difference.path, &shape));
-    let mut evidence = marked(write, Role::Scale, &differences, |_| (Some(&before), Some(&after)));
-    evidence.routine = routine(write, &declared, &differences, &flags);
-    let is_as_scaled = write.subject.meta.resource_version == old.meta.resource_version;
-    evidence.before =
-        is_as_scaled.then(|| state(write, write.subject, declared_digest(write, write.subject, &declared)));
     let entry = with_changes(write.entry(Action::Update), write, &differences, &flags);
     let [difference] = &differences;
-    Some((Entry { evidence: Some(evidence), ..entry }, Drift::of_scale(write, difference, flags == [true], &shape)))
+    Some(guard::judge(write, &Drift::of_scale(write, difference, flags == [true], &shape), entry, || {
+        let is_as_scaled = write.subject.meta.resource_version == old.meta.resource_version;
+        Evidence {
+            routine: routine(write, &declared, &differences, &flags),
+            before: is_as_scaled.then(|| state(write, write.subject, declared_digest(write, write.subject, &declared))),
+            ..marked(write, Role::Scale, &differences)
+        }
+    }))
 }
 
 /// A custom resource may keep its replicas anywhere. Whoever scaled it before owns just that path.
@@ -133,16 +142,16 @@ fn replicas_path(parent: &Object) -> Option<Path> {
     scaler.fields().paths().pop()
 }
 
-fn marked<'v>(
-    write: &Write,
-    role: Role,
-    differences: &[Difference],
-    values: impl Fn(&Path) -> (Option<&'v Value>, Option<&'v Value>),
-) -> Evidence {
-    let key = &write.snapshot.digest_key;
-    let mark = |Difference { path, .. }: &Difference| {
-        let (before, after) = values(path);
-        Mark { path: path.clone(), before: Mark::digest(before, key), after: Mark::digest(after, key) }
+fn marked(write: &Write, role: Role, differences: &[Difference]) -> Evidence {
+    let digest = |path: &Path, value: Option<&Value>, object: Option<&Object>| {
+        // A new order is told by its keys, but a GET will find the list itself.
+        let found = if value.is_some_and(Value::is_array) { object.and_then(|it| it.get(path)) } else { value };
+        Mark::digest(found, &write.snapshot.digest_key)
+    };
+    let mark = |Difference { path, before, after }: &Difference| Mark {
+        path: path.clone(),
+        before: digest(path, before.as_deref(), write.old()),
+        after: digest(path, after.as_deref(), write.request.object.as_ref()),
     };
     let intent: Vec<_> = differences.iter().map(|difference| (&difference.path, &difference.after)).collect();
     Evidence { marks: differences.iter().take(MOST_MARKS).map(mark).collect(), ..write.evidence(role, intent) }
@@ -188,6 +197,8 @@ mod tests {
     use serde_json::json;
 
     use crate::decide::testing::{ALICE, ARGOCD, Case, OPERATOR, config_map, synced};
+    use crate::decide::validate;
+    use crate::review::Request;
 
     #[test]
     fn an_edit_names_who_and_what_and_whether_git_declares_it() {
@@ -219,6 +230,20 @@ mod tests {
             let entry = json!(Case::new().validate(ALICE, &old, &holding("hunter3")).entries[0]).to_string();
             assert!(entry.contains("spec.manifest.data.config") && !entry.contains("hunter"), "{entry}");
         }
+    }
+
+    #[test]
+    fn a_secret_beside_a_value_too_deep_to_parse_is_redacted() {
+        let holding = |value| {
+            let mut object = config_map(&json!({}));
+            object["spec"] = json!({"manifest": {"kind": "Secret", "data": {"config": value}}, "deep": "HOLE"});
+            synced(object)
+        };
+        let (case, deep) = (Case::new(), format!(r#""deep":{}{}"#, "[".repeat(200), "]".repeat(200)));
+        let review = case.review(ALICE, &holding("hunter2"), &holding("hunter3")).replace(r#""deep":"HOLE""#, &deep);
+        let decision = validate(&Request::parse(review.as_bytes()).unwrap(), None, &case.snapshot(), case.now);
+        let entry = json!(decision.entries[0]).to_string();
+        assert!(entry.contains("spec.manifest.data.config") && !entry.contains("hunter"), "{entry}");
     }
 
     #[test]

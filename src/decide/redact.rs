@@ -91,9 +91,8 @@ impl<'a> Redactor<'a> {
         let Some(value) = value else { return Value::Null };
         let (mut at, mut exposure) = (Path::default(), Exposure::Open);
         for step in path.steps() {
-            let parents = || self.sources.iter().flatten().filter_map(|source| source.get(&at)?.as_object());
             if let Some(field @ ("value" | "string" | "data")) = step.as_field()
-                && parents().any(|parent| self.is_hidden_by_sibling(parent, field))
+                && self.sources.iter().flatten().any(|source| self.is_hidden_in(source, &at, field))
             {
                 exposure = Exposure::Hidden;
             }
@@ -185,6 +184,12 @@ impl<'a> Redactor<'a> {
             "data" => text("kind") == Some("Secret"),
             _ => false,
         }
+    }
+
+    /// Siblings that cannot be read may say anything.
+    fn is_hidden_in(&self, source: &Object, parent: &Path, field: &str) -> bool {
+        let siblings = source.get(parent).and_then(Value::as_object);
+        siblings.map_or_else(|| source.is_opaque_at(parent), |siblings| self.is_hidden_by_sibling(siblings, field))
     }
 
     fn map(&self, at: &mut Path, map: &Map<String, Value>, exposure: Exposure) -> Value {

@@ -1,12 +1,13 @@
-//! The keyed diff.
+//! The keyed diff. It works on the text, and parses only the values that it reports.
 
 use std::borrow::Cow;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 
-use serde_json::{Map, Value};
+use serde_json::Value;
 
-use super::object::Section;
-use super::{Object, Path, Shape, Step};
+use super::object::{Section, value_of};
+use super::scan::DEEPEST;
+use super::{Object, Path, Scanner, Shape, Step};
 
 /// A path whose value differs. None means that it is absent on that side.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -16,23 +17,13 @@ pub struct Difference<'v> {
     pub after: Option<Cow<'v, Value>>,
 }
 
-/// What differs between the content of two versions of an object. Equal sections are never parsed.
+/// What differs between the content of two versions of an object.
 pub fn diff<'v>(old: Option<&'v Object>, new: &'v Object, shape: &Shape) -> Vec<Difference<'v>> {
-    let mut sections = BTreeMap::<_, (Option<_>, Option<_>)>::new();
-    for section in old.into_iter().flat_map(Object::content_sections) {
-        sections.entry(section.id()).or_default().0 = Some(section);
-    }
-    for section in new.content_sections() {
-        sections.entry(section.id()).or_default().1 = Some(section);
-    }
-    let mut walk = Walk::default();
-    for (old, new) in sections.into_values() {
-        if old.map(Section::text) != new.map(Section::text)
-            && let Some(section) = old.or(new)
-        {
-            walk.at = section.path();
-            walk.value(old.map(Section::value), new.map(Section::value), &shape.at(&walk.at));
-        }
+    let sections = |object: &'v Object| object.content_sections().map(|it| (it.id(), it.text())).collect::<Vec<_>>();
+    let mut walk = Walk { shape, at: Path::default(), found: Vec::new() };
+    for (id, [old, new]) in unequal(&old.map(sections).unwrap_or_default(), &sections(new)) {
+        walk.at = Section::path_of(*id);
+        walk.value(old, new);
     }
     walk.found
 }
@@ -42,77 +33,125 @@ pub fn diff<'v>(old: Option<&'v Object>, new: &'v Object, shape: &Shape) -> Vec<
 /// Maps are followed to their leaves. A keyed item that came or went is one difference, and so is an atomic list.
 /// Keyed items that changed places are one difference at their list, between the two orders of their keys.
 pub fn diff_values<'v>(old: &'v Value, new: &'v Value, shape: &Shape) -> Vec<Difference<'v>> {
-    let mut walk = Walk::default();
-    walk.value(Some(old), Some(new), shape);
+    let mut walk = Walk { shape, at: Path::default(), found: Vec::new() };
+    walk.value(Some(&old.to_string()), Some(&new.to_string()));
     walk.found
 }
 
-#[derive(Default)]
-struct Walk<'v> {
-    at: Path,
-    found: Vec<Difference<'v>>,
+/// The two texts of each name whose texts differ. Most names stand in the same place on both sides.
+fn unequal<'l, 't, N: Ord>(old: &'l [(N, &'t str)], new: &'l [(N, &'t str)]) -> BTreeMap<&'l N, [Option<&'t str>; 2]> {
+    let mut both = BTreeMap::<_, [_; 2]>::new();
+    for place in (0..old.len().max(new.len())).filter(|&place| old.get(place) != new.get(place)) {
+        if let Some((name, text)) = old.get(place) {
+            both.entry(name).or_default()[0] = Some(*text);
+        }
+        if let Some((name, text)) = new.get(place) {
+            both.entry(name).or_default()[1] = Some(*text);
+        }
+    }
+    both.retain(|_, [old, new]| old != new);
+    both
 }
 
-impl<'v> Walk<'v> {
-    fn value(&mut self, old: Option<&'v Value>, new: Option<&'v Value>, shape: &Shape) {
-        let (old, new) = (old.filter(|value| !value.is_null()), new.filter(|value| !value.is_null()));
-        match (old, new) {
-            _ if old == new => {}
-            (Some(Value::Object(old)), Some(Value::Object(new))) => self.maps(Some(old), Some(new), shape),
-            (Some(Value::Object(old)), None) if !old.is_empty() => self.maps(Some(old), None, shape),
-            (None, Some(Value::Object(new))) if !new.is_empty() => self.maps(None, Some(new), shape),
-            (Some(Value::Array(_)) | None, Some(Value::Array(_)) | None) => self.lists(old, new, shape),
-            _ => self.report(old, new),
-        }
-    }
+/// An object's members. Those that `twins` has in the same place are not scanned again.
+fn members<'t>(object: Option<&'t str>, twins: &[(Cow<str>, &str)]) -> Option<Vec<(Cow<'t, str>, &'t str)>> {
+    let mut all = Vec::new();
+    let member = |scanner: &mut Scanner<'t>, name| {
+        let twin = twins.get(all.len()).map(|(_, text)| *text);
+        scanner.raw_like(twin).map(|text| all.push((name, text)))
+    };
+    Scanner::whole(object.unwrap_or("{}"), |scanner| scanner.members(member)).ok().map(|()| all)
+}
 
-    fn maps(&mut self, old: Option<&'v Map<String, Value>>, new: Option<&'v Map<String, Value>>, shape: &Shape) {
-        let find = |map: Option<&'v Map<String, Value>>, name: &str| map?.get(name);
-        let kept_or_gone = old.into_iter().flatten().map(|(name, value)| (name, Some(value), find(new, name)));
-        let added = new.into_iter().flatten().filter(|(name, _)| find(old, name).is_none());
-        for (name, old, new) in kept_or_gone.chain(added.map(|(name, value)| (name, None, Some(value)))) {
-            if old != new {
-                self.below(Step::field(name), shape, |walk, shape| walk.value(old, new, shape));
-            }
-        }
-    }
+fn items<'t>(list: Option<&'t str>, twins: &[&str]) -> Option<Vec<&'t str>> {
+    let mut all = Vec::new();
+    let item = |scanner: &mut Scanner<'t>| scanner.raw_like(twins.get(all.len()).copied()).map(|text| all.push(text));
+    Scanner::whole(list.unwrap_or("[]"), |scanner| scanner.items(item)).ok().map(|()| all)
+}
 
-    fn lists(&mut self, old: Option<&'v Value>, new: Option<&'v Value>, shape: &Shape) {
-        let items = |list: Option<&'v Value>| list.and_then(Value::as_array).map_or(&[][..], Vec::as_slice);
-        let (Some(old_steps), Some(new_steps)) = (shape.steps(items(old)), shape.steps(items(new))) else {
-            return self.report(old, new);
+struct Walk<'s> {
+    shape: &'s Shape<'s>,
+    at: Path,
+    found: Vec<Difference<'static>>,
+}
+
+impl Walk<'_> {
+    fn value(&mut self, old: Option<&str>, new: Option<&str>) {
+        let [old, new] = [old, new].map(|text| text.filter(|text| *text != "null"));
+        let both_open = |bracket| [old, new].into_iter().flatten().all(|text| text.starts_with(bracket));
+        let entered = match self.at.steps().len() {
+            _ if old == new => Some(()),
+            DEEPEST.. => None,
+            _ if both_open('{') => self.maps(old, new),
+            _ if both_open('[') => self.lists(old, new),
+            _ => None,
         };
-        if old_steps.is_empty() && new_steps.is_empty() {
-            return self.report(old, new);
+        if entered.is_none() {
+            self.report(old, new);
         }
-        let before: BTreeMap<_, _> = old_steps.iter().zip(items(old)).collect();
-        let after: BTreeMap<_, _> = new_steps.iter().zip(items(new)).collect();
+    }
+
+    /// None if the maps can only be told whole.
+    fn maps(&mut self, old: Option<&str>, new: Option<&str>) -> Option<()> {
+        let old = members(old, &[])?;
+        let new = members(new, &old).filter(|new| !(old.is_empty() && new.is_empty()))?;
+        let mut changed = Vec::from_iter(unequal(&old, &new));
+        changed.sort_by_key(|(_, [old, _])| old.is_none());
+        for (name, [old, new]) in changed {
+            self.below(Step::field(&**name), |walk| walk.value(old, new));
+        }
+        Some(())
+    }
+
+    /// None if the lists can only be told whole.
+    fn lists(&mut self, old: Option<&str>, new: Option<&str>) -> Option<()> {
+        let old = items(old, &[])?;
+        let new = items(new, &old).filter(|new| !(old.is_empty() && new.is_empty()))?;
+        let shape = self.shape.at(&self.at);
+        let (old_steps, new_steps) = (shape.steps_of(&old)?, shape.steps_of(&new)?);
+        if old_steps == new_steps {
+            for ((step, old), new) in old_steps.into_iter().zip(old).zip(new) {
+                self.below(step, |walk| walk.value(Some(old), Some(new)));
+            }
+            return Some(());
+        }
+        let before: HashMap<_, _> = old_steps.iter().zip(old).collect();
+        let after: HashMap<_, _> = new_steps.iter().zip(new).collect();
         for step in old_steps.iter().chain(new_steps.iter().filter(|step| !before.contains_key(step))) {
             match (before.get(step).copied(), after.get(step).copied()) {
                 (old, new) if old == new => {}
-                (old @ Some(_), new @ Some(_)) => self.below(step.clone(), shape, |walk, at| walk.value(old, new, at)),
-                (old, new) => self.below(step.clone(), shape, |walk, _| walk.report(old, new)),
+                (old @ Some(_), new @ Some(_)) => self.below(step.clone(), |walk| walk.value(old, new)),
+                (old, new) => self.below(step.clone(), |walk| walk.report(old, new)),
             }
         }
         let old_order = old_steps.iter().filter(|step| after.contains_key(step));
         let new_order = new_steps.iter().filter(|step| before.contains_key(step));
         if !old_order.clone().eq(new_order.clone()) {
-            let before = Some(Cow::Owned(old_order.map(Step::to_string).collect()));
-            let after = Some(Cow::Owned(new_order.map(Step::to_string).collect()));
-            self.found.push(Difference { path: self.at.clone(), before, after });
+            self.add(Some(old_order.map(Step::to_string).collect()), Some(new_order.map(Step::to_string).collect()));
         }
+        Some(())
     }
 
-    fn below(&mut self, step: Step, shape: &Shape, visit: impl FnOnce(&mut Self, &Shape)) {
-        let shape = shape.child(&step);
+    fn below(&mut self, step: Step, visit: impl FnOnce(&mut Self)) {
         self.at.push(step);
-        visit(self, &shape);
+        visit(self);
         self.at.pop();
     }
 
-    fn report(&mut self, old: Option<&'v Value>, new: Option<&'v Value>) {
-        let (before, after) = (old.map(Cow::Borrowed), new.map(Cow::Borrowed));
-        self.found.push(Difference { path: self.at.clone(), before, after });
+    /// Two texts may spell the same value.
+    fn report(&mut self, old: Option<&str>, new: Option<&str>) {
+        let (before, after) = (old.map(value_of), new.map(value_of));
+        if before != after {
+            self.add(before, after);
+        }
+    }
+
+    fn add(&mut self, before: Option<Value>, after: Option<Value>) {
+        self.found.push(Difference {
+            path: self.at.clone(),
+            before: before.map(Cow::Owned),
+            after: after.map(Cow::Owned),
+        });
     }
 }
 
@@ -162,6 +201,23 @@ mod tests {
         let new = r#"{"metadata":{"generation":2},"spec":{ "a": 1 },"status":{"b":2}}"#;
         let (old, new) = (Object::parse(old).unwrap(), Object::parse(new).unwrap());
         assert_eq!(diff(Some(&old), &new, &Shape::default()), []);
+    }
+
+    #[test]
+    fn spelling_and_the_order_of_names_are_no_change() {
+        let old = r#"{"spec":{"a":"<","b":[{"x":1,"y":2}],"c":null,"env":[{"name":"A","value":"1"}]}}"#;
+        let new = r#"{"spec":{"env":[{"value":"1","name":"\u0041"}],"b":[{"y":2,"x":1}],"a":"\u003c"}}"#;
+        let (old, new) = (Object::parse(old).unwrap(), Object::parse(new).unwrap());
+        assert_eq!(diff(Some(&old), &new, &Shape::default()), []);
+    }
+
+    #[test]
+    fn a_change_of_any_depth_is_one_difference() {
+        let nested = |leaf| format!(r#"{{"spec":{}"{leaf}"{}}}"#, r#"{"a":"#.repeat(5000), "}".repeat(5000));
+        let (old, new) = (nested("hunter2"), nested("hunter3"));
+        let (old, new) = (Object::parse(&old).unwrap(), Object::parse(&new).unwrap());
+        let [found] = &diff(Some(&old), &new, &Shape::default())[..] else { panic!() };
+        assert!(found.path.steps().len() == DEEPEST && !format!("{found:?}").contains("hunter"));
     }
 
     proptest! {

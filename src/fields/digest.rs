@@ -1,6 +1,5 @@
 //! Keyed digests: the ledger can tell that two values were equal without being able to guess either.
 
-use std::borrow::Cow;
 use std::fmt;
 use std::hash::{Hash, Hasher};
 
@@ -52,11 +51,13 @@ impl DigestKey {
     /// A digest of the part of an object's content that `set` names.
     pub fn of_fields(&self, object: &Object, set: &FieldSet, skip_annotation: fn(&str) -> bool) -> Digest {
         let of_section = |section: &Section| {
-            let (set, mut hasher) = (set.at(&section.path())?, SipHasher13::new_with_key(&self.0));
+            let (in_metadata, name) = section.id();
+            let set = if in_metadata { set.field("metadata")? } else { set }.field(name)?;
+            let mut hasher = SipHasher13::new_with_key(&self.0);
             section.id().hash(&mut hasher);
             if section.id() == (true, "annotations") {
                 let all = section.value().as_object()?.iter();
-                let named = all.filter(|(key, _)| set.child(&Step::field(*key)).is_some() && !skip_annotation(key));
+                let named = all.filter(|(key, _)| set.field(key).is_some() && !skip_annotation(key));
                 return Some(sum(named.map(|annotation| self.of(annotation))));
             }
             Scanner::whole(section.text(), |scanner| hash_named(scanner, set, &mut hasher)).ok()?;
@@ -69,7 +70,7 @@ impl DigestKey {
 /// Hashes the text of each value that `set` names, so that nothing has to be built.
 fn hash_named(scanner: &mut Scanner, set: &FieldSet, hasher: &mut SipHasher13) -> Result<(), BadJson> {
     match (scanner.peek(), set.children().next()) {
-        (Some(b'{'), Some(_)) => scanner.members(|scanner, name| match set.child(&Step::field(&*name)) {
+        (Some(b'{'), Some(_)) => scanner.members(|scanner, name| match set.field(&name) {
             Some(child) => {
                 name.hash(hasher);
                 hash_named(scanner, child, hasher)
@@ -78,13 +79,13 @@ fn hash_named(scanner: &mut Scanner, set: &FieldSet, hasher: &mut SipHasher13) -
         }),
         (Some(b'['), Some((Step::Item(example), _))) => scanner.items(|scanner| {
             let item = scanner.raw()?;
-            let Some(child) = key_like(example, item).and_then(|key| set.child(&Step::Item(key))) else {
+            let Some(child) = Key::of(&item, example.field_names()).and_then(|key| set.child(&Step::Item(key))) else {
                 return Ok(());
             };
             Scanner::whole(item, |scanner| hash_named(scanner, child, hasher))
         }),
         (Some(b'['), Some((Step::Member(_), _))) => scanner.items(|scanner| {
-            let member = Step::Member(Scalar::of(&scanner.parse()?));
+            let member = Step::Member(Scalar::read(scanner)?);
             if set.child(&member).is_some() {
                 member.hash(hasher);
             }
@@ -92,20 +93,6 @@ fn hash_named(scanner: &mut Scanner, set: &FieldSet, hasher: &mut SipHasher13) -
         }),
         _ => scanner.raw().map(|text| text.hash(hasher)),
     }
-}
-
-/// An item's key, made of the same fields as `example`.
-fn key_like(example: &Key, item: &str) -> Option<Key> {
-    let mut fields = Vec::new();
-    let read = |scanner: &mut Scanner, name: Cow<str>| {
-        if example.fields().all(|(wanted, _)| wanted != name) {
-            return scanner.skip();
-        }
-        fields.push((name.into_owned(), Scalar::of(&scanner.parse()?)));
-        Ok(())
-    };
-    Scanner::whole(item, |scanner| scanner.members(read)).ok()?;
-    Some(Key::new(fields))
 }
 
 /// Combines digests whatever their order. None at all gives the same as an absent section.

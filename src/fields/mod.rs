@@ -5,6 +5,8 @@
 
 mod diff;
 mod digest;
+mod fields_v1;
+mod manifest;
 mod object;
 mod path;
 mod scan;

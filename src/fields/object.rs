@@ -20,7 +20,7 @@ pub struct ManagedEntry<'a> {
 }
 
 impl<'a> ManagedEntry<'a> {
-    fn read(scanner: &mut Scanner<'a>) -> Result<Self, BadJson> {
+    fn read(scanner: &mut Scanner<'a>, twins: &[Self]) -> Result<Self, BadJson> {
         let mut entry = Self::default();
         scanner.members(|scanner, name| {
             match &*name {
@@ -29,7 +29,12 @@ impl<'a> ManagedEntry<'a> {
                 "apiVersion" => entry.api_version = scanner.text()?,
                 "subresource" => entry.subresource = scanner.text()?,
                 "time" => entry.time = scanner.parse()?,
-                "fieldsV1" => entry.fields_v1 = scanner.optional(Scanner::raw)?,
+                "fieldsV1" => {
+                    let twin = twins.iter().find(|twin| twin.is_same_manager(&entry));
+                    // `subresource` comes later in the text.
+                    let twin = twin.or_else(|| twins.iter().find(|twin| twin.manager == entry.manager));
+                    entry.fields_v1 = scanner.optional(|it| it.raw_like(twin.and_then(|twin| twin.fields_v1)))?;
+                }
                 _ => scanner.skip()?,
             }
             Ok(())
@@ -53,7 +58,7 @@ impl<'a> ManagedEntry<'a> {
 
     /// The paths that the entry owns: none, if they cannot be read.
     pub fn fields(&self) -> &FieldSet {
-        self.parsed.get_or_init(|| serde_json::from_str(self.fields_text()).unwrap_or_default())
+        self.parsed.get_or_init(|| FieldSet::parse(self.fields_text()).unwrap_or_default())
     }
 }
 
@@ -77,25 +82,27 @@ pub(super) struct Section<'a> {
     parsed: OnceLock<Value>,
 }
 
+/// The API server allows deeper nesting than we parse. Such a value is opaque, but still shows a change.
+pub(super) fn value_of(text: &str) -> Value {
+    serde_json::from_str(text)
+        .unwrap_or_else(|_| format!("(nested too deeply: {})", DigestKey::default().of(text)).into())
+}
+
 impl Section<'_> {
     pub fn id(&self) -> (bool, &str) {
         (self.in_metadata, &self.name)
     }
 
-    pub fn path(&self) -> Path {
-        Path::of(self.in_metadata.then_some("metadata").into_iter().chain([&*self.name]))
+    pub fn path_of((in_metadata, name): (bool, &str)) -> Path {
+        Path::of(in_metadata.then_some("metadata").into_iter().chain([name]))
     }
 
     pub fn text(&self) -> &str {
         self.text
     }
 
-    /// The API server allows deeper nesting than we parse. Such a section is opaque, but still shows a change.
     pub fn value(&self) -> &Value {
-        self.parsed.get_or_init(|| {
-            serde_json::from_str(self.text())
-                .unwrap_or_else(|_| format!("(nested too deeply: {})", DigestKey::default().of(self.text())).into())
-        })
+        self.parsed.get_or_init(|| value_of(self.text))
     }
 
     /// Whether writers set it, as opposed to the API server or a controller's status.
@@ -122,10 +129,15 @@ impl<'a> Object<'a> {
     }
 
     pub fn read(scanner: &mut Scanner<'a>) -> Result<Self, BadJson> {
-        let mut object = Self { sections: Vec::with_capacity(16), ..Self::default() };
+        Self::read_beside(scanner, None)
+    }
+
+    /// `twin` is another version of the object. What the two share is compared, which is quicker than scanning it.
+    pub(crate) fn read_beside(scanner: &mut Scanner<'a>, twin: Option<&Self>) -> Result<Self, BadJson> {
+        let mut object = Self { sections: Vec::with_capacity(12), ..Self::default() };
         scanner.members(|scanner, name| match &*name {
-            "metadata" => scanner.members(|scanner, name| object.read_section(scanner, true, name)),
-            _ => object.read_section(scanner, false, name),
+            "metadata" => scanner.members(|scanner, name| object.read_section(scanner, true, name, twin)),
+            _ => object.read_section(scanner, false, name, twin),
         })?;
         Ok(object)
     }
@@ -135,6 +147,7 @@ impl<'a> Object<'a> {
         scanner: &mut Scanner<'a>,
         in_metadata: bool,
         name: Cow<'a, str>,
+        twin: Option<&Self>,
     ) -> Result<(), BadJson> {
         let ((), text) = scanner.spanned(|scanner| {
             match (in_metadata, &*name) {
@@ -146,11 +159,15 @@ impl<'a> Object<'a> {
                 (true, "resourceVersion") => self.meta.resource_version = scanner.text()?,
                 (true, "deletionTimestamp") => self.meta.terminating = scanner.raw()? != "null",
                 (true, "managedFields") => {
+                    let twins = twin.map_or(&[][..], |twin| &twin.meta.managed_fields);
                     let entries = &mut self.meta.managed_fields;
-                    scanner
-                        .optional(|list| list.items(|it| ManagedEntry::read(it).map(|entry| entries.push(entry))))?;
+                    let entry = |it: &mut Scanner<'a>| ManagedEntry::read(it, twins).map(|entry| entries.push(entry));
+                    scanner.optional(|list| list.items(entry))?;
                 }
-                _ => scanner.skip()?,
+                _ => drop(
+                    scanner
+                        .raw_like(twin.and_then(|twin| twin.sections.get(self.sections.len())).map(Section::text))?,
+                ),
             }
             Ok(())
         })?;
@@ -171,17 +188,28 @@ impl<'a> Object<'a> {
         self.sections.iter().filter(|section| section.is_content())
     }
 
-    fn section(&self, in_metadata: bool, name: &str) -> Option<&Value> {
-        self.sections.iter().find(|section| section.id() == (in_metadata, name)).map(Section::value)
+    fn section(&self, in_metadata: bool, name: &str) -> Option<&Section<'a>> {
+        self.sections.iter().find(|section| section.id() == (in_metadata, name))
+    }
+
+    /// The section that `path` leads into, and the steps from there.
+    fn enter<'p>(&self, path: &'p Path) -> Option<(&Section<'a>, &'p [Step])> {
+        match path.steps() {
+            [Step::Field(first), Step::Field(name), rest @ ..] if first == "metadata" => {
+                Some((self.section(true, name)?, rest))
+            }
+            [Step::Field(name), rest @ ..] => Some((self.section(false, name)?, rest)),
+            _ => None,
+        }
     }
 
     /// A top-level field, such as `spec` or `status`.
     pub fn field(&self, name: &str) -> Option<&Value> {
-        self.section(false, name)
+        self.section(false, name).map(Section::value)
     }
 
     pub fn metadata(&self, name: &str) -> Option<&Value> {
-        self.section(true, name)
+        self.section(true, name).map(Section::value)
     }
 
     pub fn annotation(&self, key: &str) -> Option<&str> {
@@ -201,12 +229,13 @@ impl<'a> Object<'a> {
     }
 
     pub fn get(&self, path: &Path) -> Option<&Value> {
-        let (section, rest) = match path.steps() {
-            [Step::Field(first), Step::Field(name), rest @ ..] if first == "metadata" => (self.metadata(name)?, rest),
-            [Step::Field(name), rest @ ..] => (self.field(name)?, rest),
-            _ => return None,
-        };
-        rest.iter().try_fold(section, |value, step| step.get(value))
+        let (section, rest) = self.enter(path)?;
+        rest.iter().try_fold(section.value(), |value, step| step.get(value))
+    }
+
+    /// Whether [`Self::get`] finds nothing at `path` only because its section is nested too deeply.
+    pub(crate) fn is_opaque_at(&self, path: &Path) -> bool {
+        self.enter(path).is_some_and(|(section, _)| section.value().is_string() && !section.text.starts_with('"'))
     }
 
     /// What writers set: all but identity, the API server's own metadata and `status`.

@@ -2,6 +2,8 @@
 
 use serde_json::{Map, Value};
 
+use super::{BadJson, Scanner};
+
 /// The value of a list item's key field, or a member of a set.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Scalar {
@@ -18,6 +20,13 @@ impl Scalar {
         }
     }
 
+    pub(super) fn read(scanner: &mut Scanner) -> Result<Self, BadJson> {
+        match scanner.peek() {
+            Some(b'"') => Ok(Self::Text(scanner.text()?.into_owned())),
+            _ => Ok(Self::Literal(scanner.parse::<Value>()?.to_string())),
+        }
+    }
+
     pub fn to_value(&self) -> Value {
         match self {
             Self::Text(text) => Value::String(text.clone()),
@@ -31,6 +40,32 @@ impl Scalar {
             (Self::Text(_), _) | (_, Value::String(_)) => false,
             (Self::Literal(_), other) => *self == Self::of(other),
         }
+    }
+}
+
+/// An item of a list, parsed or still as text.
+pub(super) trait ListItem {
+    fn field(&self, name: &str) -> Option<Scalar>;
+    fn whole(&self) -> Option<Scalar>;
+}
+
+impl ListItem for Value {
+    fn field(&self, name: &str) -> Option<Scalar> {
+        self.get(name).map(Scalar::of)
+    }
+
+    fn whole(&self) -> Option<Scalar> {
+        Some(Scalar::of(self))
+    }
+}
+
+impl ListItem for &str {
+    fn field(&self, name: &str) -> Option<Scalar> {
+        Scanner::find(self, name, Scalar::read)
+    }
+
+    fn whole(&self) -> Option<Scalar> {
+        Scanner::whole(self, Scalar::read).ok()
     }
 }
 
@@ -55,11 +90,21 @@ impl Key {
     }
 
     /// A key field as the API server will store it. A port's protocol is the one built-in key that has a default.
-    pub(super) fn field_of(item: &Value, name: &str) -> Option<Scalar> {
-        match item.get(name) {
-            Some(value) => Some(Scalar::of(value)),
-            None => (name == "protocol").then(|| Scalar::Text("TCP".into())),
+    fn field_of(item: &impl ListItem, name: &str) -> Option<Scalar> {
+        item.field(name).or_else(|| (name == "protocol").then(|| Scalar::Text("TCP".into())))
+    }
+
+    /// The key that the fields with these names give an item.
+    pub(super) fn of<'n>(item: &impl ListItem, names: impl ExactSizeIterator<Item = &'n str>) -> Option<Self> {
+        let mut fields = Vec::with_capacity(names.len());
+        for name in names {
+            fields.push((name.to_owned(), Self::field_of(item, name)?));
         }
+        Some(Self::new(fields))
+    }
+
+    pub(super) fn field_names(&self) -> impl ExactSizeIterator<Item = &str> + Clone {
+        self.0.iter().map(|(name, _)| name.as_str())
     }
 
     fn names(&self, item: &Value) -> bool {

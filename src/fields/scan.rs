@@ -17,15 +17,19 @@ pub enum BadJson {
 
 type Result<T> = std::result::Result<T, BadJson>;
 
+/// Whoever reads a value inside another recurses, so this bounds the stack. It is also `serde_json`'s limit.
+pub(super) const DEEPEST: usize = 128;
+
 pub struct Scanner<'a> {
     text: &'a str,
     at: usize,
+    depth: usize,
 }
 
 impl<'a> Scanner<'a> {
     /// Runs `read` on a text that must hold one value and nothing more.
     pub fn whole<T>(text: &'a str, read: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
-        let mut scanner = Self { text, at: 0 };
+        let mut scanner = Self { text, at: 0, depth: 0 };
         let value = read(&mut scanner)?;
         if scanner.peek().is_some() { Err(scanner.syntax()) } else { Ok(value) }
     }
@@ -54,6 +58,31 @@ impl<'a> Scanner<'a> {
         Ok(self.spanned(Self::skip)?.1)
     }
 
+    /// Like [`Self::raw`], but quick if the value is `likely`, which must be one whole value.
+    pub(super) fn raw_like(&mut self, likely: Option<&str>) -> Result<&'a str> {
+        self.peek();
+        // A number could go on past the end of one that it starts with.
+        let closed = likely.filter(|likely| likely.starts_with(['{', '[', '"']));
+        let next = closed.and_then(|likely| self.text.get(self.at..self.at + likely.len()));
+        match next.filter(|_| next == closed) {
+            Some(same) => {
+                self.at += same.len();
+                Ok(same)
+            }
+            None => self.raw(),
+        }
+    }
+
+    /// Reads the value of an object's first member of this name, and looks no further.
+    pub(super) fn find<T>(object: &'a str, name: &str, read: impl FnOnce(&mut Self) -> Result<T>) -> Option<T> {
+        let mut scanner = Self { text: object, at: 0, depth: 0 };
+        scanner.expect(b'{').ok()?;
+        while scanner.name().ok()? != name {
+            scanner.skip().and_then(|()| scanner.expect(b',')).ok()?;
+        }
+        read(&mut scanner).ok()
+    }
+
     pub fn parse<T: Deserialize<'a>>(&mut self) -> Result<T> {
         let start = self.at;
         serde_json::from_str(self.raw()?).map_err(|_| BadJson::Shape(start))
@@ -72,8 +101,7 @@ impl<'a> Scanner<'a> {
     /// Calls `read` with each name of an object. It must go over the value.
     pub fn members(&mut self, mut read: impl FnMut(&mut Self, Cow<'a, str>) -> Result<()>) -> Result<()> {
         self.sequence(b'{', b'}', |scanner| {
-            let name = if scanner.peek() == Some(b'"') { scanner.string() } else { Err(scanner.syntax()) }?;
-            scanner.expect(b':')?;
+            let name = scanner.name()?;
             read(scanner, name)
         })
     }
@@ -90,12 +118,23 @@ impl<'a> Scanner<'a> {
         if self.take(close) {
             return Ok(());
         }
+        if self.depth == DEEPEST {
+            return Err(self.misfit());
+        }
+        self.depth += 1;
         loop {
             read(self)?;
             if !self.take(b',') {
+                self.depth -= 1;
                 return self.expect(close);
             }
         }
+    }
+
+    /// A member's name, and the colon after it.
+    fn name(&mut self) -> Result<Cow<'a, str>> {
+        let name = if self.peek() == Some(b'"') { self.string() } else { Err(self.syntax()) }?;
+        self.expect(b':').map(|()| name)
     }
 
     fn string(&mut self) -> Result<Cow<'a, str>> {
@@ -230,6 +269,11 @@ impl<'a> Scanner<'a> {
 
     fn syntax(&self) -> BadJson {
         BadJson::Syntax(self.at)
+    }
+
+    /// For JSON that is valid, but not what the reader can use.
+    pub(super) fn misfit(&self) -> BadJson {
+        BadJson::Shape(self.at)
     }
 
     fn wrong_type(&mut self) -> BadJson {

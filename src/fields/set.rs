@@ -1,51 +1,35 @@
-//! Sets of paths, and FieldsV1, the form that they have in `managedFields`.
+//! Sets of paths.
 
-use std::borrow::Cow;
-use std::collections::BTreeMap;
-use std::fmt;
+use std::cmp::Ordering;
+use std::collections::VecDeque;
 
-use serde::de::{self, MapAccess, Visitor};
-use serde::ser::SerializeMap;
-use serde::{Deserialize, Deserializer, Serialize, Serializer};
-use serde_json::{Map, Value};
-
-use super::{Key, Path, Scalar, Shape, Step};
+use super::{Path, Shape, Step};
 
 /// A set of paths, as a tree. Every node but the root is a member or has one beneath it.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct FieldSet {
     member: bool,
-    children: BTreeMap<Step, FieldSet>,
+    /// Sorted. Most nodes have two or three, and a map takes room for eleven. Edits in order stay cheap at either end.
+    children: VecDeque<(Step, FieldSet)>,
 }
 
 impl FieldSet {
-    pub const EMPTY: Self = Self { member: false, children: BTreeMap::new() };
+    pub const EMPTY: Self = Self { member: false, children: VecDeque::new() };
 
-    /// The paths that a manifest sets. As in server-side apply, they are its leaves and its keyed items.
-    pub fn of_value(value: &Value, shape: &Shape) -> Self {
-        let children: BTreeMap<_, _> = match value {
-            Value::Object(map) => map
-                .iter()
-                .filter(|(_, child)| !child.is_null())
-                .map(|(name, child)| {
-                    let step = Step::field(name);
-                    let set = Self::of_value(child, &shape.child(&step));
-                    (step, set)
-                })
-                .collect(),
-            Value::Array(items) => std::iter::zip(shape.steps(items).unwrap_or_default(), items)
-                .map(|(step, item)| {
-                    let set = if matches!(step, Step::Item(_)) {
-                        Self::of_value(item, &shape.child(&step))
-                    } else {
-                        Self::EMPTY
-                    };
-                    (step, Self { member: true, ..set })
-                })
-                .collect(),
-            _ => BTreeMap::new(),
-        };
-        Self { member: children.is_empty(), children }
+    /// The empty path, which every other lies beneath.
+    pub(crate) const ROOT: Self = Self { member: true, children: VecDeque::new() };
+
+    pub(super) fn with_root(self) -> Self {
+        Self { member: true, ..self }
+    }
+
+    /// Of two children with one step, the first stays.
+    pub(super) fn node(member: bool, mut children: Vec<(Step, Self)>) -> Self {
+        if !children.is_sorted_by(|(one, _), (next, _)| one < next) {
+            children.sort_by(|(one, _), (other, _)| one.cmp(other));
+            children.dedup_by(|(one, _), (other, _)| one == other);
+        }
+        Self { member, children: children.into() }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -62,11 +46,22 @@ impl FieldSet {
     }
 
     pub fn children(&self) -> impl Iterator<Item = (&Step, &Self)> {
-        self.children.iter()
+        self.children.iter().map(|(step, child)| (step, child))
     }
 
     pub fn child(&self, step: &Step) -> Option<&Self> {
-        self.children.get(step)
+        self.children.get(self.place(step).ok()?).map(|(_, child)| child)
+    }
+
+    /// The child for a field of this name.
+    pub(super) fn field(&self, name: &str) -> Option<&Self> {
+        // Fields sort before items and members.
+        let order = |(step, _): &(Step, Self)| step.as_field().map_or(Ordering::Greater, |field| field.cmp(name));
+        self.children.get(self.children.binary_search_by(order).ok()?).map(|(_, child)| child)
+    }
+
+    fn place(&self, step: &Step) -> Result<usize, usize> {
+        self.children.binary_search_by(|(other, _)| other.cmp(step))
     }
 
     pub fn at(&self, path: &Path) -> Option<&Self> {
@@ -97,18 +92,30 @@ impl FieldSet {
 
     /// Whether a change at `path` changes something in the set: a path beneath it, or an atomic value above it.
     pub fn covers(&self, path: &Path, shape: &Shape) -> bool {
-        let (mut set, mut shape) = (self, shape.clone());
-        for step in path.steps() {
+        let mut set = self;
+        for (depth, step) in path.steps().iter().enumerate() {
+            let is_atomic = || path.steps().get(..depth).is_some_and(|above| shape.below(above).is_atomic());
             match set.child(step) {
-                Some(child) => (set, shape) = (child, shape.child(step)),
-                None => return set.member && set.is_leaf() && shape.is_atomic(),
+                Some(child) => set = child,
+                None => return set.member && set.is_leaf() && is_atomic(),
             }
         }
         !set.is_empty()
     }
 
     pub fn insert(&mut self, path: &Path) {
-        path.steps().iter().fold(self, |set, step| set.children.entry(step.clone()).or_default()).member = true;
+        self.insert_steps(path.steps());
+    }
+
+    fn insert_steps(&mut self, steps: &[Step]) {
+        let Some((first, rest)) = steps.split_first() else { return self.member = true };
+        let place = self.place(first).unwrap_or_else(|place| {
+            self.children.insert(place, (first.clone(), Self::EMPTY));
+            place
+        });
+        if let Some((_, child)) = self.children.get_mut(place) {
+            child.insert_steps(rest);
+        }
     }
 
     /// Removes the path and everything beneath it.
@@ -118,10 +125,12 @@ impl FieldSet {
 
     fn remove_steps(&mut self, steps: &[Step]) {
         let Some((first, rest)) = steps.split_first() else { return *self = Self::EMPTY };
-        if let Some(child) = self.children.get_mut(first) {
+        if let Ok(place) = self.place(first)
+            && let Some((_, child)) = self.children.get_mut(place)
+        {
             child.remove_steps(rest);
             if child.is_empty() {
-                self.children.remove(first);
+                self.children.remove(place);
             }
         }
     }
@@ -129,9 +138,29 @@ impl FieldSet {
     /// Adds all of `other`.
     pub fn merge(&mut self, other: &Self) {
         self.member |= other.member;
+        let mut added = Vec::new();
         for (step, theirs) in &other.children {
-            self.children.entry(step.clone()).or_default().merge(theirs);
+            match self.place(step).ok().and_then(|place| self.children.get_mut(place)) {
+                Some((_, mine)) => mine.merge(theirs),
+                None => added.push((step.clone(), theirs.clone())),
+            }
         }
+        if !added.is_empty() {
+            added.extend(self.children.drain(..));
+            *self = Self::node(self.member, added);
+        }
+    }
+
+    /// The members that are above, at or beneath one of `paths`.
+    pub(crate) fn along(&self, paths: &Self) -> Self {
+        if paths.member {
+            return self.clone();
+        }
+        let children = paths.children().filter_map(|(step, paths)| {
+            let kept = self.child(step)?.along(paths);
+            (!kept.is_empty()).then(|| (step.clone(), kept))
+        });
+        Self { member: self.member, children: children.collect() }
     }
 
     pub fn difference(&self, other: &Self) -> Self {
@@ -172,77 +201,12 @@ impl FieldSet {
 
 impl FromIterator<Path> for FieldSet {
     fn from_iter<I: IntoIterator<Item = Path>>(paths: I) -> Self {
-        let mut set = Self::EMPTY;
-        paths.into_iter().for_each(|path| set.insert(&path));
+        let (mut set, mut paths) = (Self::EMPTY, Vec::from_iter(paths));
+        paths.sort_unstable();
+        for path in &paths {
+            set.insert(path);
+        }
         set
-    }
-}
-
-fn read_step(text: &str) -> Option<Step> {
-    match text.split_at_checked(2)? {
-        ("f:", name) => Some(Step::field(name)),
-        ("v:", json) => Some(Step::Member(Scalar::of(&serde_json::from_str(json).ok()?))),
-        ("k:", json) => {
-            let fields: Map<String, Value> = serde_json::from_str(json).ok()?;
-            let key = Key::new(fields.into_iter().map(|(name, value)| (name, Scalar::of(&value))));
-            (key.fields().count() > 0).then_some(Step::Item(key))
-        }
-        _ => None,
-    }
-}
-
-fn write_step(step: &Step) -> String {
-    match step {
-        Step::Field(name) => format!("f:{name}"),
-        Step::Item(key) => format!("k:{}", Value::from(key.to_item())),
-        Step::Member(member) => format!("v:{}", member.to_value()),
-    }
-}
-
-impl Serialize for FieldSet {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let mut map = serializer.serialize_map(None)?;
-        if self.member && !self.is_leaf() {
-            map.serialize_entry(".", &Self::EMPTY)?;
-        }
-        for (step, child) in &self.children {
-            map.serialize_entry(&write_step(step), child)?;
-        }
-        map.end()
-    }
-}
-
-/// A string that is borrowed unless it has escapes.
-#[derive(Deserialize)]
-struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
-
-impl<'de> Deserialize<'de> for FieldSet {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        struct Node;
-
-        impl<'de> Visitor<'de> for Node {
-            type Value = FieldSet;
-
-            fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
-                f.write_str("FieldsV1")
-            }
-
-            fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<FieldSet, A::Error> {
-                let mut set = FieldSet::EMPTY;
-                while let Some((Text(name), mut child)) = map.next_entry::<Text, FieldSet>()? {
-                    if name == "." {
-                        set.member = true;
-                        continue;
-                    }
-                    child.member |= child.is_leaf();
-                    let step = read_step(&name).ok_or_else(|| de::Error::custom("a step is not f:, k: or v:"))?;
-                    set.children.insert(step, child);
-                }
-                Ok(set)
-            }
-        }
-
-        deserializer.deserialize_map(Node)
     }
 }
 
@@ -251,7 +215,8 @@ mod tests {
     use std::collections::BTreeSet;
 
     use proptest::prelude::*;
-    use serde_json::json;
+    use serde::Deserialize;
+    use serde_json::{Value, json};
 
     use super::*;
     use crate::fields::arbitrary;
@@ -300,13 +265,9 @@ mod tests {
             let mut union = a.clone();
             union.merge(&b);
             prop_assert_eq!(members(&union), &members(&a) | &members(&b));
+            let along = members(&a).into_iter().filter(|path| b.overlaps(path));
+            prop_assert_eq!(a.along(&b), along.collect());
             prop_assert_eq!(a.difference(&b), (&members(&a) - &members(&b)).into_iter().collect());
-        }
-
-        #[test]
-        fn a_manifest_has_every_path_that_it_declares(spec in arbitrary::pod_spec()) {
-            let set = FieldSet::of_value(&spec, &Shape::default());
-            prop_assert!(set.paths().iter().all(|path| path.get(&spec).is_some()));
         }
     }
 }

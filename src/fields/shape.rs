@@ -1,10 +1,11 @@
 //! Which lists are keyed, and by what.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 
 use serde_json::Value;
 
-use super::{FieldSet, Key, Object, Path, Scalar, Step};
+use super::path::ListItem;
+use super::{FieldSet, Key, ManagedEntry, Object, Path, Step};
 
 /// How Kubernetes merges a built-in list.
 #[derive(Clone, Copy, Debug)]
@@ -43,13 +44,20 @@ fn built_in(field: &str) -> Option<Merge> {
 /// manager owns anything, the names of the built-in lists are the fallback.
 #[derive(Clone, Debug, Default)]
 pub struct Shape<'a> {
-    owned: Vec<&'a FieldSet>,
+    owned: Vec<Owned<'a>>,
     fallback: Option<Merge>,
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Owned<'a> {
+    /// A change that touches no list needs no keys, and so leaves the entry unparsed.
+    Entry(&'a ManagedEntry<'a>),
+    Set(&'a FieldSet),
 }
 
 impl<'a> Shape<'a> {
     pub fn new(sets: impl IntoIterator<Item = &'a FieldSet>) -> Self {
-        Self { owned: sets.into_iter().collect(), fallback: None }
+        Self { owned: sets.into_iter().map(Owned::Set).collect(), fallback: None }
     }
 
     /// The shape that the `managedFields` of these versions of one object show.
@@ -57,53 +65,72 @@ impl<'a> Shape<'a> {
         let mut seen = BTreeSet::new();
         let entries = objects.into_iter().flat_map(|object| &object.meta.managed_fields);
         let distinct = entries.filter(|entry| entry.subresource != "status" && seen.insert(entry.fields_text()));
-        Self::new(distinct.map(super::ManagedEntry::fields))
+        Self { owned: distinct.map(Owned::Entry).collect(), fallback: None }
     }
 
     pub fn child(&self, step: &Step) -> Self {
-        let owned = self.owned.iter().filter_map(|set| set.child(step)).collect();
-        Self { owned, fallback: step.as_field().and_then(built_in) }
+        self.below(std::slice::from_ref(step))
     }
 
     pub fn at(&self, path: &Path) -> Self {
-        path.steps().iter().fold(self.clone(), |shape, step| shape.child(step))
+        self.below(path.steps())
+    }
+
+    pub(super) fn below(&self, steps: &[Step]) -> Self {
+        let Some(last) = steps.last() else { return self.clone() };
+        let owned = self.sets().filter_map(|set| steps.iter().try_fold(set, FieldSet::child));
+        Self { owned: owned.map(Owned::Set).collect(), fallback: last.as_field().and_then(built_in) }
     }
 
     /// Whether the value here is owned only as a whole.
     pub fn is_atomic(&self) -> bool {
-        !self.owned.is_empty() && self.owned.iter().all(|set| set.is_leaf())
+        !self.owned.is_empty() && self.sets().all(FieldSet::is_leaf)
+    }
+
+    fn sets(&self) -> impl Iterator<Item = &'a FieldSet> {
+        self.owned.iter().map(|owned| match *owned {
+            Owned::Entry(entry) => entry.fields(),
+            Owned::Set(set) => set,
+        })
     }
 
     fn known_steps(&self) -> impl Iterator<Item = &'a Step> {
-        self.owned.iter().flat_map(|set| set.children()).map(|(step, _)| step)
+        self.sets().flat_map(FieldSet::children).map(|(step, _)| step)
     }
 
     /// The step that names each item of the list here. None if the list is atomic, or two items share a key.
     pub fn steps(&self, items: &[Value]) -> Option<Vec<Step>> {
-        let members = || Some(items.iter().map(|item| Step::Member(Scalar::of(item))).collect());
+        self.steps_of(items)
+    }
+
+    pub(super) fn steps_of(&self, items: &[impl ListItem]) -> Option<Vec<Step>> {
+        let members = || items.iter().map(|item| item.whole().map(Step::Member)).collect();
         let steps: Vec<Step> = match (self.known_steps().next(), self.fallback) {
             (Some(Step::Member(_)), _) => members(),
-            (Some(Step::Item(key)), _) => self.keyed(items, &key.fields().map(|(name, _)| name).collect::<Vec<_>>()),
+            (Some(Step::Item(key)), _) => self.keyed(items, &key.field_names()),
             (Some(Step::Field(_)), _) | (None, None) => None,
             _ if self.is_atomic() => None,
             (None, Some(Merge::Set)) => members(),
-            (None, Some(Merge::Keys(choices))) => choices.iter().find_map(|names| self.keyed(items, names)),
+            (None, Some(Merge::Keys(choices))) => choices.iter().find_map(|it| self.keyed(items, &it.iter().copied())),
         }?;
-        (steps.iter().collect::<BTreeSet<_>>().len() == steps.len()).then_some(steps)
+        (steps.len() < 2 || steps.iter().collect::<HashSet<_>>().len() == steps.len()).then_some(steps)
     }
 
-    fn keyed(&self, items: &[Value], names: &[&str]) -> Option<Vec<Step>> {
-        let key_of = |item| {
-            let fields = names.iter().map(|&name| Some((name.to_owned(), Key::field_of(item, name)?)));
-            fields.collect::<Option<Vec<_>>>().map(|fields| Step::Item(Key::new(fields)))
-        };
-        items.iter().map(|item| key_of(item).or_else(|| self.defaulted_key(item))).collect()
+    fn keyed<'n>(
+        &self,
+        items: &[impl ListItem],
+        names: &(impl ExactSizeIterator<Item = &'n str> + Clone),
+    ) -> Option<Vec<Step>> {
+        items
+            .iter()
+            .map(|item| Key::of(item, names.clone()).map(Step::Item).or_else(|| self.defaulted_key(item)))
+            .collect()
     }
 
     /// A manifest may leave out a key field that has a default. Its item is then the one known item that agrees.
-    fn defaulted_key(&self, item: &Value) -> Option<Step> {
+    fn defaulted_key(&self, item: &impl ListItem) -> Option<Step> {
         let agrees = |key: &Key| {
-            let mut given = key.fields().filter_map(|(name, value)| Some(Scalar::of(item.get(name)?) == *value));
+            let mut given = key.fields().filter_map(|(name, value)| Some(item.field(name)? == *value));
             given.next() == Some(true) && given.all(|same| same)
         };
         let mut agreeing = self.known_steps().filter(|step| matches!(step, Step::Item(key) if agrees(key)));

@@ -105,7 +105,7 @@ impl<'a> Request<'a> {
     /// None if it lacks its uid or its operation.
     fn read(scanner: &mut Scanner<'a>) -> Result<Option<Self>, BadJson> {
         let (mut uid, mut operation, mut resource, mut sub_resource, mut user_info) = Default::default();
-        let (mut object, mut old_object, mut dry_run, mut options) = Default::default();
+        let (mut object, mut old_object, mut dry_run, mut options) = (None, None, None, None);
         scanner.members(|scanner, name| {
             match &*name {
                 "uid" => uid = Some(scanner.text()?),
@@ -113,8 +113,8 @@ impl<'a> Request<'a> {
                 "resource" => resource = scanner.parse()?,
                 "subResource" => sub_resource = scanner.text()?,
                 "userInfo" => user_info = scanner.parse()?,
-                "object" => object = scanner.optional(Object::read)?,
-                "oldObject" => old_object = scanner.optional(Object::read)?,
+                "object" => object = scanner.optional(|it| Object::read_beside(it, old_object.as_ref()))?,
+                "oldObject" => old_object = scanner.optional(|it| Object::read_beside(it, object.as_ref()))?,
                 "dryRun" => dry_run = scanner.parse()?,
                 "options" => options = scanner.parse()?,
                 _ => scanner.skip()?,

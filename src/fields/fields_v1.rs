@@ -1,0 +1,72 @@
+//! FieldsV1, the form that a set of paths has in `managedFields`.
+
+use std::borrow::Cow;
+
+use serde::ser::SerializeMap;
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
+use serde_json::Value;
+
+use super::{BadJson, FieldSet, Key, Scalar, Scanner, Step};
+
+impl FieldSet {
+    pub(super) fn parse(fields_v1: &str) -> Result<Self, BadJson> {
+        Scanner::whole(fields_v1, |scanner| read_node(scanner, false))
+    }
+}
+
+/// A node without children is a member, unless it is the root.
+fn read_node(scanner: &mut Scanner, is_inner: bool) -> Result<FieldSet, BadJson> {
+    let (mut member, mut children) = (false, Vec::new());
+    scanner.members(|scanner, name| {
+        let child = read_node(scanner, true)?;
+        if name == "." {
+            member = true;
+        } else {
+            children.push((read_step(&name).ok_or_else(|| scanner.misfit())?, child));
+        }
+        Ok(())
+    })?;
+    Ok(FieldSet::node(member || (is_inner && children.is_empty()), children))
+}
+
+fn read_step(text: &str) -> Option<Step> {
+    match text.split_at_checked(2)? {
+        ("f:", name) => Some(Step::field(name)),
+        ("v:", json) => Scanner::whole(json, Scalar::read).ok().map(Step::Member),
+        ("k:", json) => {
+            let mut fields = Vec::with_capacity(1);
+            let field = |it: &mut Scanner, name: Cow<str>| Scalar::read(it).map(|it| fields.push((name.into(), it)));
+            Scanner::whole(json, |scanner| scanner.members(field)).ok()?;
+            (!fields.is_empty()).then(|| Step::Item(Key::new(fields)))
+        }
+        _ => None,
+    }
+}
+
+fn write_step(step: &Step) -> String {
+    match step {
+        Step::Field(name) => format!("f:{name}"),
+        Step::Item(key) => format!("k:{}", Value::from(key.to_item())),
+        Step::Member(member) => format!("v:{}", member.to_value()),
+    }
+}
+
+impl Serialize for FieldSet {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut map = serializer.serialize_map(None)?;
+        if self.is_member() && !self.is_leaf() {
+            map.serialize_entry(".", &Self::EMPTY)?;
+        }
+        for (step, child) in self.children() {
+            map.serialize_entry(&write_step(step), child)?;
+        }
+        map.end()
+    }
+}
+
+impl<'de> Deserialize<'de> for FieldSet {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let text = Value::deserialize(deserializer)?.to_string();
+        Self::parse(&text).map_err(|_| de::Error::custom("FieldsV1 is objects whose names are ., f:, k: or v:"))
+    }
+}

@@ -1,0 +1,107 @@
+//! The paths that a manifest sets. As in server-side apply, they are its leaves and its keyed items.
+
+use serde_json::Value;
+
+use super::scan::DEEPEST;
+use super::{BadJson, FieldSet, Path, Scanner, Shape, Step};
+
+impl FieldSet {
+    /// The paths that a manifest sets.
+    pub fn of_value(value: &Value, shape: &Shape) -> Self {
+        Self::of_text(&value.to_string(), shape, &Self::ROOT).unwrap_or_default()
+    }
+
+    /// The same from a manifest's text, but only [along](Self::along) the `wanted` paths. The rest is stepped over.
+    pub(crate) fn of_text(manifest: &str, shape: &Shape, wanted: &Self) -> Result<Self, BadJson> {
+        Scanner::whole(manifest, |scanner| Walk { shape, at: Path::default() }.value(scanner, wanted))
+    }
+}
+
+struct Walk<'s> {
+    shape: &'s Shape<'s>,
+    at: Path,
+}
+
+impl Walk<'_> {
+    fn value(&mut self, scanner: &mut Scanner, wanted: &FieldSet) -> Result<FieldSet, BadJson> {
+        match scanner.peek() {
+            Some(b'{') => self.map(scanner, wanted),
+            Some(b'[') => self.list(scanner, wanted),
+            _ => scanner.skip().map(|()| FieldSet::ROOT),
+        }
+    }
+
+    fn map(&mut self, scanner: &mut Scanner, wanted: &FieldSet) -> Result<FieldSet, BadJson> {
+        let (mut is_leaf, mut children) = (true, Vec::new());
+        scanner.members(|scanner, name| {
+            let is_null = scanner.peek() == Some(b'n');
+            is_leaf &= is_null;
+            let wanted = if wanted.is_member() { Some(wanted) } else { wanted.field(&name) };
+            let Some(wanted) = wanted.filter(|_| !is_null) else { return scanner.skip() };
+            children.extend(self.below(Step::field(name), |walk| walk.value(scanner, wanted))?);
+            Ok(())
+        })?;
+        Ok(FieldSet::node(is_leaf, children))
+    }
+
+    fn list(&mut self, scanner: &mut Scanner, wanted: &FieldSet) -> Result<FieldSet, BadJson> {
+        let (mut items, mut children) = (Vec::new(), Vec::new());
+        scanner.items(|scanner| scanner.raw().map(|item| items.push(item)))?;
+        let steps = self.shape.at(&self.at).steps_of(&items).filter(|_| self.at.steps().len() < DEEPEST);
+        let is_leaf = steps.as_ref().is_none_or(Vec::is_empty);
+        for (step, item) in steps.into_iter().flatten().zip(items) {
+            let Some(wanted) = (if wanted.is_member() { Some(wanted) } else { wanted.child(&step) }) else { continue };
+            let is_keyed = matches!(step, Step::Item(_));
+            children.extend(self.below(step, |walk| {
+                let inner = if is_keyed { Scanner::whole(item, |it| walk.value(it, wanted))? } else { FieldSet::EMPTY };
+                Ok(inner.with_root())
+            })?);
+        }
+        Ok(FieldSet::node(is_leaf, children))
+    }
+
+    fn below(
+        &mut self,
+        step: Step,
+        read: impl FnOnce(&mut Self) -> Result<FieldSet, BadJson>,
+    ) -> Result<Option<(Step, FieldSet)>, BadJson> {
+        self.at.push(step);
+        let child = read(self)?;
+        Ok(self.at.pop().filter(|_| !child.is_empty()).map(|step| (step, child)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::fields::{arbitrary, diff_values};
+
+    #[test]
+    fn a_manifest_of_any_depth_is_safe_to_read() {
+        for (open, close) in [(r#"{"a":"#, "}"), (r#"{"name":"a","env":["#, "]}")] {
+            let manifest = format!("{}1{}", open.repeat(5000), close.repeat(5000));
+            let set = FieldSet::of_text(&manifest, &Shape::default(), &FieldSet::ROOT).unwrap_or_default();
+            assert!(set.paths().iter().all(|path| path.steps().len() <= DEEPEST + 1));
+        }
+    }
+
+    proptest! {
+        #![proptest_config(arbitrary::seeded())]
+
+        #[test]
+        fn a_manifest_has_every_path_that_it_declares(spec in arbitrary::pod_spec()) {
+            let set = FieldSet::of_value(&spec, &Shape::default());
+            prop_assert!(set.paths().iter().all(|path| path.get(&spec).is_some()));
+        }
+
+        #[test]
+        fn reading_a_part_gives_that_part_of_the_whole(one in arbitrary::pod_spec(), other in arbitrary::pod_spec()) {
+            let shape = Shape::default();
+            let wanted = diff_values(&one, &other, &shape).into_iter().map(|difference| difference.path).collect();
+            let part = FieldSet::of_text(&one.to_string(), &shape, &wanted).unwrap();
+            prop_assert_eq!(part, FieldSet::of_value(&one, &shape).along(&wanted));
+        }
+    }
+}
