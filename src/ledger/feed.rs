@@ -2,14 +2,15 @@
 
 use std::time::Duration;
 
-use sqlx::AssertSqlSafe;
+use sqlx::any::AnyRow;
+use sqlx::{AssertSqlSafe, Row as _};
 use tokio::time::{sleep, timeout};
 
 use super::row::{self, ENTRY_COLUMNS};
 use super::{Ledger, Result, in_time};
 use crate::decide::Entry;
 
-const PAGE: u32 = 500;
+const PAGE: i64 = 500;
 /// How soon a feed sees what another process has settled.
 const POLL: Duration = Duration::from_millis(250);
 const AFTER_FAILURE: Duration = Duration::from_secs(2);
@@ -34,12 +35,41 @@ impl Ledger {
     }
 }
 
+/// Which entries a feed hands out. Reading one costs a good part of what its review did.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Interest {
+    /// All but the attempts that were not stored.
+    All,
+    /// What was stored, or may have been.
+    Stored,
+    /// Like `All`. But of one user's denials on one object that come together, only the last, with their `count`.
+    NoRepeats,
+}
+
+impl Interest {
+    /// Selects among the entries whose `seq` is past `$1` and up to `$2`.
+    fn sql(self) -> String {
+        let page = "FROM entries WHERE seq > $1 AND seq <= $2 AND outcome <> 'not-stored'";
+        match self {
+            Self::All => format!("SELECT {ENTRY_COLUMNS} {page} ORDER BY seq"),
+            Self::Stored => format!("SELECT {ENTRY_COLUMNS} {page} AND outcome IN ('stored', 'unknown') ORDER BY seq"),
+            Self::NoRepeats => format!(
+                "SELECT {ENTRY_COLUMNS}, CAST(1 AS BIGINT) AS repeats {page} AND outcome <> 'denied' UNION ALL \
+                SELECT {ENTRY_COLUMNS}, repeats FROM entries JOIN (SELECT max(id) AS newest, count(*) AS repeats {page} \
+                AND outcome = 'denied' GROUP BY name, namespace, kind, api_group, cluster, username, operation) \
+                AS denials ON id = newest ORDER BY seq"
+            ),
+        }
+    }
+}
+
 /// A reader that keeps its place in the ledger, under a name. After a restart it repeats what was not committed.
 ///
 /// A new name starts at the ledger's beginning. Attempts that were not stored are left out.
 pub struct Feed {
     ledger: Ledger,
     name: String,
+    interest: Interest,
     /// None until it has been read from the ledger.
     position: Option<i64>,
     committed: i64,
@@ -47,7 +77,17 @@ pub struct Feed {
 
 impl Feed {
     pub fn new(ledger: &Ledger, name: &str) -> Self {
-        Self { ledger: ledger.clone(), name: format!("feed {name}"), position: None, committed: 0 }
+        Self {
+            ledger: ledger.clone(),
+            name: format!("feed {name}"),
+            interest: Interest::All,
+            position: None,
+            committed: 0,
+        }
+    }
+
+    pub(crate) fn of(self, interest: Interest) -> Self {
+        Self { interest, ..self }
     }
 
     /// Waits for more entries, through any outage of the database. Cancelling it loses none.
@@ -56,8 +96,9 @@ impl Feed {
             let settled = self.ledger.settled.clone();
             let woken = settled.notified();
             match in_time(self.read()).await {
-                Ok(entries) if entries.is_empty() => drop(timeout(POLL, woken).await),
-                Ok(entries) => return entries,
+                Ok(None) => drop(timeout(POLL, woken).await),
+                Ok(Some(entries)) if entries.is_empty() => {}
+                Ok(Some(entries)) => return entries,
                 Err(error) => {
                     tracing::warn!(%error, feed = self.name, "cannot follow the ledger");
                     sleep(AFTER_FAILURE).await;
@@ -85,16 +126,25 @@ impl Feed {
         }
     }
 
-    async fn read(&mut self) -> Result<Vec<Entry>> {
+    /// What is of interest on the next page. None if there is no next page yet.
+    async fn read(&mut self) -> Result<Option<Vec<Entry>>> {
         let position = match self.position {
             Some(position) => position,
-            None => self.ledger.cursor(&self.name).await?,
+            None => *self.position.insert(self.ledger.cursor(&self.name).await?),
         };
-        let last = self.ledger.last_seq().await?;
-        let entries =
-            if last > position { self.ledger.settled_after(position, PAGE, false).await? } else { Vec::new() };
-        // With nothing to hand out, skip the attempts that were left out, so as not to scan them again.
-        self.position = Some(entries.last().and_then(|entry| entry.seq).unwrap_or(last.max(position)));
-        Ok(entries)
+        let sql =
+            "SELECT COALESCE(max(seq), 0) FROM (SELECT seq FROM entries WHERE seq > $1 ORDER BY seq LIMIT $2) AS page";
+        let end: i64 = sqlx::query_scalar(sql).bind(position).bind(PAGE).fetch_one(&self.ledger.reader).await?;
+        if end <= position {
+            return Ok(None);
+        }
+        let query = sqlx::query(AssertSqlSafe(self.interest.sql())).bind(position).bind(end);
+        let entry = |row: &AnyRow| {
+            let repeats = matches!(self.interest, Interest::NoRepeats).then(|| row.try_get("repeats")).transpose()?;
+            row::entry(row).map(|entry| Entry { count: repeats.filter(|it| *it > 1).or(entry.count), ..entry })
+        };
+        let entries = query.fetch_all(&self.ledger.reader).await?.iter().map(entry).collect::<Result<_>>()?;
+        self.position = Some(end);
+        Ok(Some(entries))
     }
 }

@@ -22,6 +22,7 @@ use sqlx::AnyPool;
 use tokio::sync::Notify;
 
 pub use feed::Feed;
+pub(crate) use feed::Interest;
 pub use presence::Replica;
 pub use query::{Filter, Stretch, Tally};
 pub use recorder::Recorder;

@@ -7,15 +7,17 @@ use std::time::Duration;
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
 
-use super::row::Row;
+use super::row::{MOST_ROWS, Row};
 use super::{Ledger, in_time};
 use crate::config::Config;
 use crate::decide::Entry;
 use crate::metrics::{Counter, Gauge, Metrics, gauge_value};
 
 const LARGEST_GROUP: usize = 1024;
+/// A commit costs as much as ten entries, so in a rush the next one waits this long at most for its group to fill.
+const GATHERING: Duration = Duration::from_millis(4);
 /// How long one group is retried. Past that it is dropped, in case the group itself is what the database refuses.
 const PATIENCE: Duration = Duration::from_mins(5);
 
@@ -147,18 +149,32 @@ async fn commit_groups(inner: Arc<Inner>, ledger: Ledger) {
         group.extend(loss.map(|loss| Row::new(loss.gap(&inner.config.cluster))));
         let committed = commit_patiently(&inner, &ledger, &group).await;
 
-        let mut queue = inner.queue.lock();
         if committed {
             inner.recorded.inc_by(group.len() as u64);
         } else {
             inner.dropped.inc_by(count as u64);
+            let mut queue = inner.queue.lock();
             group.iter().take(count).map(Loss::of).chain(loss).for_each(|loss| queue.lose(loss));
         }
-        queue.bytes -= bytes;
-        queue.behind &= queue.bytes > 0;
-        inner.queued_bytes.set(gauge_value(queue.bytes));
-        drop(queue);
+        let waiting = {
+            let mut queue = inner.queue.lock();
+            queue.bytes -= bytes;
+            queue.behind &= queue.bytes > 0;
+            inner.queued_bytes.set(gauge_value(queue.bytes));
+            queue.rows.len()
+        };
         inner.done.send_modify(|done| *done += count as u64);
+        gather(&inner, count + waiting).await;
+    }
+}
+
+/// Waits briefly for as many rows as there have just been `writers` at once. So a lone writer never waits.
+async fn gather(inner: &Inner, writers: usize) {
+    let deadline = Instant::now() + GATHERING.min(inner.config.ledger.wait.0 / 4);
+    while inner.queue.lock().rows.len() < writers.min(MOST_ROWS) {
+        if timeout_at(deadline, inner.arrived.notified()).await.is_err() {
+            return;
+        }
     }
 }
 

@@ -27,6 +27,7 @@ async fn check(url: &str) {
     let (ledger, other) = tokio::try_join!(Ledger::open(url), Ledger::open(url)).unwrap();
     any_text_comes_back_whole(&ledger).await;
     settling_feeds_a_reader_who_keeps_its_place(&ledger, &other).await;
+    a_feed_hands_out_what_is_of_interest(&ledger).await;
     a_cap_is_shared(&ledger, &other).await;
     a_replica_is_retired_once(&ledger, &other).await;
     an_overflow_becomes_a_gap(&ledger).await;
@@ -78,6 +79,31 @@ async fn settling_feeds_a_reader_who_keeps_its_place(ledger: &Ledger, other: &Le
     assert_eq!((fed[0].attempts, fed[0].outcome), (Some(3), Outcome::Stored));
     feed.commit(fed[9].seq.unwrap()).await;
     assert_eq!(Feed::new(ledger, "reader").next().await, fed[10..]);
+}
+
+async fn a_feed_hands_out_what_is_of_interest(ledger: &Ledger) {
+    let start = ledger.last_seq().await.unwrap();
+    let made = |name, outcome| Entry { cluster: "feeds".into(), outcome, ..entry(name) };
+    let storm = vec![made("a", Outcome::Denied); 600];
+    let rest = [made("b", Outcome::Denied), made("a", Outcome::NotStored), made("a", Outcome::Stored)];
+    ledger.append(storm.into_iter().chain(rest)).await.unwrap();
+    let unsettled = ledger.unsettled("feeds", 0, 1000).await.unwrap();
+    let settled = unsettled.iter().map(|it| Settled { id: it.id, outcome: it.outcome, ..Settled::default() });
+    ledger.settle(&Settlement { settled: settled.collect(), ..Settlement::default() }).await.unwrap();
+
+    let read = async |interest: Interest| {
+        let name = format!("{interest:?}");
+        Feed::new(ledger, &name).commit(start).await;
+        let (mut feed, mut all) = (Feed::new(ledger, &name).of(interest), Vec::new());
+        while feed.position() < ledger.last_seq().await.unwrap() {
+            all.extend(feed.next().await.iter().map(|it| format!("{} {} {:?}", it.object.name, it.outcome, it.count)));
+        }
+        all
+    };
+    assert_eq!(read(Interest::All).await.len(), 602);
+    assert_eq!(read(Interest::Stored).await, ["a stored None"]);
+    let folded = ["a denied Some(500)", "a denied Some(100)", "b denied None", "a stored None"];
+    assert_eq!(read(Interest::NoRepeats).await, folded);
 }
 
 async fn a_cap_is_shared(ledger: &Ledger, other: &Ledger) {

@@ -9,7 +9,7 @@ use axum::Router;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
-use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::io::{AsyncRead, AsyncWrite, BufReader};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::{AbortHandle, Id, JoinSet};
 use tokio::time::{Instant, sleep, timeout};
@@ -26,6 +26,8 @@ const HANDSHAKE: Duration = Duration::from_secs(5);
 /// Longer than the API server's 90 s, so that it is the one to close an idle connection and no call meets the closing.
 const IDLE: Duration = Duration::from_mins(2);
 const LARGEST_BUFFER: usize = 64 << 10;
+/// By itself, rustls reads a record in four system calls.
+const TLS_RECORD: usize = 17 << 10;
 const DRAIN: Duration = Duration::from_secs(5);
 
 /// When a connection last got a good answer, in milliseconds since the start. Zero if it never has.
@@ -80,7 +82,7 @@ impl Connection {
     async fn serve(self, stream: TcpStream, tls: Option<TlsAcceptor>, stop: CancellationToken) {
         drop(stream.set_nodelay(true));
         let Some(tls) = tls else { return self.speak_http(stream, stop).await };
-        match timeout(HANDSHAKE, tls.accept(stream)).await {
+        match timeout(HANDSHAKE, tls.accept(BufReader::with_capacity(TLS_RECORD, stream))).await {
             Ok(Ok(stream)) => self.speak_http(stream, stop).await,
             Ok(Err(error)) => tracing::debug!(%error, "a TLS handshake failed"),
             Err(_) => {}

@@ -13,7 +13,8 @@ use super::attribution;
 use crate::argocd::AppId;
 use crate::cluster::Context;
 use crate::cluster::events::{self, Notice};
-use crate::ledger::Feed;
+use crate::decide::Outcome;
+use crate::ledger::{Feed, Interest};
 use crate::metrics::{Counter, Labelled};
 use throttle::Throttle;
 
@@ -26,8 +27,8 @@ const TICK: Duration = Duration::from_secs(5);
 
 pub async fn run(context: Arc<Context>) {
     let results: Labelled<Counter, 1> = context.metrics.metric("events", "Events on Applications, by result");
-    let count = |result| results.get_or_create(&[("result", result)]).inc();
-    let (mut feed, mut throttle) = (Feed::new(&context.ledger, "events"), Throttle::default());
+    let count = |result, times| results.get_or_create(&[("result", result)]).inc_by(times);
+    let (mut feed, mut throttle) = (Feed::new(&context.ledger, "events").of(Interest::NoRepeats), Throttle::default());
     loop {
         let mut entries = timeout(TICK, feed.next()).await.unwrap_or_default();
         entries.retain(|entry| Timestamp::now().duration_since(entry.time) < STALE);
@@ -35,14 +36,15 @@ pub async fn run(context: Arc<Context>) {
 
         let now = Timestamp::now();
         let mut due = throttle.release(now);
-        for (app, notice) in entries.iter().filter_map(|entry| Some((entry.app.clone()?, notice::of(entry)?))) {
-            match throttle.admit(&app, notice, now) {
-                Some(notice) => due.push((app, notice)),
-                None => drop(count("throttled")),
-            }
+        for entry in &entries {
+            let Some((app, notice)) = entry.app.as_ref().zip(notice::of(entry)) else { continue };
+            let times = entry.count.filter(|_| entry.outcome == Outcome::Denied).map_or(1, i64::unsigned_abs);
+            let admitted = throttle.admit(app, notice, times, now);
+            count("throttled", times - u64::from(admitted.is_some()));
+            due.extend(admitted.map(|notice| (app.clone(), notice)));
         }
         for (app, notice) in due {
-            count(send(&context, &app, &notice).await);
+            count(send(&context, &app, &notice).await, 1);
         }
         feed.commit(feed.position()).await;
     }

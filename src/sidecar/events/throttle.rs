@@ -33,18 +33,25 @@ impl Bucket {
     }
 }
 
+fn counted(mut notice: Notice, times: u64, app: &AppId) -> Notice {
+    if times > 1 {
+        notice.message = format!("{} (and {} more: driftgate history --app {app})", notice.message, times - 1);
+    }
+    notice
+}
+
 impl Throttle {
-    /// The notice, if it may go now.
-    pub fn admit(&mut self, app: &AppId, notice: Notice, now: Timestamp) -> Option<Notice> {
+    /// The notice, if it may go now. It stands for something that happened this many `times`.
+    pub fn admit(&mut self, app: &AppId, notice: Notice, times: u64, now: Timestamp) -> Option<Notice> {
         let key = (app.clone(), notice.reason);
         if self.0.len() >= MOST_BUCKETS && !self.0.contains_key(&key) {
             return None;
         }
         let bucket = self.0.entry(key).or_default();
         if bucket.held.is_none() && bucket.take(now) {
-            return Some(notice);
+            return Some(counted(notice, times, app));
         }
-        bucket.held = Some((notice, bucket.held.as_ref().map_or(0, |(_, count)| *count) + 1));
+        bucket.held = Some((notice, bucket.held.as_ref().map_or(0, |(_, count)| *count) + times));
         None
     }
 
@@ -54,13 +61,9 @@ impl Throttle {
         self.0.retain(|(app, _), bucket| {
             if bucket.held.is_some()
                 && bucket.take(now)
-                && let Some((mut notice, count)) = bucket.held.take()
+                && let Some((notice, times)) = bucket.held.take()
             {
-                if count > 1 {
-                    notice.message =
-                        format!("{} (and {} more: driftgate history --app {app})", notice.message, count - 1);
-                }
-                due.push((app.clone(), notice));
+                due.push((app.clone(), counted(notice, times, app)));
             }
             bucket.full_at > now
         });
@@ -80,9 +83,9 @@ mod tests {
     fn a_storm_gives_a_burst_and_then_its_newest_with_a_count() {
         let (mut throttle, now) = (Throttle::default(), Timestamp::UNIX_EPOCH);
         let [shop, blog] = ["shop", "blog"].map(|name| AppId::new("argocd", name));
-        assert_eq!((1..=100).filter_map(|id| throttle.admit(&shop, notice("Drift", id), now)).count(), 10);
-        assert!(throttle.admit(&shop, notice("Rescue", 101), now).is_some());
-        assert!(throttle.admit(&blog, notice("Drift", 102), now).is_some());
+        assert_eq!((1..=100).filter_map(|id| throttle.admit(&shop, notice("Drift", id), 1, now)).count(), 10);
+        assert!(throttle.admit(&shop, notice("Rescue", 101), 1, now).is_some());
+        assert!(throttle.admit(&blog, notice("Drift", 102), 1, now).is_some());
 
         assert_eq!(throttle.release(now + REFILL / 2), []);
         let due = throttle.release(now + REFILL);
@@ -91,5 +94,12 @@ mod tests {
 
         assert_eq!(throttle.release(now + REFILL * 11), []);
         assert!(throttle.0.is_empty());
+    }
+
+    #[test]
+    fn a_notice_for_repeats_says_how_many() {
+        let (shop, now) = (AppId::new("argocd", "shop"), Timestamp::UNIX_EPOCH);
+        let admitted = Throttle::default().admit(&shop, notice("DriftDenied", 7), 3, now).unwrap();
+        assert_eq!(admitted.message, "#7 (and 2 more: driftgate history --app argocd/shop)");
     }
 }

@@ -25,7 +25,7 @@ use crate::argocd::{AppId, Application};
 use crate::cluster::Context;
 use crate::config::{Cure, CureMode, Period, Refresh};
 use crate::decide::{Action, Entry, Outcome};
-use crate::ledger::Feed;
+use crate::ledger::{Feed, Interest};
 use crate::metrics::{Gauge, gauge_value};
 
 const COMMIT_EVERY: Duration = Duration::from_secs(1);
@@ -40,7 +40,7 @@ pub async fn run(context: Arc<Context>) {
 
 /// Apart from the main loop, so that a stream of Application events cannot keep cancelling the query.
 async fn follow(context: &Context, batches: mpsc::Sender<Vec<Entry>>, mut dealt_with: watch::Receiver<i64>) {
-    let mut feed = Feed::new(&context.ledger, "refresh");
+    let mut feed = Feed::new(&context.ledger, "refresh").of(Interest::Stored);
     loop {
         tokio::select! {
             entries = feed.next() => if batches.send(entries).await.is_err() { return },
