@@ -143,7 +143,10 @@ impl<'a> Draft<'a> {
         };
         let path = |any_item| above.iter().fold(Jq::default(), |jq, hop| jq.hop(hop, any_item));
         Selector::Jq(match (last, reach) {
-            (Hop::Field(_), Reach::AnyValue) if !spot.is_in_list() => return Selector::Pointer(pointer(spot)),
+            // A pointer has no escape for what an ApplicationSet would read as a template.
+            (Hop::Field(_), Reach::AnyValue) if !spot.is_in_list() && !pointer(spot).contains("{{") => {
+                return Selector::Pointer(pointer(spot));
+            }
             (Hop::Field(name), Reach::AnyValue) => path(in_every_item).field(name).0,
             (Hop::Field(name), Reach::TheseValues) => {
                 path(true).select(&is_one_of(&Jq::default().field(name).0)).field(name).0

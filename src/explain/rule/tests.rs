@@ -63,6 +63,11 @@ fn a_map_that_the_rule_empties_goes_too() {
 }
 
 #[test]
+fn a_key_never_reads_as_a_template() {
+    assert_eq!(expressions(&json!({"{{a}}": 1}), &json!({"{{a}}": 2}), Reach::AnyValue), [r#".["{\u007ba}}"]"#]);
+}
+
+#[test]
 fn a_secret_value_is_never_quoted() {
     let args = |more: &[&str]| json!({"args": ([&["run"], more].concat())});
     assert_eq!(rule_between(&args(&[]), &args(&["--password=hunter2"]), Reach::AnyValue), None);
