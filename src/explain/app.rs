@@ -46,11 +46,15 @@ impl App {
         self.view.has_sync_option("ServerSideApply", live)
     }
 
+    pub(super) fn replaces(&self, live: &Object) -> bool {
+        self.view.has_sync_option("Replace", live)
+    }
+
     /// The controller's own setting for server-side diff cannot be seen from here.
     pub(super) fn strategy(&self, live: &Object) -> Strategy {
         if self.view.has_compare_option("ServerSideDiff=true") {
             Strategy::ServerSide
-        } else if self.view.has_sync_option("ServerSideApply", live) {
+        } else if self.applies_server_side(live) {
             Strategy::StructuredMerge
         } else {
             Strategy::Legacy

@@ -164,8 +164,9 @@ fn hand_edit(reason: &str) -> Finding {
     finding(Cause::HandEdit, reason, [undo, cure(Remedy::Git, "If the edit should stay, make it in git.")])
 }
 
-pub fn suspected_edit() -> Finding {
-    hand_edit("Somebody set these by hand, unseen by the ledger. Those that git declares are probably the difference.")
+pub fn suspected_edit(is_stamped: bool) -> Finding {
+    let doubt = if is_stamped { "and a Replace leaves no full record of git" } else { "unseen by the ledger" };
+    hand_edit(&format!("Somebody set these by hand, {doubt}. Those that git declares are probably the difference."))
 }
 
 fn not_synced() -> Finding {
@@ -249,9 +250,9 @@ pub fn unreadable(why: &str) -> Finding {
     finding(Cause::Unknown, format!("driftgate cannot read the object: {why}."), cures)
 }
 
-pub fn hand_added() -> Finding {
-    let reason =
-        "Somebody added these by hand. Git does not declare them, so no diff shows them and no sync removes them.";
+pub fn hand_added(is_replaced: bool) -> Finding {
+    let fate = if is_replaced { ". The next Replace removes them" } else { " and no sync removes them" };
+    let reason = format!("Somebody added these by hand. Git does not declare them, so no diff shows them{fate}.");
     let cures = [
         cure(Remedy::Git, "If they should stay, write them in git."),
         cure(Remedy::Other, "Otherwise remove them, by hand or with `driftgate repair --remove`."),

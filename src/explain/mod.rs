@@ -95,13 +95,10 @@ impl<'a> Explainer<'a> {
             (Live::Is(_), Some(live)) => self.differences(facts, live, &history),
         };
         if let Some(live) = live.as_ref().filter(|_| !facts.listed.requires_pruning) {
-            let unseen = unseen::findings(live, &history, facts.comparison, &findings, self.redactor(key, live));
-            if is_out_of_sync
-                && facts.comparison.is_none()
-                && self.app.applies_server_side(live)
-                && !history.is_complete()
-            {
-                unseen::add_as_suspects(&mut findings, unseen);
+            let redactor = self.redactor(key, live);
+            let unseen = unseen::findings(self.app, live, &history, facts.comparison, &findings, redactor);
+            if is_out_of_sync && facts.comparison.is_none() {
+                unseen::add_without_git(&mut findings, unseen, self.app, live, &history);
             } else {
                 findings.extend(unseen);
             }

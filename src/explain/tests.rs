@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 use super::*;
 use crate::argocd::{Writer, names};
 use crate::decide::{Action, Change, Outcome};
+use crate::fields::Path;
 
 const OPERATOR: &str = "system:serviceaccount:operators:widgets";
 const ALICE: &str = "alice@example.com";
@@ -15,6 +16,8 @@ struct Scene {
     app: Value,
     git: Value,
     live: Value,
+    /// Fields of the live spec that Argo CD's comparison passes over.
+    added: Vec<String>,
     entries: Vec<Entry>,
     has_api: bool,
     config: &'static str,
@@ -29,7 +32,15 @@ impl Scene {
         });
         let widget = |spec| json!({"apiVersion": "example.com/v1", "kind": "Widget", "metadata": {"namespace": "shop", "name": "w"}, "spec": spec});
         let sync = Entry { action: Action::Create, writer: Some(Writer::ArgoCd), ..Entry::default() };
-        Self { app, git: widget(git), live: widget(live), entries: vec![sync], has_api: true, config: "" }
+        Self {
+            app,
+            git: widget(git),
+            live: widget(live),
+            added: Vec::new(),
+            entries: vec![sync],
+            has_api: true,
+            config: "",
+        }
     }
 
     fn written(mut self, user: &str, path: &str, before: Value, after: Value) -> Self {
@@ -58,12 +69,16 @@ impl Scene {
             Config::load(Some(self.config), []).unwrap(),
             Settings::default(),
         );
-        let (git, live) = (self.git.to_string(), self.live.to_string());
+        let mut whole = self.live.clone();
+        for name in &self.added {
+            whole["spec"][name] = json!(1);
+        }
+        let (git, live, whole) = (self.git.to_string(), self.live.to_string(), whole.to_string());
         let key = ResourceKey { group: "example.com", kind: "Widget", namespace: "shop", name: "w" };
         let mut explainer = Explainer::new(&app, &config, &settings, Source::ArgoCd);
         explainer.add(&Facts {
             listed: Listed { key, version: "v1", status: SyncStatus::OutOfSync, requires_pruning: false },
-            live: Live::Is(&live),
+            live: Live::Is(&whole),
             comparison: self.has_api.then_some(Comparison { target: &git, predicted: &git, normalized: &live }),
             openapi: None,
             entries: &self.entries,
@@ -119,6 +134,63 @@ fn without_the_api_or_the_ledger_a_persons_fields_are_suspected() {
     scene.live["metadata"]["managedFields"].as_array_mut().unwrap().push(applied);
     assert_eq!(scene.verdict(), no_rule(Cause::HandEdit));
     assert!(scene.explain().headline().contains("spec.size"));
+}
+
+/// Without Argo CD's API, after one Replace. The stamp has a label's key without its value, and nothing of the spec.
+fn stamped() -> Scene {
+    let mut scene = Scene { has_api: false, ..resized() };
+    scene.app["spec"] = json!({});
+    let stamp = json!({"apiVersion": "example.com/v1", "kind": "Widget", "metadata": {"labels": {"tier": ""}}});
+    let fields = json!({"f:metadata": {"f:labels": {"f:tier": {}}}});
+    let metadata = &mut scene.live["metadata"];
+    metadata["labels"] = json!({"tier": "gold"});
+    metadata["annotations"] = json!({names::LAST_APPLIED: stamp.to_string()});
+    metadata["managedFields"] = json!([{"manager": names::SYNC_MANAGER, "operation": "Update", "fieldsV1": fields}]);
+    scene
+}
+
+#[test]
+fn a_stamps_blanks_are_not_gits_values() {
+    assert_eq!(stamped().verdict(), no_rule(Cause::Unknown));
+}
+
+#[test]
+fn a_field_that_a_stamp_lacks_may_still_be_gits() {
+    let causes = |before| {
+        let mut scene = stamped().written(ALICE, "spec.size", before, json!(2));
+        scene.entries[0].changes[0].declared = false;
+        scene.explain().resources[0].findings.iter().map(|it| it.cause).collect::<Vec<_>>()
+    };
+    assert_eq!(causes(json!(1)), [Cause::HandEdit]);
+    assert_eq!(causes(Value::Null), [Cause::Unknown, Cause::HandAdded]);
+}
+
+/// What is said of the fields that Alice added in one write, beside a `sizes` that an operator changed.
+fn hand_added(fields: &[String], option: &str) -> Finding {
+    let mut scene = Scene::new(&json!({"sizes": 1}), &json!({"sizes": 2})).written(ALICE, "spec", json!(0), json!(0));
+    let addition = |name| Change { path: Path::of(["spec", name]), after: json!(1), ..Change::default() };
+    scene.entries[0].changes = fields.iter().map(String::as_str).map(addition).collect();
+    scene.added = fields.to_vec();
+    scene.app["spec"]["syncPolicy"]["syncOptions"] = json!([option]);
+    let mut explanation = scene.written(OPERATOR, "spec.sizes", json!(1), json!(2)).explain();
+    explanation.resources.remove(0).findings.into_iter().find(|it| it.cause == Cause::HandAdded).unwrap()
+}
+
+#[test]
+fn an_addition_is_not_lost_behind_a_longer_name() {
+    assert_eq!(hand_added(&["size".into()], "").differences[0].path, "spec.size");
+}
+
+#[test]
+fn additions_that_are_not_listed_are_counted() {
+    let finding = hand_added(&(0..130).map(|number| format!("field{number}")).collect::<Vec<_>>(), "");
+    assert_eq!((finding.differences.len(), finding.omitted), (100, 30));
+}
+
+#[test]
+fn only_a_replace_is_said_to_remove_an_addition() {
+    let reason = |option| hand_added(&["colour".into()], option).reason;
+    assert!(reason("").ends_with("no sync removes them.") && reason("Replace=true").ends_with("Replace removes them."));
 }
 
 #[test]

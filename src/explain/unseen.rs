@@ -1,12 +1,12 @@
 //! Fields that a person added, and that Argo CD's diff passes over.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
 
 use super::history::{Edit, History, is_argocd, is_hand_tool};
 use super::report::{Cause, Difference, Finding};
-use super::{Comparison, cure};
+use super::{App, Comparison, cure};
 use crate::argocd::{Declared, names};
 use crate::decide::{Action, Redactor};
 use crate::fields::{FieldSet, ManagedEntry, Object, Path, Shape};
@@ -25,6 +25,7 @@ fn is_routine(path: &Path) -> bool {
 
 /// One finding for each author. `known` are the findings that already account for some paths.
 pub fn findings(
+    app: &App,
     live: &Object,
     history: &History,
     comparison: Option<Comparison>,
@@ -36,7 +37,8 @@ pub fn findings(
     let added = added_by_hand(live, history);
     let is_unseen = |path: &Path| {
         let text = path.to_string();
-        let is_known = known.iter().flat_map(|it| &it.differences).any(|it| it.path.starts_with(&text));
+        let mut below = known.iter().flat_map(|it| &it.differences).filter_map(|it| it.path.strip_prefix(&text));
+        let is_known = below.any(|rest| rest.is_empty() || rest.starts_with(['.', '[']));
         let is_declared = match &target {
             Some(target) => path.get(target).is_some(),
             None => !declared.is_known() || declared.covers(path, &shape),
@@ -44,31 +46,56 @@ pub fn findings(
         !is_known && !is_declared && !is_routine(path)
     };
     let mut findings = Vec::<Finding>::new();
-    for (path, edit) in added.iter().filter(|(path, _)| is_unseen(path)).take(MOST_FIELDS) {
-        let Some(value) = live.get(path) else { continue };
-        let difference =
-            Difference { path: path.to_string(), git: None, live: Some(redactor.value(path, Some(value))) };
+    let unseen = added.iter().filter(|(path, _)| is_unseen(path));
+    for (index, (path, edit, value)) in
+        unseen.filter_map(|(path, edit)| Some((path, edit, live.get(path)?))).enumerate()
+    {
         let author = Some(edit.author.clone());
-        match findings.iter_mut().find(|finding| finding.author == author) {
-            Some(finding) => finding.differences.push(difference),
-            None => findings.push(Finding { author, differences: vec![difference], ..cure::hand_added() }),
+        let at = findings.iter().position(|finding| finding.author == author).unwrap_or_else(|| {
+            findings.push(Finding { author, ..cure::hand_added(app.replaces(live)) });
+            findings.len() - 1
+        });
+        let Some(finding) = findings.get_mut(at) else { continue };
+        if index < MOST_FIELDS {
+            let live = Some(redactor.value(path, Some(value)));
+            finding.differences.push(Difference { path: path.to_string(), git: None, live });
+        } else {
+            finding.omitted += 1;
         }
     }
     findings
 }
 
-/// Under server-side apply, an edit takes its field out of Argo CD's record. With neither git nor the ledger to ask,
-/// it cannot be told from an addition, and it is the likeliest reason for an OutOfSync that has no other.
-pub fn add_as_suspects(findings: &mut Vec<Finding>, unseen: Vec<Finding>) {
+/// An edit can look like an addition: under server-side apply it takes its field out of Argo CD's record, and the stamp
+/// of a Replace lacks most fields. Unless the ledger can tell, it is the likeliest reason for being OutOfSync.
+pub fn add_without_git(findings: &mut Vec<Finding>, unseen: Vec<Finding>, app: &App, live: &Object, history: &History) {
+    let is_stamped = app.replaces(live) || has_stamp(live);
+    let changes = history.since_sync().flat_map(|entry| &entry.changes);
+    let new: BTreeSet<_> =
+        changes.filter(|it| is_stamped && it.before.is_null()).map(|it| it.path.to_string()).collect();
     for finding in unseen {
-        if finding.author.as_ref().is_some_and(|author| author.user.is_some()) {
+        let is_addition = if is_stamped {
+            finding.differences.iter().all(|it| new.contains(&it.path))
+        } else {
+            let is_witnessed = finding.author.as_ref().is_some_and(|author| author.user.is_some());
+            is_witnessed || history.is_complete() || !app.applies_server_side(live)
+        };
+        if is_addition {
             findings.push(finding);
         } else {
             findings.retain(|other| other.cause != Cause::Unknown);
-            let differences = finding.differences.into_iter().map(|it| Difference { live: None, ..it }).collect();
-            findings.push(Finding { author: finding.author, differences, ..cure::suspected_edit() });
+            let Finding { author, differences, omitted, .. } = finding;
+            let differences = differences.into_iter().map(|it| Difference { live: None, ..it }).collect();
+            findings.push(Finding { author, differences, omitted, ..cure::suspected_edit(is_stamped) });
         }
     }
+}
+
+/// What a webhook adds has no owner.
+fn has_stamp(live: &Object) -> bool {
+    let path = Path::annotation(names::LAST_APPLIED);
+    live.annotation(names::LAST_APPLIED).is_some()
+        && !live.meta.managed_fields.iter().any(|owner| owner.fields().contains(&path))
 }
 
 /// Paths that a person's write brought in, and that neither git nor a controller has had since or before.
@@ -97,7 +124,14 @@ fn added_by_hand(live: &Object, history: &History) -> BTreeMap<Path, Edit> {
         }
     }
     let mut added: BTreeMap<_, _> = newest.into_iter().filter_map(|(path, edit)| Some((path, edit?))).collect();
-    let outer: Vec<_> = added.keys().cloned().collect();
-    added.retain(|path, _| !taken.touches(path) && !outer.iter().any(|it| it != path && path.starts_with(it)));
+    // Paths are sorted, so those inside another follow it directly.
+    let mut outer: Option<Path> = None;
+    added.retain(|path, _| {
+        let is_inner = outer.as_ref().is_some_and(|outer| path.starts_with(outer));
+        if !is_inner {
+            outer = Some(path.clone());
+        }
+        !is_inner && !taken.touches(path)
+    });
     added
 }

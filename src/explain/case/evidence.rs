@@ -37,7 +37,7 @@ impl<'a> Case<'a> {
     ) -> Self {
         let (key, shape, mut strategy) = (facts.listed.key, Shape::of([live]), app.strategy(live));
         let schema = facts.openapi.and_then(|openapi| openapi.schema(key.group, key.kind));
-        let is_client_side = !app.applies_server_side(live) && !app.view.has_sync_option("Replace", live);
+        let is_client_side = !app.applies_server_side(live) && !app.replaces(live);
         let sent = is_client_side.then(|| infer::last_sent(live)).flatten();
 
         let (basis, git, now) = if let Some([target, mut predicted, normalized]) = facts.comparison.and_then(parse) {
