@@ -12,7 +12,7 @@ use crate::cluster::{ApiError, Context, application_path, is_safe_in_url};
 use crate::decide::{Action, Entry, ObjectRef, object_url};
 use crate::explain::{App, Comparison, Explainer, Explanation, Facts, Live, OpenApi, Source};
 use crate::fields::Object;
-use crate::ledger::{self, Filter};
+use crate::ledger::{self, Filter, Ledger};
 use crate::review::Resource;
 
 /// Each costs a query of the ledger, and without Argo CD's API a GET too.
@@ -66,7 +66,7 @@ pub async fn explain(context: &Context, id: &AppId, extent: Extent) -> Result<Ex
     let reads: Vec<_> = listed.iter().map(|listed| reader.read(*listed)).collect();
     let mut reads = stream::iter(reads).buffered(READS_AT_ONCE);
     let mut ledger_error = None;
-    let outage = last_outage(context).await.map_err(|error| ledger_error = Some(error)).unwrap_or_default();
+    let outage = last_outage(&context.ledger).await.map_err(|error| ledger_error = Some(error)).unwrap_or_default();
     while let Some(Read { listed, fetched, entries }) = reads.next().await {
         let mut entries = entries.map_err(|error| ledger_error = Some(error)).unwrap_or_default();
         entries.extend(outage.clone());
@@ -78,10 +78,9 @@ pub async fn explain(context: &Context, id: &AppId, extent: Extent) -> Result<Ex
 }
 
 /// The last time in which a write to any object may have gone unrecorded.
-async fn last_outage(context: &Context) -> ledger::Result<Option<Entry>> {
-    let filter = Filter { action: Some(Action::Gap), limit: Some(MOST_ENTRIES), ..Filter::default() };
-    let gaps = ledger::in_time(context.ledger.query(&filter)).await?;
-    Ok(gaps.into_iter().find(|gap| gap.object.name.is_empty()))
+async fn last_outage(ledger: &Ledger) -> ledger::Result<Option<Entry>> {
+    let filter = Filter { action: Some(Action::Gap), name: Some(String::new()), limit: Some(1), ..Filter::default() };
+    Ok(ledger::in_time(ledger.query(&filter)).await?.pop())
 }
 
 async fn managed_resources(
@@ -209,5 +208,22 @@ impl<'a> Reader<'a> {
         });
         let openapi = self.groups.iter().find(|(id, _)| **id == (listed.key.group, listed.version));
         Facts { listed, live, comparison, openapi: openapi.and_then(|(_, group)| group.openapi.as_ref()), entries }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use jiff::Timestamp;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn an_outage_is_found_behind_any_number_of_objects_gaps() {
+        let folder = tempfile::tempdir().unwrap();
+        let ledger = Ledger::open(&format!("sqlite://{}/ledger.db", folder.path().display())).await.unwrap();
+        let gap = |why| Entry::gap("in-cluster", Timestamp::UNIX_EPOCH, Timestamp::now(), why);
+        let of_objects = (0..=MOST_ENTRIES).map(|_| gap("unexplained").about_app(&AppId::new("argocd", "shop")));
+        ledger.append([gap("downtime")].into_iter().chain(of_objects).collect::<Vec<_>>()).await.unwrap();
+        assert_eq!(last_outage(&ledger).await.unwrap().unwrap().message, "downtime");
     }
 }
