@@ -103,7 +103,12 @@ impl Route {
         let uri = url.parse::<Uri>().ok().filter(|uri| matches!(uri.scheme_str(), Some("http" | "https")));
         let uri =
             uri.with_context(|| format!("--server {text:?} is not an address: write it like http://127.0.0.1:8080"))?;
-        Ok(Self::Url(url, kube::Config::new(uri).try_into()?))
+        let mut settings = kube::Config::new(uri);
+        // It would retry a 503 for minutes, and the body says what is wrong.
+        settings.default_retry = false;
+        // Plain HTTP must work on a machine that has no system roots.
+        settings.root_cert = url.starts_with("http://").then(Vec::new);
+        Ok(Self::Url(url, settings.try_into()?))
     }
 
     async fn exchange(&self, mut request: Request<()>) -> Result<(StatusCode, Bytes)> {
@@ -198,4 +203,25 @@ fn refusal(error: kube::Error, action: &str) -> anyhow::Error {
         return anyhow!("you may not {action}: ask to be bound to the Role driftgate-reader in its namespace");
     }
     anyhow!("cannot {action}: {}", anyhow::Error::new(error).root_cause())
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
+    use super::*;
+
+    #[tokio::test]
+    async fn an_unavailable_server_is_quoted_and_not_asked_again() {
+        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.unwrap();
+        let route = Route::to_url(&listener.local_addr().unwrap().to_string()).unwrap();
+        tokio::spawn(async move {
+            let (mut stream, _) = listener.accept().await.unwrap();
+            assert_ne!(stream.read(&mut [0; 1024]).await.unwrap(), 0);
+            let answer = "HTTP/1.1 503 Service Unavailable\r\nconnection: close\r\ncontent-length: 9\r\n\r\nno ledger";
+            stream.write_all(answer.as_bytes()).await.unwrap();
+        });
+        let error = Server { route, authorization: None }.get::<()>("/").await.unwrap_err();
+        assert_eq!(error.to_string(), "no ledger");
+    }
 }
