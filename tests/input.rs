@@ -1,4 +1,4 @@
-//! Config and review files as people really save them, through `driftgate review`.
+//! Flags, config and review files as people really give them, through the binary.
 
 use std::process::{Command, Output};
 
@@ -112,5 +112,16 @@ fn bad_input_is_named_with_its_fix() {
     ];
     for (said, wanted) in cases {
         assert!(said.contains(wanted), "{wanted:?} is not in: {said}");
+    }
+}
+
+#[test]
+fn a_command_that_writes_refuses_csv_before_it_starts() {
+    for words in [&["off"][..], &["on"], &["repair"], &["release", "shop"], &["unlock", "shop", "--end"]] {
+        let folder = tempfile::tempdir().unwrap();
+        let mut command = Command::new(env!("CARGO_BIN_EXE_driftgate"));
+        let command = command.env_clear().current_dir(&folder).args(words).args(["--kubeconfig=none", "-o", "csv"]);
+        let said = String::from_utf8(command.output().unwrap().stderr).unwrap();
+        assert!(said.contains("no CSV"), "{words:?}: {said}");
     }
 }

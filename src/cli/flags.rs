@@ -1,6 +1,7 @@
 //! The flags that several commands share, and how they become a [`Config`].
 
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
 use anyhow::Context as _;
 use serde_json::{Value, json};
@@ -48,6 +49,9 @@ pub struct Global {
         default_value_t
     )]
     pub output: Format,
+    /// The file may be a pipe, which gives its text only once.
+    #[arg(skip)]
+    config_text: OnceLock<String>,
 }
 
 impl Global {
@@ -58,11 +62,15 @@ impl Global {
 
     /// `flags` are named as the file's keys are. One that is null was not given.
     pub fn config_with(&self, flags: impl IntoIterator<Item = (&'static str, Value)>) -> anyhow::Result<Config> {
-        let own = [("namespace", json!(self.own_namespace)), ("argocdNamespace", json!(self.argocd_namespace))];
-        let text = self.config.as_deref().map(read_text).transpose()?;
-        Config::load(text.as_deref(), own.into_iter().chain(flags)).with_context(|| match &self.config {
-            Some(path) => format!("bad setting in {} or the flags", path.display()),
-            None => "bad setting".into(),
+        let own = [("namespace", &self.own_namespace), ("argocdNamespace", &self.argocd_namespace)].map(given);
+        if let (Some(path), None) = (&self.config, self.config_text.get()) {
+            let _ = self.config_text.set(read_text(path)?);
+        }
+        Config::load(self.config_text.get().map(String::as_str), own.into_iter().chain(flags)).with_context(|| {
+            match &self.config {
+                Some(path) => format!("bad setting in {} or the flags", path.display()),
+                None => "bad setting".into(),
+            }
         })
     }
 
@@ -140,18 +148,8 @@ pub struct ServerFlags {
     /// What to do about drift: audit, warn or deny [default: warn]
     #[arg(long, env = "DRIFTGATE_GUARD", value_name = "MODE")]
     guard: Option<String>,
-    /// Argo CD's API, with the token in ARGOCD_AUTH_TOKEN
-    #[arg(long, env = "DRIFTGATE_ARGOCD_URL", value_name = "URL")]
-    argocd_url: Option<String>,
-    /// The CA of Argo CD's API, if it is private
-    #[arg(long, env = "DRIFTGATE_ARGOCD_CA", value_name = "FILE")]
-    argocd_ca: Option<String>,
-    /// On a spoke: the name or server URL that Argo CD knows this cluster by
-    #[arg(long, env = "DRIFTGATE_CLUSTER", value_name = "NAME")]
-    cluster: Option<String>,
-    /// On a spoke: read-only credentials for the hub
-    #[arg(long, env = "DRIFTGATE_ARGOCD_KUBECONFIG", value_name = "FILE")]
-    argocd_kubeconfig: Option<String>,
+    #[command(flatten)]
+    argocd: ArgoCdFlags,
     /// error, warn, info or debug [default: info]
     #[arg(long, env = "DRIFTGATE_LOG_LEVEL", value_name = "LEVEL")]
     log_level: Option<String>,
@@ -175,14 +173,61 @@ impl ServerFlags {
             ("metricsListen", &self.metrics_listen),
             ("ledger", &self.ledger),
             ("guard", &self.guard),
+            ("logLevel", &self.log_level),
+            ("logFormat", &self.log_format),
+        ];
+        global.config_with(flags.map(given).into_iter().chain(self.argocd.settings()))
+    }
+}
+
+// Where Argo CD is, for the server and for `repair`.
+#[derive(clap::Args)]
+pub(super) struct ArgoCdFlags {
+    /// Argo CD's API, with the token in ARGOCD_AUTH_TOKEN
+    #[arg(long, env = "DRIFTGATE_ARGOCD_URL", value_name = "URL")]
+    argocd_url: Option<String>,
+    /// The CA of Argo CD's API, if it is private
+    #[arg(long, env = "DRIFTGATE_ARGOCD_CA", value_name = "FILE")]
+    argocd_ca: Option<String>,
+    /// On a spoke: the name or server URL that Argo CD knows this cluster by
+    #[arg(long, env = "DRIFTGATE_CLUSTER", value_name = "NAME")]
+    cluster: Option<String>,
+    /// On a spoke: read-only credentials for the hub
+    #[arg(long, env = "DRIFTGATE_ARGOCD_KUBECONFIG", value_name = "FILE")]
+    argocd_kubeconfig: Option<String>,
+}
+
+impl ArgoCdFlags {
+    pub fn settings(&self) -> [(&'static str, Value); 4] {
+        let flags = [
             ("argocdUrl", &self.argocd_url),
             ("argocdCa", &self.argocd_ca),
             ("cluster", &self.cluster),
             ("argocdKubeconfig", &self.argocd_kubeconfig),
-            ("logLevel", &self.log_level),
-            ("logFormat", &self.log_format),
         ];
-        // A variable that a template left empty counts as not given.
-        global.config_with(flags.map(|(key, value)| (key, json!(value.as_ref().filter(|value| !value.is_empty())))))
+        flags.map(given)
+    }
+}
+
+/// A variable that a template left empty counts as not given.
+fn given((key, value): (&'static str, &Option<String>)) -> (&'static str, Value) {
+    (key, json!(value.as_ref().filter(|value| !value.is_empty())))
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::Parser;
+
+    use crate::cli::Cli;
+
+    #[test]
+    fn the_config_is_read_once_and_an_empty_flag_does_not_override_it() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, "namespace: ours").unwrap();
+        let words = ["driftgate", "doctor", "--namespace=", "--config", file.path().to_str().unwrap()];
+        let global = Cli::parse_from(words).global;
+        assert_eq!(global.config().unwrap().namespace, "ours");
+        std::fs::write(&file, "").unwrap();
+        assert_eq!(global.config().unwrap().namespace, "ours");
     }
 }

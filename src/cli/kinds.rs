@@ -1,8 +1,15 @@
 //! Kinds as kubectl takes them: `deploy`, `Deployments`, `deployments.apps`, `deployments.v1.apps`.
 
-use anyhow::{Context, bail};
+use std::collections::BTreeMap;
 
-use crate::cluster::Api;
+use anyhow::{Context, bail};
+use serde_json::Value;
+use tokio::sync::Mutex;
+
+use crate::argocd::Listed;
+use crate::cluster::{Api, is_safe_in_url};
+use crate::decide::object_url;
+use crate::review::Resource;
 
 /// Kind, group, and the names besides the kind's own. These resolve without asking a cluster.
 const COMMON: [(&str, &str, &str); 20] = [
@@ -108,6 +115,35 @@ pub fn unknown(served: &[Served], word: &str) -> String {
     format!("the cluster has no kind {word:?}: {advice}")
 }
 
+/// Finds the objects that Applications list. For each API version, it keeps the resource of each kind.
+#[derive(Default)]
+pub struct Urls(Mutex<BTreeMap<String, BTreeMap<String, String>>>);
+
+impl Urls {
+    /// None if the cluster does not serve the kind, and so cannot have the object.
+    pub async fn of(&self, api: &Api, Listed { key, version, .. }: Listed<'_>) -> anyhow::Result<Option<String>> {
+        let Some(root) = discovery_path(key.group, version) else { return Ok(None) };
+        let mut known = self.0.lock().await;
+        if !known.contains_key(&root) {
+            let served: Value = api.get_as(&root).await?.unwrap_or_default();
+            let entry = |it: &Value| Some((it.get("kind")?.as_str()?.to_owned(), it.get("name")?.as_str()?.to_owned()));
+            let all = served.get("resources").and_then(Value::as_array).into_iter().flatten().filter_map(entry);
+            known.insert(root.clone(), all.filter(|(_, name)| !name.contains('/')).collect());
+        }
+        let url = |name: &String| {
+            let resource = Resource { group: key.group.into(), version: version.into(), resource: name.into() };
+            object_url(&resource, key.namespace, key.name)
+        };
+        Ok(known.get(&root).and_then(|kinds| kinds.get(key.kind)).map(url))
+    }
+}
+
+/// Both come from an Application's status, which is not to be trusted with a URL.
+fn discovery_path(group: &str, version: &str) -> Option<String> {
+    let path = if group.is_empty() { format!("/api/{version}") } else { format!("/apis/{group}/{version}") };
+    (is_safe_in_url(group) && is_safe_in_url(version)).then_some(path)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -145,6 +181,12 @@ mod tests {
         }
         assert_eq!(find(&served, "widgets.apps"), None);
         assert!(unknown(&served, "wigdet").ends_with("did you mean Widget?"));
+    }
+
+    #[test]
+    fn a_listed_version_cannot_lead_to_another_path() {
+        assert_eq!(discovery_path("apps", "v1").as_deref(), Some("/apis/apps/v1"));
+        assert_eq!(discovery_path("", "v1/namespaces/shop/secrets"), None);
     }
 
     #[test]

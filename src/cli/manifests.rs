@@ -1,18 +1,17 @@
 //! `driftgate manifests`: the webhook configurations, for an admin who registers them by hand.
 
-use std::collections::BTreeMap;
 use std::process::ExitCode;
 
 use anyhow::{Context as _, Result};
-use k8s_openapi::api::core::v1::{ConfigMap, Secret};
+use k8s_openapi::api::core::v1::Secret;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::flags::read_text;
-use super::output::plain;
-use super::{Global, ServerFlags};
+use super::output::warn;
+use super::{Global, ServerFlags, apps};
 use crate::argocd::{Project, Settings, names};
-use crate::cluster::{Api, Kubeconfig};
+use crate::cluster::Api;
 use crate::config::Config;
 use crate::webhook::certs;
 use crate::webhook::registration::{Kind, Manifests, Switch, Tracking};
@@ -38,10 +37,10 @@ pub async fn run(global: &Global, args: Args) -> Result<ExitCode> {
         _ => None,
     };
     if ca_bundle.is_none() {
-        anstream::eprintln!("warning: there is no caBundle: give --tls-ca, or have one injected");
+        warn("there is no caBundle: give --tls-ca, or have one injected");
     }
     let tracking = match api {
-        Some(api) => or_warn(tracking(api, &config).await, "assuming Argo CD's default settings"),
+        Some(api) => or_warn(tracking(&api, &config).await, "assuming Argo CD's default settings"),
         None => None,
     };
     let tracking = tracking.unwrap_or_else(|| Tracking::new(&Settings::default(), []));
@@ -53,7 +52,7 @@ pub async fn run(global: &Global, args: Args) -> Result<ExitCode> {
 }
 
 fn or_warn<T>(result: Result<T>, consequence: &str) -> Option<T> {
-    result.inspect_err(|error| anstream::eprintln!("warning: {consequence}: {}", plain(&format!("{error:#}")))).ok()
+    result.inspect_err(|error| warn(&format!("{consequence}: {error:#}"))).ok()
 }
 
 async fn own_ca(api: &Api, config: &Config) -> Result<String> {
@@ -62,18 +61,9 @@ async fn own_ca(api: &Api, config: &Config) -> Result<String> {
     Ok(certs::pems_of(&secret).ca)
 }
 
-/// The data of `argocd-cm`, if there is one.
-pub(super) async fn argocd_cm(hub: &Api, config: &Config) -> Result<Option<BTreeMap<String, String>>> {
-    let path = format!("/api/v1/namespaces/{}/configmaps/argocd-cm", config.argocd_namespace);
-    Ok(hub.get_as::<ConfigMap>(&path).await?.map(|map| map.data.unwrap_or_default()))
-}
-
-async fn tracking(local: Api, config: &Config) -> Result<Tracking> {
-    let hub = match &config.argocd_kubeconfig {
-        Some(path) => Api::connect(&Kubeconfig { path: Some(path.clone()), context: None }).await?,
-        None => local,
-    };
-    let settings = Settings::from_data(&argocd_cm(&hub, config).await?.unwrap_or_default());
+async fn tracking(local: &Api, config: &Config) -> Result<Tracking> {
+    let hub = apps::hub(local, config).await?;
+    let settings = Settings::from_data(&apps::argocd_cm(&hub, config).await?.unwrap_or_default());
     let project = |text: &str| Project::deserialize(serde_json::from_str::<Value>(text).ok()?.get("spec")?).ok();
     let path = format!("/apis/{}/v1alpha1/namespaces/{}/appprojects", names::GROUP, config.argocd_namespace);
     let mut projects = Vec::new();

@@ -1,5 +1,6 @@
 //! The command line. Each command's file has its flags, its help and its `run`.
 
+mod apps;
 mod blame;
 mod completions;
 pub mod connect;
@@ -77,6 +78,12 @@ enum Command {
 impl Cli {
     async fn run(self) -> anyhow::Result<ExitCode> {
         let global = &self.global;
+        // These write first and print afterwards, which is too late to refuse.
+        let writes = matches!(
+            self.command,
+            Command::Repair(_) | Command::Release(_) | Command::Unlock(_) | Command::Off(_) | Command::On(_)
+        );
+        anyhow::ensure!(!writes || global.output != output::Format::Csv, output::NO_CSV);
         match self.command {
             Command::History(args) => history::run(global, args).await,
             Command::Blame(args) => blame::run(global, args).await,

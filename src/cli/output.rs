@@ -1,6 +1,5 @@
 //! Printing. Colours reach only a terminal, and users' text never carries a control character there.
 
-use std::fmt::Write as _;
 use std::io::{self, Write};
 use std::process::ExitCode;
 
@@ -15,6 +14,8 @@ pub const DIM: Style = Style::new().dimmed();
 pub const RED: Style = AnsiColor::Red.on_default();
 pub const GREEN: Style = AnsiColor::Green.on_default();
 pub const YELLOW: Style = AnsiColor::Yellow.on_default();
+
+pub(super) const NO_CSV: &str = "this command has no CSV: use -o json";
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
 pub enum Format {
@@ -31,7 +32,7 @@ impl Format {
         match self {
             Self::Text => print(&text(value)),
             Self::Json => print(&(serde_json::to_string_pretty(value)? + "\n")),
-            Self::Csv => anyhow::bail!("this command has no CSV: use -o json"),
+            Self::Csv => anyhow::bail!(NO_CSV),
         }
     }
 }
@@ -57,12 +58,22 @@ pub fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [
     let mut text = String::new();
     for row in &rows {
         for (cell, width) in row.iter().zip(widths) {
-            let _ = write!(text, "{cell:width$}   ");
+            // `format!` panics on a width above 65,535.
+            text.extend([cell.as_str(), &" ".repeat(width - cell.chars().count() + 3)]);
         }
         text.truncate(text.trim_end_matches(' ').len());
         text.push('\n');
     }
     text
+}
+
+/// Says on standard error what went wrong without ending the command.
+pub(super) fn warn(text: &str) {
+    let _ = writeln!(anstream::stderr(), "{}", warning(text));
+}
+
+fn warning(text: &str) -> String {
+    format!("warning: {}", plain(text))
 }
 
 /// Reports the error that ended a command. A reader that stopped reading, such as `head`, is none.
@@ -83,5 +94,15 @@ mod tests {
     fn a_cell_cannot_break_its_line_or_colour_the_terminal() {
         let text = table(["USER", "N"], [["a\n\u{1b}[2Jb".into(), "1".into()]]);
         assert_eq!(text, "USER            N\na\\n\\u{1b}[2Jb   1\n");
+    }
+
+    #[test]
+    fn a_cell_may_be_of_any_length() {
+        assert_eq!(table(["A", "B"], [["x".repeat(70_000), "1".into()]]).len(), 2 * 70_005);
+    }
+
+    #[test]
+    fn a_warning_stays_on_its_line() {
+        assert_eq!(warning("a\n\u{1b}[2J"), r"warning: a\n\u{1b}[2J");
     }
 }

@@ -5,8 +5,8 @@ use std::process::ExitCode;
 use anyhow::{Context as _, bail, ensure};
 use serde_json::json;
 
-use super::Global;
-use super::output::{plain, shown, table};
+use super::output::{plain, shown, table, warn};
+use super::{Global, apps};
 use crate::argocd::{AppId, names};
 use crate::cluster::{Api, Patch, application_path};
 use crate::config::{Config, Globs};
@@ -36,31 +36,20 @@ pub struct ReleaseArgs {
 pub async fn list(global: &Global, args: ListArgs) -> anyhow::Result<ExitCode> {
     let (config, api) = (global.config()?, global.api().await?);
     let listed = match args.app {
-        Some(app) => read(&fetch(&api, &AppId::parse(&app, &config.argocd_namespace)).await?, &config)?,
+        Some(app) => read(&apps::get_text(&api, &AppId::parse(&app, &config.argocd_namespace)).await?, &config)?,
         None => of_every_app(&api, &config).await?,
     };
     global.output.print(&listed, |listed| if listed.is_empty() { "No overrides.\n".into() } else { rows(listed) })?;
     Ok(ExitCode::SUCCESS)
 }
 
-/// Somebody who may not list the whole cluster's Applications still gets those in Argo CD's namespace.
 pub(super) async fn of_every_app(api: &Api, config: &Config) -> anyhow::Result<Vec<Listed>> {
     let mut listed = Vec::new();
-    let mut add = |app: &str| match read(app, config) {
+    let add = |app: &str| match read(app, config) {
         Ok(more) => listed.extend(more),
-        Err(error) => anstream::eprintln!("warning: {}", plain(&format!("{error:#}"))),
+        Err(error) => warn(&format!("{error:#}")),
     };
-    let root = format!("/apis/{}/v1alpha1", names::GROUP);
-    let found = match api.list(&format!("{root}/applications"), &mut add).await {
-        Err(error) if error.code() == Some(403) => {
-            anstream::eprintln!(
-                "warning: you may not list every namespace, so this is {} alone",
-                config.argocd_namespace
-            );
-            api.list(&format!("{root}/namespaces/{}/applications", config.argocd_namespace), &mut add).await
-        }
-        other => other,
-    };
+    let found = apps::list(api, config, add).await;
     ensure!(found?, "this cluster has no Applications: use the kubeconfig of the one that Argo CD runs in");
     Ok(listed)
 }
@@ -68,7 +57,7 @@ pub(super) async fn of_every_app(api: &Api, config: &Config) -> anyhow::Result<V
 pub async fn release(global: &Global, args: ReleaseArgs) -> anyhow::Result<ExitCode> {
     let (config, api) = (global.config()?, global.api().await?);
     let id = AppId::parse(&args.app, &config.argocd_namespace);
-    let (mut released, keys) = (read(&fetch(&api, &id).await?, &config)?, args.key.as_deref().unwrap_or("*"));
+    let (mut released, keys) = (read(&apps::get_text(&api, &id).await?, &config)?, args.key.as_deref().unwrap_or("*"));
     let (known, wanted) = (released.iter().map(|it| it.key.clone()).collect::<Vec<_>>(), Globs::of([keys]));
     released.retain(|it| wanted.matches(&it.key));
     if released.is_empty() && args.key.is_some() {
@@ -97,11 +86,6 @@ async fn request_release(api: &Api, id: &AppId, keys: &str) -> anyhow::Result<()
         bail!("the webhook did not see the request, so nothing was released: run `driftgate doctor`");
     }
     Ok(())
-}
-
-async fn fetch(api: &Api, id: &AppId) -> anyhow::Result<String> {
-    let missing = || format!("there is no Application {id}: outside Argo CD's namespace, name it as NAMESPACE/NAME");
-    api.get(&application_path(id)).await?.with_context(missing)
 }
 
 fn read(app: &str, config: &Config) -> anyhow::Result<Vec<Listed>> {

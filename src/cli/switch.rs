@@ -11,6 +11,7 @@ use kube::api::{Patch, PatchParams};
 use serde::Serialize;
 use serde_json::{Value, json};
 
+use super::output::warn;
 use super::{Global, overrides};
 use crate::cluster::{Api, describe};
 use crate::config::Config;
@@ -69,7 +70,7 @@ pub async fn off(global: &Global, args: OffArgs) -> Result<ExitCode> {
 /// Shows the images that will roll back. In an emergency, failing to list them must not stop the switch.
 async fn confirm(api: &Api, config: &Config, yes: bool) -> Result<Vec<Listed>> {
     let listed = overrides::of_every_app(api, config).await.unwrap_or_else(|error| {
-        anstream::eprintln!("warning: cannot list the images that will roll back: {error:#}");
+        warn(&format!("cannot list the images that will roll back: {error:#}"));
         Vec::new()
     });
     if listed.is_empty() {

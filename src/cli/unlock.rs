@@ -7,8 +7,8 @@ use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::json;
 
-use super::Global;
 use super::output::plain;
+use super::{Global, apps};
 use crate::argocd::{AppId, Application, names};
 use crate::cluster::{Api, Patch, application_path};
 use crate::config::Period;
@@ -48,8 +48,7 @@ pub async fn run(global: &Global, args: Args) -> anyhow::Result<ExitCode> {
         None => Request::End,
     };
     let (api, id) = (global.api().await?, AppId::parse(&args.app, &global.config()?.argocd_namespace));
-    let missing = || format!("there is no Application {id}: outside Argo CD's namespace, name it as NAMESPACE/NAME");
-    let before: Application = api.get_as(&application_path(&id)).await?.with_context(missing)?;
+    let before = apps::get(&api, &id).await?;
     let after = send(&api, &before, &request).await?;
     let report = Report { unlock: Unlock::noted(&after), app: id };
     global.output.print(&report, |report| told(report, &before, &after))?;

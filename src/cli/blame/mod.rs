@@ -9,7 +9,7 @@ use anyhow::{Context as _, bail};
 
 use super::connect::Server;
 use super::history::Pages;
-use super::output::plain;
+use super::output::warn;
 use super::{Global, ObjectNamespace, kinds};
 use crate::argocd::ResourceKey;
 use crate::decide::{Redactor, object_url};
@@ -55,7 +55,7 @@ pub async fn run(global: &Global, args: Args) -> anyhow::Result<ExitCode> {
     let mut blame = Blame::new(&live, Redactor::new(&config.redact, key).within([Some(&live), None]));
     // In an outage, what the object itself knows is still worth showing.
     if let Err(error) = consult_ledger(global, &mut blame, key).await {
-        anstream::eprintln!("warning: users are missing, for want of the ledger: {}", plain(&format!("{error:#}")));
+        warn(&format!("users are missing, for want of the ledger: {error:#}"));
     }
     global.output.print(&blame.report(), |report| text::annotated(&live, report))?;
     Ok(ExitCode::SUCCESS)

@@ -4,17 +4,16 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use anyhow::Result;
-use kube::api::GroupVersionKind;
 use serde_json::Value;
 
 use super::{Finding, Patient};
 use crate::argocd::{Application, ImageUpdater, Listed, Settings, SyncStatus, TrackingMethod, Writer, names};
-use crate::cli::manifests::argocd_cm;
+use crate::cli::apps::argocd_cm;
+use crate::cli::kinds::Urls;
 use crate::cluster::Api;
 use crate::decide::overrides::{PARENT_LINE, parent_to_annotate};
-use crate::decide::{Entry, Snapshot, object_url};
+use crate::decide::{Entry, Snapshot};
 use crate::fields::{DigestKey, Object};
-use crate::review::Resource;
 use crate::web::api::HISTORY;
 
 /// How many objects are read to see that they carry the expected mark.
@@ -75,9 +74,10 @@ async fn tracking(api: &Api, snapshot: &Snapshot) -> Option<Finding> {
         it.status == SyncStatus::Synced && !matches!(it.key.kind, "Secret" | "CustomResourceDefinition" | "Endpoints")
     };
     let apps = snapshot.apps.iter().filter(|app| app.deploys_here(&snapshot.config));
-    let mut read = 0;
+    let (urls, mut read) = (Urls::default(), 0);
     for (app, listed) in apps.filter_map(|app| Some((app, app.resources.iter().find(is_sample)?))).take(SAMPLES) {
-        let Some(text) = fetch(api, &listed).await else { continue };
+        let Ok(Some(url)) = urls.of(api, listed).await else { continue };
+        let Ok(Some(text)) = api.get(&url).await else { continue };
         let Some(object) = Object::parse(&text).ok().filter(|object| object.owners().is_empty()) else { continue };
         read += 1;
         if snapshot.app_of(&object).is_none() {
@@ -98,13 +98,6 @@ async fn tracking(api: &Api, snapshot: &Snapshot) -> Option<Finding> {
         }
     }
     (read > 0).then(|| Finding::ok(format!("the tracking method fits the objects that were sampled ({read})")))
-}
-
-async fn fetch(api: &Api, Listed { key, version, .. }: &Listed<'_>) -> Option<String> {
-    let kind = GroupVersionKind::gvk(key.group, version, key.kind);
-    let (found, _) = kube::discovery::pinned_kind(api.client(), &kind).await.ok()?;
-    let resource = Resource { group: key.group.into(), version: (*version).into(), resource: found.plural.into() };
-    api.get(&object_url(&resource, key.namespace, key.name)).await.ok()?
 }
 
 /// A parent app that could not be Synced with an override in its child.

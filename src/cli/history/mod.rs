@@ -8,7 +8,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use super::connect::Server;
-use super::output::{Format, plain, print};
+use super::output::{Format, print, warn};
 use super::{Global, ObjectNamespace, kinds};
 use crate::decide::Entry;
 use crate::ledger::Stretch;
@@ -135,7 +135,7 @@ async fn kind(global: &Global, word: &str) -> (String, bool) {
         },
         Err(error) => error.to_string(),
     };
-    anstream::eprintln!("warning: looking for a kind of exactly this name, since {}", plain(&problem));
+    warn(&format!("looking for a kind of exactly this name, since {problem}"));
     (word.to_owned(), true)
 }
 
@@ -195,7 +195,7 @@ async fn follow(
             Err(error) if failures == RECONNECTS.0 => return Err(error),
             Err(error) => {
                 if failures == 0 {
-                    anstream::eprintln!("warning: trying again: {}", plain(&format!("{error:#}")));
+                    warn(&format!("trying again: {error:#}"));
                 }
                 failures += 1;
                 tokio::time::sleep(RECONNECTS.1).await;

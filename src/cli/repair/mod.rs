@@ -9,9 +9,9 @@ use anyhow::{Context as _, bail};
 use futures::{StreamExt, stream};
 use indicatif::{ProgressBar, ProgressStyle};
 use serde::Serialize;
-use serde_json::json;
 
 use super::Global;
+use super::flags::ArgoCdFlags;
 use super::output::{self, Format};
 use crate::argocd::{AppId, ResourceKey};
 use crate::fields::Path;
@@ -20,7 +20,7 @@ use survey::{AppPlan, Surveyor};
 const APPS_AT_ONCE: usize = 4;
 
 #[derive(clap::Args)]
-#[command(after_help = "Examples:
+#[command(mut_args = reworded, after_help = "Examples:
   driftgate repair
   driftgate repair shop --yes
   driftgate repair shop --remove ConfigMap/settings data.old-key --yes")]
@@ -33,18 +33,19 @@ pub struct Args {
     /// Also delete a live field that git lacks. OBJECT is KIND/NAME or KIND/NAMESPACE/NAME. May be repeated
     #[arg(long, num_args = 2, value_names = ["OBJECT", "PATH"], requires = "app")]
     remove: Vec<String>,
-    /// Ask Argo CD's API directly, with the token in ARGOCD_AUTH_TOKEN [default: through driftgate's server]
-    #[arg(long, env = "DRIFTGATE_ARGOCD_URL", value_name = "URL")]
-    argocd_url: Option<String>,
-    /// The CA of Argo CD's API, if it is private
-    #[arg(long, env = "DRIFTGATE_ARGOCD_CA", value_name = "FILE")]
-    argocd_ca: Option<String>,
-    /// On a spoke: the name or server URL that Argo CD knows this cluster by
-    #[arg(long, env = "DRIFTGATE_CLUSTER", value_name = "NAME")]
-    cluster: Option<String>,
-    /// On a spoke: credentials for the hub
-    #[arg(long, env = "DRIFTGATE_ARGOCD_KUBECONFIG", value_name = "FILE")]
-    argocd_kubeconfig: Option<String>,
+    #[command(flatten)]
+    argocd: ArgoCdFlags,
+}
+
+/// Two of the server's flags mean something else here.
+fn reworded(flag: clap::Arg) -> clap::Arg {
+    match flag.get_long() {
+        Some("argocd-url") => flag.help(
+            "Ask Argo CD's API directly, with the token in ARGOCD_AUTH_TOKEN [default: through driftgate's server]",
+        ),
+        Some("argocd-kubeconfig") => flag.help("On a spoke: credentials for the hub"),
+        _ => flag,
+    }
 }
 
 /// A field that the caller asked to have deleted.
@@ -70,18 +71,8 @@ struct Report {
 }
 
 pub async fn run(global: &Global, args: Args) -> anyhow::Result<ExitCode> {
-    if global.output == Format::Csv {
-        bail!("this command has no CSV: use -o json");
-    }
     let removals = removals(&args.remove)?;
-    let flags = [
-        ("argocdUrl", &args.argocd_url),
-        ("argocdCa", &args.argocd_ca),
-        ("cluster", &args.cluster),
-        ("argocdKubeconfig", &args.argocd_kubeconfig),
-    ];
-    let config =
-        global.config_with(flags.map(|(key, value)| (key, json!(value.as_ref().filter(|it| !it.is_empty())))))?;
+    let config = global.config_with(args.argocd.settings())?;
     let named = args.app.as_deref().map(|app| AppId::parse(app, &config.argocd_namespace));
     let surveyor = Surveyor::connect(global, config, removals).await?;
     let apps = surveyor.apps(named.as_ref()).await?;

@@ -5,19 +5,19 @@ use std::collections::BTreeMap;
 use anyhow::{Context as _, anyhow, bail, ensure};
 use futures::{StreamExt, stream};
 use serde::Serialize;
-use serde_json::{Value, json};
-use tokio::sync::Mutex;
+use serde_json::json;
 
 use super::Removal;
 use crate::argocd::{AppId, Application, Listed, Settings, names};
-use crate::cli::Global;
 use crate::cli::connect::Server;
-use crate::cluster::{self, Api, Kubeconfig, Patch, application_path};
+use crate::cli::kinds::Urls;
+use crate::cli::output::warn;
+use crate::cli::{Global, apps};
+use crate::cluster::{self, Api, Patch, application_path};
 use crate::config::{Config, Cure, CureMode, Globs};
+use crate::decide::ObjectRef;
 use crate::decide::removals::repair::{self, Briefing, Manifest, Plan, Subject};
-use crate::decide::{ObjectRef, object_url};
 use crate::fields::{Object, Path};
-use crate::review::Resource;
 
 const OBJECTS_AT_ONCE: usize = 4;
 /// A controller may write an object's status between our read and our write.
@@ -63,23 +63,17 @@ pub(super) struct Surveyor {
     hub: Api,
     server: anyhow::Result<Server>,
     removals: Vec<Removal>,
-    /// For each API version, the resource of each kind.
-    resources: Mutex<BTreeMap<String, BTreeMap<String, String>>>,
+    urls: Urls,
 }
 
 impl Surveyor {
     pub async fn connect(global: &Global, config: Config, removals: Vec<Removal>) -> anyhow::Result<Self> {
         let local = global.api().await?;
-        let hub = match &config.argocd_kubeconfig {
-            Some(path) => Api::connect(&Kubeconfig { path: Some(path.clone()), context: None }).await?,
-            None => local.clone(),
-        };
+        let hub = apps::hub(&local, &config).await?;
         // Its ignore rules say what must be left alone, so this cannot go on without them.
-        let path = format!("/api/v1/namespaces/{}/configmaps/argocd-cm", config.argocd_namespace);
-        let settings: Option<Value> = hub.get_as(&path).await.context("cannot read argocd-cm")?;
-        let data = settings.and_then(|mut it| serde_json::from_value(it.get_mut("data")?.take()).ok());
+        let data = apps::argocd_cm(&hub, &config).await.context("cannot read argocd-cm")?;
         let (settings, server) = (Settings::from_data(&data.unwrap_or_default()), Server::connect(global).await);
-        Ok(Self { config, settings, local, hub, server, removals, resources: Mutex::default() })
+        Ok(Self { config, settings, local, hub, server, removals, urls: Urls::default() })
     }
 
     pub async fn apps(&self, named: Option<&AppId>) -> anyhow::Result<Vec<Application>> {
@@ -87,25 +81,15 @@ impl Surveyor {
             return Ok(vec![self.app(id).await?]);
         }
         let mut apps = Vec::new();
-        let mut add = |text: &str| apps.extend(serde_json::from_str::<Application>(text));
-        let root = format!("/apis/{}/v1alpha1", names::GROUP);
-        let found = match self.hub.list(&format!("{root}/applications"), &mut add).await {
-            Err(error) if error.code() == Some(403) => {
-                let namespace = &self.config.argocd_namespace;
-                anstream::eprintln!("warning: you may not list every namespace, so this is {namespace} alone");
-                self.hub.list(&format!("{root}/namespaces/{namespace}/applications"), &mut add).await
-            }
-            other => other,
-        };
+        let add = |text: &str| apps.extend(serde_json::from_str::<Application>(text));
+        let found = apps::list(&self.hub, &self.config, add).await;
         ensure!(found?, "this cluster has no Applications: on a spoke, give --argocd-kubeconfig and --cluster");
         apps.retain(|app| app.is_ours(&self.config) && app.deploys_here(&self.config) && !app.deleting);
         Ok(apps)
     }
 
     async fn app(&self, id: &AppId) -> anyhow::Result<Application> {
-        let missing =
-            || format!("there is no Application {id}: outside Argo CD's namespace, name it as NAMESPACE/NAME");
-        let app: Application = self.hub.get_as(&application_path(id)).await?.with_context(missing)?;
+        let app = apps::get(&self.hub, id).await?;
         ensure!(
             app.deploys_here(&self.config),
             "{id} deploys to another cluster: use that cluster's kubeconfig, with --argocd-kubeconfig and --cluster"
@@ -165,7 +149,7 @@ impl Surveyor {
     async fn examine(&self, app: &Application, stale: &Globs, listed: Listed<'_>, git: Option<Manifest>) -> ObjectPlan {
         let mut found = ObjectPlan { object: listed.key.into(), manifest: git, ..ObjectPlan::default() };
         let mut plan = async || {
-            let Some(url) = self.url(listed).await? else { return Ok(Plan::default()) };
+            let Some(url) = self.urls.of(&self.local, listed).await? else { return Ok(Plan::default()) };
             found.url = url;
             self.plan(app, stale, &found).await
         };
@@ -174,24 +158,6 @@ impl Surveyor {
             Err(error) => found.error = Some(format!("{error:#}")),
         }
         found
-    }
-
-    /// None if the cluster does not serve the kind, and so cannot have the object.
-    async fn url(&self, Listed { key, version, .. }: Listed<'_>) -> anyhow::Result<Option<String>> {
-        let root =
-            if key.group.is_empty() { format!("/api/{version}") } else { format!("/apis/{}/{version}", key.group) };
-        let mut known = self.resources.lock().await;
-        if !known.contains_key(&root) {
-            let served: Value = self.local.get_as(&root).await?.unwrap_or_default();
-            let entry = |it: &Value| Some((it.get("kind")?.as_str()?.to_owned(), it.get("name")?.as_str()?.to_owned()));
-            let all = served.get("resources").and_then(Value::as_array).into_iter().flatten().filter_map(entry);
-            known.insert(root.clone(), all.filter(|(_, name)| !name.contains('/')).collect());
-        }
-        let url = |name: &String| {
-            let resource = Resource { group: key.group.into(), version: version.into(), resource: name.into() };
-            object_url(&resource, key.namespace, key.name)
-        };
-        Ok(known.get(&root).and_then(|kinds| kinds.get(key.kind)).map(url))
     }
 
     /// Plans from the object as it is now.
@@ -220,7 +186,7 @@ impl Surveyor {
         if plan.objects.iter().any(|object| object.written) {
             let refresh = json!({"metadata": {"annotations": {names::REFRESH: "normal"}}});
             if let Err(error) = self.hub.patch(&application_path(&plan.app), Patch::Merge, &refresh).await {
-                anstream::eprintln!("warning: refresh {} yourself: {error}", plan.app);
+                warn(&format!("refresh {} yourself: {error}", plan.app));
             }
         }
     }

@@ -1,0 +1,50 @@
+//! Reading Argo CD's objects with the caller's credentials.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context as _, Result};
+use k8s_openapi::api::core::v1::ConfigMap;
+
+use super::output::warn;
+use crate::argocd::{AppId, Application, names};
+use crate::cluster::{Api, Kubeconfig, application_path};
+use crate::config::Config;
+
+/// The cluster that Argo CD runs in.
+pub async fn hub(local: &Api, config: &Config) -> Result<Api> {
+    match &config.argocd_kubeconfig {
+        Some(path) => Api::connect(&Kubeconfig { path: Some(path.clone()), context: None }).await,
+        None => Ok(local.clone()),
+    }
+}
+
+/// The data of `argocd-cm`, if there is one.
+pub async fn argocd_cm(hub: &Api, config: &Config) -> Result<Option<BTreeMap<String, String>>> {
+    let path = format!("/api/v1/namespaces/{}/configmaps/argocd-cm", config.argocd_namespace);
+    Ok(hub.get_as::<ConfigMap>(&path).await?.map(|map| map.data.unwrap_or_default()))
+}
+
+pub async fn get(hub: &Api, id: &AppId) -> Result<Application> {
+    hub.get_as(&application_path(id)).await?.with_context(|| missing(id))
+}
+
+pub async fn get_text(hub: &Api, id: &AppId) -> Result<String> {
+    hub.get(&application_path(id)).await?.with_context(|| missing(id))
+}
+
+fn missing(id: &AppId) -> String {
+    format!("there is no Application {id}: outside Argo CD's namespace, name it as NAMESPACE/NAME")
+}
+
+/// Somebody who may not list the whole cluster's Applications still gets those in Argo CD's namespace.
+/// False if the cluster has no such kind.
+pub async fn list(hub: &Api, config: &Config, mut visit: impl FnMut(&str)) -> Result<bool> {
+    let (root, namespace) = (format!("/apis/{}/v1alpha1", names::GROUP), &config.argocd_namespace);
+    Ok(match hub.list(&format!("{root}/applications"), &mut visit).await {
+        Err(error) if error.code() == Some(403) => {
+            warn(&format!("you may not list every namespace, so this is {namespace} alone"));
+            hub.list(&format!("{root}/namespaces/{namespace}/applications"), visit).await?
+        }
+        other => other?,
+    })
+}
