@@ -25,7 +25,8 @@ fn files(folder: &Path, extension: &str) -> Vec<(PathBuf, String)> {
 
 /// The product's code, without its tests.
 fn code() -> String {
-    let product = files(&root("src"), "rs").into_iter().filter(|(path, _)| !path.to_string_lossy().contains("test"));
+    let is_test = |path: &Path| path.strip_prefix(root("src")).unwrap().to_string_lossy().contains("test");
+    let product = files(&root("src"), "rs").into_iter().filter(|(path, _)| !is_test(path));
     product.map(|(_, text)| text.split("#[cfg(test)]\nmod tests {").next().unwrap().to_owned()).collect()
 }
 

@@ -145,7 +145,6 @@ fn in_context(aligned: &[(Side, &str)]) -> Vec<Line> {
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
     use serde_json::json;
 
     use super::*;
@@ -174,7 +173,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(8), ..ProptestConfig::default() })]
+        #![proptest_config(crate::fields::arbitrary::seeded())]
 
         #[test]
         fn an_alignment_holds_both_texts(
