@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 use serde_json::Value;
 
 use super::names;
-use crate::fields::{FieldSet, ManagedEntry, Object, Path, Shape, Step};
+use crate::fields::{FieldSet, ManagedEntry, Object, Path, Shape};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Declared {
@@ -22,11 +22,19 @@ pub fn last_applied(object: &Object) -> Option<Value> {
 }
 
 fn last_applied_text<'o>(object: &'o Object) -> Option<&'o str> {
-    let manifest = object.annotation(names::LAST_APPLIED).filter(|text| text.trim_start().starts_with('{'))?;
+    let manifest = object.annotation(names::LAST_APPLIED)?;
+    (manifest.trim_start().starts_with('{') && !others_own_last_applied(object)).then_some(manifest)
+}
+
+fn others_own_last_applied(object: &Object) -> bool {
     let entries = object.meta.managed_fields.iter().filter(|entry| !names::may_write_records(&entry.manager));
     // The text search spares most entries a parse.
-    let mut others = entries.filter(|entry| entry.fields_text().contains(names::LAST_APPLIED));
-    (!others.any(|entry| entry.fields().contains(&Path::annotation(names::LAST_APPLIED)))).then_some(manifest)
+    let mut others = entries.filter(|entry| entry.fields_text().contains("last-applied"));
+    others.any(|entry| entry.fields().contains(&Path::annotation(names::LAST_APPLIED)))
+}
+
+fn apply_record<'o>(object: &'o Object) -> Option<&'o ManagedEntry<'o>> {
+    object.meta.managed_fields.iter().find(|entry| is_apply_record(entry))
 }
 
 /// Whether this is Argo CD's Apply entry.
@@ -36,19 +44,17 @@ pub fn is_apply_record(entry: &ManagedEntry) -> bool {
 
 /// Leaves what a manifest can change, under the names that the live object uses.
 fn normalized(mut set: FieldSet, object: &Object) -> FieldSet {
-    static IDENTITY: LazyLock<Vec<Path>> = LazyLock::new(|| {
+    static IDENTITY: LazyLock<FieldSet> = LazyLock::new(|| {
         let in_metadata = ["name", "namespace", "creationTimestamp"].map(|field| Path::of(["metadata", field]));
         ["apiVersion", "kind", "status"].map(|field| Path::of([field])).into_iter().chain(in_metadata).collect()
     });
-    IDENTITY.iter().for_each(|path| set.remove(path));
+    set.remove_all(&IDENTITY);
     if object.is("", "Secret") {
         let string_data = Path::of(["stringData"]);
-        let keys: Vec<Step> =
-            set.at(&string_data).into_iter().flat_map(FieldSet::children).map(|(key, _)| key.clone()).collect();
+        let keys = set.at(&string_data).into_iter().flat_map(FieldSet::children);
+        let as_data = keys.map(|(key, _)| Path::of(["data"]).join(key.clone())).collect();
         set.remove(&string_data);
-        for key in keys {
-            set.insert(&Path::of(["data"]).join(key));
-        }
+        set.merge(&as_data);
     }
     set
 }
@@ -64,11 +70,16 @@ impl Declared {
         let all = FieldSet::ROOT;
         let paths = if object.is("", "Secret") { &all } else { paths };
         let sent = last_applied_text(object).and_then(|text| FieldSet::of_text(text, &Shape::of([object]), paths).ok());
-        let entry = object.meta.managed_fields.iter().find(|entry| is_apply_record(entry));
         Self {
             last_applied: sent.map(|set| normalized(set, object)),
-            applied: entry.map(|entry| normalized(entry.fields().along(paths), object)),
+            applied: apply_record(object).map(|entry| normalized(entry.fields().along(paths), object)),
         }
+    }
+
+    /// Whether two versions with the same last-applied text have the same records.
+    pub(crate) fn has_same_standing(old: &Object, new: &Object) -> bool {
+        apply_record(old).map(ManagedEntry::fields_text) == apply_record(new).map(ManagedEntry::fields_text)
+            && others_own_last_applied(old) == others_own_last_applied(new)
     }
 
     /// What a manifest of this live object declares.

@@ -87,7 +87,7 @@ fn update(write: &Write, old: &Object, new: &Object) -> Option<Decision> {
     }
     let changed = || differences.iter().map(|difference| &difference.path);
     let same_records = !changed().any(|path| path.as_annotation() == Some(names::LAST_APPLIED))
-        && !owners.iter().any(|change| names::may_write_records(&change.manager));
+        && Declared::has_same_standing(old, new);
     let is = (!same_records).then(|| Declared::of(new));
     // Only the guard can deny, and it has no need of the rest unless the records themselves changed.
     let may_be_denied = same_records && guard::may_deny(write);
@@ -98,11 +98,14 @@ fn update(write: &Write, old: &Object, new: &Object) -> Option<Decision> {
     let flags: Vec<_> = changed().map(covers).collect();
     let drift = Drift::of_update(write, &differences, &flags, (&was, is.as_ref()), &shape);
 
+    // The records' own entries give the keys of their lists.
+    let may_read_otherwise = owners.iter().any(|change| names::may_write_records(&change.manager));
     let entry = Entry { owners, ..with_changes(write.entry(Action::Update), write, &differences, &flags) };
     Some(guard::judge(write, &drift, entry, || {
         let was = if may_be_denied { Declared::of(old) } else { was };
         let role = if old.meta.terminating && !new.has_finalizers() { Role::Finalize } else { Role::Update };
         let before = declared_digest(write, old, &was);
+        let is = is.or_else(|| may_read_otherwise.then(|| Declared::of(new)));
         let is = is.as_ref().or(flags.contains(&true).then_some(&was));
         Evidence {
             routine: routine(write, &was, &differences, &flags),
@@ -170,14 +173,9 @@ fn owner_changes(old: &Object, new: &Object) -> Vec<OwnerChange> {
     let remaining = after.iter().map(|new| (before.iter().find(|old| old.is_same_manager(new)), Some(new)));
     let gone = before.iter().filter(|old| !after.iter().any(|new| new.is_same_manager(old)));
     let change = |(old, new): (Option<&ManagedEntry>, Option<&ManagedEntry>)| {
-        if old.map(ManagedEntry::fields_text) == new.map(ManagedEntry::fields_text) {
-            return None;
-        }
-        let nothing = FieldSet::EMPTY;
-        let [had, has] = [old, new].map(|entry| entry.map_or(&nothing, ManagedEntry::fields));
-        let (gained, lost, entry) = (notable(&has.difference(had)), notable(&had.difference(has)), new.or(old)?);
-        let (manager, operation) = (entry.manager.to_string(), entry.operation.to_string());
-        (!gained.is_empty() || !lost.is_empty()).then_some(OwnerChange { manager, operation, gained, lost })
+        let [lost, gained] = ManagedEntry::moves(old, new).map(|moved| notable(&moved));
+        let entry = new.or(old).filter(|_| !gained.is_empty() || !lost.is_empty())?;
+        Some(OwnerChange { manager: entry.manager.to_string(), operation: entry.operation.to_string(), gained, lost })
     };
     remaining.chain(gone.map(|old| (Some(old), None))).filter_map(change).collect()
 }
@@ -189,7 +187,10 @@ fn notable(set: &FieldSet) -> Vec<Path> {
             && path.steps().last().is_some_and(|step| step.as_field().is_some())
     };
     let outline = set.outline().into_iter().filter(|path| !is_noise(path) && !is_container(path));
-    outline.filter(|path| *path != Path::of(["metadata", "annotations"])).take(MOST_OWNED_PATHS).collect()
+    outline
+        .filter(|path| path.steps().len() != 2 || !path.is_under(&["metadata", "annotations"]))
+        .take(MOST_OWNED_PATHS)
+        .collect()
 }
 
 #[cfg(test)]

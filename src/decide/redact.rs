@@ -1,6 +1,7 @@
 //! Hides secret values before anything is written down. Keys and paths stay, so a reader still sees what changed.
 
 use std::borrow::Cow;
+use std::sync::LazyLock;
 
 use serde_json::{Map, Value};
 
@@ -49,6 +50,21 @@ pub struct Redactor<'a> {
     whole_kind: bool,
     /// Versions of the object that the values come from.
     sources: [Option<&'a Object<'a>>; 2],
+}
+
+fn has_credential_word(name: &str) -> bool {
+    static ALPHABETS: LazyLock<[u32; CREDENTIAL_WORDS.len()]> = LazyLock::new(|| CREDENTIAL_WORDS.map(alphabet));
+    // Most names lack a letter of each word, which is quicker to see.
+    let has = alphabet(name);
+    CREDENTIAL_WORDS.iter().zip(*ALPHABETS).filter(|(_, needs)| needs & !has == 0).any(|(word, _)| {
+        let letters = name.chars().filter(char::is_ascii_alphanumeric).map(|c| c.to_ascii_lowercase());
+        String::from_iter(letters).contains(word)
+    })
+}
+
+/// One bit for each letter that the text has, in either case.
+fn alphabet(text: &str) -> u32 {
+    text.bytes().filter(u8::is_ascii_alphabetic).fold(0, |bits, letter| bits | 1 << (letter % 32))
 }
 
 fn ends_with(name: &str, endings: &[&str]) -> bool {
@@ -118,10 +134,7 @@ impl<'a> Redactor<'a> {
     }
 
     fn is_credential(&self, name: &str) -> bool {
-        let letters: String =
-            name.chars().filter(char::is_ascii_alphanumeric).map(|c| c.to_ascii_lowercase()).collect();
-        let looks_it =
-            CREDENTIAL_WORDS.iter().any(|word| letters.contains(word)) || ends_with(name, &CREDENTIAL_ENDINGS);
+        let looks_it = has_credential_word(name) || ends_with(name, &CREDENTIAL_ENDINGS);
         (looks_it && !ends_with(name, &POINTER_ENDINGS)) || self.config.names.matches(name)
     }
 

@@ -27,7 +27,8 @@ fn writing_manager<'a>(request: &'a Request) -> Option<&'a str> {
     let before = request.old_object.as_ref().map_or(&[][..], |old| &old.meta.managed_fields);
     let renewed = |entry: &&ManagedEntry| match before.iter().find(|old| old.is_same_manager(entry)) {
         Some(old) if old.time == entry.time => {
-            old.fields_text() != entry.fields_text() && !entry.fields().difference(old.fields()).is_empty()
+            let [_, gained] = ManagedEntry::moves(Some(old), Some(entry));
+            !gained.is_empty()
         }
         _ => entry.manager != "before-first-apply",
     };

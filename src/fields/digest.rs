@@ -1,5 +1,6 @@
 //! Keyed digests: the ledger can tell that two values were equal without being able to guess either.
 
+use std::borrow::Cow;
 use std::fmt;
 use std::hash::{Hash, Hasher};
 
@@ -40,8 +41,13 @@ impl DigestKey {
     pub fn of_content(&self, object: &Object, skip_annotation: fn(&str) -> bool) -> Digest {
         let sections = object.content_sections().map(|section| match section.id() {
             (true, "annotations") => {
-                let annotations = section.value().as_object().into_iter().flatten();
-                sum(annotations.filter(|(key, _)| !skip_annotation(key)).map(|annotation| self.of(annotation)))
+                let mut digests = Vec::new();
+                let annotation = |scanner: &mut Scanner, key: Cow<str>| {
+                    let text = scanner.raw()?;
+                    digests.extend((!skip_annotation(&key)).then(|| self.of((key, text))));
+                    Ok(())
+                };
+                Scanner::new(section.text()).members(annotation).map_or(Digest(0), |()| sum(digests.into_iter()))
             }
             id => self.of((id, section.text())),
         });

@@ -6,12 +6,30 @@ use serde::ser::SerializeMap;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use serde_json::Value;
 
-use super::{BadJson, FieldSet, Key, Scalar, Scanner, Step};
+use super::twins::{Part, unequal_parts};
+use super::{BadJson, FieldSet, Key, Path, Scalar, Scanner, Step};
 
 impl FieldSet {
     pub(super) fn parse(fields_v1: &str) -> Result<Self, BadJson> {
         Scanner::whole(fields_v1, |scanner| read_node(scanner, false))
     }
+}
+
+/// The members that only `old` has, and those that only `new` has. What the two texts share is not parsed.
+pub(super) fn differences(old: &str, new: &str) -> Option<[FieldSet; 2]> {
+    let (mut lost, mut gained) = (Vec::new(), Vec::new());
+    for Part { names, texts } in unequal_parts(old, new) {
+        // The member `.` stands for the node that it is in.
+        let at = names.iter().filter(|name| *name != ".").map(|name| read_step(name)).collect::<Option<Path>>()?;
+        let read = |text: &str| Scanner::whole(text, |scanner| read_node(scanner, !names.is_empty())).ok();
+        let [had, has] = texts.map(|text| text.map_or(Some(FieldSet::EMPTY), read));
+        let (had, has) = (had?, has?);
+        for (side, only) in [(&mut lost, had.difference(&has)), (&mut gained, has.difference(&had))] {
+            side.extend(only.is_member().then(|| at.clone()));
+            side.extend(only.paths().iter().map(|rest| at.steps().iter().chain(rest.steps()).cloned().collect()));
+        }
+    }
+    Some([lost, gained].map(FieldSet::from_iter))
 }
 
 /// A node without children is a member, unless it is the root.
@@ -68,5 +86,28 @@ impl<'de> Deserialize<'de> for FieldSet {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let text = Value::deserialize(deserializer)?.to_string();
         Self::parse(&text).map_err(|_| de::Error::custom("FieldsV1 is objects whose names are ., f:, k: or v:"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use serde_json::json;
+
+    use super::*;
+    use crate::fields::arbitrary;
+
+    proptest! {
+        #![proptest_config(arbitrary::seeded())]
+
+        #[test]
+        fn two_texts_differ_as_their_sets_do(
+            [shared, mut old, mut new] in [arbitrary::field_set(), arbitrary::field_set(), arbitrary::field_set()],
+        ) {
+            old.merge(&shared);
+            new.merge(&shared);
+            let found = differences(&json!(old).to_string(), &json!(new).to_string());
+            prop_assert_eq!(found, Some([old.difference(&new), new.difference(&old)]));
+        }
     }
 }

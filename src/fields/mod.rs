@@ -12,7 +12,9 @@ mod path;
 mod scan;
 mod set;
 mod shape;
+mod skip;
 mod syntax;
+mod twins;
 
 #[cfg(test)]
 pub(crate) mod arbitrary;

@@ -5,7 +5,7 @@ use std::sync::OnceLock;
 
 use serde_json::{Map, Value};
 
-use super::{BadJson, DigestKey, FieldSet, Path, Scanner, Step};
+use super::{BadJson, DigestKey, FieldSet, Path, Scanner, Step, fields_v1};
 
 /// One entry of `metadata.managedFields`.
 #[derive(Debug, Default)]
@@ -59,6 +59,12 @@ impl<'a> ManagedEntry<'a> {
     /// The paths that the entry owns: none, if they cannot be read.
     pub fn fields(&self) -> &FieldSet {
         self.parsed.get_or_init(|| FieldSet::parse(self.fields_text()).unwrap_or_default())
+    }
+
+    /// The paths that a manager lost and gained from one version of its entry to the next.
+    pub(crate) fn moves(old: Option<&Self>, new: Option<&Self>) -> [FieldSet; 2] {
+        let [had, has] = [old, new].map(|entry| entry.map_or("{}", Self::fields_text));
+        fields_v1::differences(had, has).unwrap_or_default()
     }
 }
 

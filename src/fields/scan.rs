@@ -1,10 +1,12 @@
-//! Walks JSON text without building anything. Most of a review is only ever stepped over, and this is what does it.
+//! Walks JSON text without building anything. Most of a review is only ever stepped over.
 //!
 //! It accepts exactly what `serde_json` does, and a property test holds it to that. Values are left to `serde_json`.
 
 use std::borrow::Cow;
 
 use serde::Deserialize;
+
+use super::skip;
 
 /// Where the text went wrong, in bytes. It never quotes the text, which may hold a Secret.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -27,9 +29,13 @@ pub struct Scanner<'a> {
 }
 
 impl<'a> Scanner<'a> {
+    pub(super) fn new(text: &'a str) -> Self {
+        Self { text, at: 0, depth: 0 }
+    }
+
     /// Runs `read` on a text that must hold one value and nothing more.
     pub fn whole<T>(text: &'a str, read: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
-        let mut scanner = Self { text, at: 0, depth: 0 };
+        let mut scanner = Self::new(text);
         let value = read(&mut scanner)?;
         if scanner.peek().is_some() { Err(scanner.syntax()) } else { Ok(value) }
     }
@@ -37,12 +43,9 @@ impl<'a> Scanner<'a> {
     /// The next value's first byte.
     #[inline]
     pub fn peek(&mut self) -> Option<u8> {
-        loop {
-            match self.byte()? {
-                b' ' | b'\n' | b'\r' | b'\t' => self.at += 1,
-                other => return Some(other),
-            }
-        }
+        let rest = skip::space(self.rest());
+        self.at = self.start_of(rest);
+        rest.first().copied()
     }
 
     /// Runs `read`, and also returns the text that it went over.
@@ -75,12 +78,32 @@ impl<'a> Scanner<'a> {
 
     /// Reads the value of an object's first member of this name, and looks no further.
     pub(super) fn find<T>(object: &'a str, name: &str, read: impl FnOnce(&mut Self) -> Result<T>) -> Option<T> {
-        let mut scanner = Self { text: object, at: 0, depth: 0 };
+        let mut scanner = Self::new(object);
         scanner.expect(b'{').ok()?;
-        while scanner.name().ok()? != name {
-            scanner.skip().and_then(|()| scanner.expect(b',')).ok()?;
+        while scanner.next_name().ok()?? != name {
+            scanner.skip().ok()?;
         }
         read(&mut scanner).ok()
+    }
+
+    /// Inside an object that is known to be valid: the next member's name, or None once past the object's end.
+    pub(super) fn next_name(&mut self) -> Result<Option<Cow<'a, str>>> {
+        self.take(b',');
+        if self.take(b'}') { Ok(None) } else { self.name().map(Some) }
+    }
+
+    /// Whether the next value is an object that is not empty.
+    pub(super) fn is_at_members(&mut self) -> bool {
+        self.peek();
+        matches!(self.rest(), [b'{', inside @ ..] if !skip::space(inside).starts_with(b"}"))
+    }
+
+    pub(super) fn unread(&self) -> &'a str {
+        self.text.get(self.at..).unwrap_or_default()
+    }
+
+    pub(super) fn advance(&mut self, bytes: usize) {
+        self.at += bytes;
     }
 
     pub fn parse<T: Deserialize<'a>>(&mut self) -> Result<T> {
@@ -90,7 +113,7 @@ impl<'a> Scanner<'a> {
 
     /// None for `null`.
     pub fn optional<T>(&mut self, read: impl FnOnce(&mut Self) -> Result<T>) -> Result<Option<T>> {
-        if self.peek() == Some(b'n') { self.word("null").map(|()| None) } else { read(self).map(Some) }
+        if self.peek() == Some(b'n') { self.skip().map(|()| None) } else { read(self).map(Some) }
     }
 
     /// A string, which is borrowed unless it has escapes. `null` is an empty one.
@@ -133,131 +156,48 @@ impl<'a> Scanner<'a> {
 
     /// A member's name, and the colon after it.
     fn name(&mut self) -> Result<Cow<'a, str>> {
+        // As the API server writes nearly all of them.
+        if let [b'"', inside @ ..] = self.rest()
+            && let end @ [b'"', b':', ..] = skip::plain(inside)
+            && let Some(name) = self.text.get(self.at + 1..self.start_of(end))
+        {
+            self.at += name.len() + 3;
+            return Ok(name.into());
+        }
         let name = if self.peek() == Some(b'"') { self.string() } else { Err(self.syntax()) }?;
         self.expect(b':').map(|()| name)
     }
 
     fn string(&mut self) -> Result<Cow<'a, str>> {
-        if self.peek() != Some(b'"') {
-            return Err(self.wrong_type());
+        let [b'"', inside @ ..] = skip::space(self.rest()) else { return Err(self.wrong_type()) };
+        let (start, end) = (self.start_of(inside), skip::plain(inside));
+        if let [b'"', after @ ..] = end {
+            self.at = self.start_of(after);
+            return Ok(self.text.get(start..self.at - 1).unwrap_or_default().into());
         }
-        let start = self.at;
-        let (has_escapes, quoted) = self.spanned(Self::skip_string)?;
-        if has_escapes {
-            return serde_json::from_str(quoted).map(Cow::Owned).map_err(|_| BadJson::Syntax(start));
-        }
-        Ok(quoted.get(1..quoted.len() - 1).unwrap_or_default().into())
+        unescaped(self.raw()?).map(Cow::Owned).ok_or(BadJson::Syntax(start - 1))
     }
 
-    /// A loop and not a recursion, so that any depth is safe.
     pub fn skip(&mut self) -> Result<()> {
-        let mut closers = Vec::new();
-        loop {
-            match self.peek() {
-                Some(b'"') => self.skip_string().map(drop)?,
-                Some(open @ (b'{' | b'[')) => {
-                    self.at += 1;
-                    let close = if open == b'{' { b'}' } else { b']' };
-                    if !self.take(close) {
-                        closers.push(close);
-                        self.skip_name_in(close)?;
-                        continue;
-                    }
-                }
-                Some(b't') => self.word("true")?,
-                Some(b'f') => self.word("false")?,
-                Some(b'n') => self.word("null")?,
-                _ => self.skip_number()?,
-            }
-            loop {
-                let Some(&close) = closers.last() else { return Ok(()) };
-                if self.take(b',') {
-                    self.skip_name_in(close)?;
-                    break;
-                }
-                self.expect(close)?;
-                closers.pop();
-            }
-        }
-    }
-
-    #[inline]
-    fn skip_name_in(&mut self, close: u8) -> Result<()> {
-        if close == b']' {
-            return Ok(());
-        }
-        if self.peek() != Some(b'"') {
-            return Err(self.syntax());
-        }
-        self.skip_string()?;
-        self.expect(b':')
-    }
-
-    /// From the opening quote. Says whether there were escapes.
-    #[inline]
-    fn skip_string(&mut self) -> Result<bool> {
-        let (bytes, mut at, mut has_escapes) = (self.text.as_bytes(), self.at + 1, false);
-        loop {
-            at += plain_length(bytes.get(at..).unwrap_or_default());
-            at += match bytes.get(at..).unwrap_or_default() {
-                [b'"', ..] => {
-                    self.at = at + 1;
-                    return Ok(has_escapes);
-                }
-                [b'\\', b'"' | b'\\' | b'/' | b'b' | b'f' | b'n' | b'r' | b't', ..] => 2,
-                [b'\\', b'u', a, b, c, d, ..] if [a, b, c, d].iter().all(|digit| digit.is_ascii_hexdigit()) => 6,
-                _ => return Err(BadJson::Syntax(at)),
-            };
-            has_escapes = true;
-        }
-    }
-
-    fn skip_number(&mut self) -> Result<()> {
-        self.take_one_of(b"-");
-        if !self.take_one_of(b"0") {
-            self.skip_digits()?;
-        }
-        if self.take_one_of(b".") {
-            self.skip_digits()?;
-        }
-        if self.take_one_of(b"eE") {
-            self.take_one_of(b"+-");
-            self.skip_digits()?;
-        }
-        Ok(())
-    }
-
-    fn skip_digits(&mut self) -> Result<()> {
-        let start = self.at;
-        while self.byte().is_some_and(|byte| byte.is_ascii_digit()) {
-            self.at += 1;
-        }
-        if self.at > start { Ok(()) } else { Err(self.syntax()) }
-    }
-
-    fn word(&mut self, word: &str) -> Result<()> {
-        if !self.text.get(self.at..).is_some_and(|rest| rest.starts_with(word)) {
-            return Err(self.syntax());
-        }
-        self.at += word.len();
+        let rest = skip::value(self.rest()).map_err(|fault| BadJson::Syntax(self.start_of(fault)))?;
+        self.at = self.start_of(rest);
         Ok(())
     }
 
     #[inline]
-    fn byte(&self) -> Option<u8> {
-        self.text.as_bytes().get(self.at).copied()
+    fn rest(&self) -> &'a [u8] {
+        self.text.as_bytes().get(self.at..).unwrap_or_default()
     }
 
-    fn take_one_of(&mut self, bytes: &[u8]) -> bool {
-        let is_next = self.byte().is_some_and(|byte| bytes.contains(&byte));
-        self.at += usize::from(is_next);
-        is_next
+    #[inline]
+    fn start_of(&self, rest: &[u8]) -> usize {
+        self.text.len() - rest.len()
     }
 
     /// Like the other steps between tokens, it passes white space.
     #[inline]
     fn take(&mut self, byte: u8) -> bool {
-        let is_next = self.byte() == Some(byte) || self.peek() == Some(byte);
+        let is_next = self.text.as_bytes().get(self.at) == Some(&byte) || self.peek() == Some(byte);
         self.at += usize::from(is_next);
         is_next
     }
@@ -282,21 +222,20 @@ impl<'a> Scanner<'a> {
     }
 }
 
-/// How many bytes come before the first quote, backslash or control character. It tests eight at a time.
-#[inline]
-fn plain_length(bytes: &[u8]) -> usize {
-    const EACH: u64 = u64::from_le_bytes([1; 8]);
-    // Only the first byte that is below the limit is marked for sure, and only that one is used.
-    let below = |word: u64, limit: u64| word.wrapping_sub(EACH * limit) & !word & (EACH << 7);
-    let (words, rest) = bytes.as_chunks();
-    for (index, word) in words.iter().map(|word| u64::from_le_bytes(*word)).enumerate() {
-        // Flipping one bit puts the quote, and nothing else, right after the control characters.
-        let special = below(word ^ (EACH * 2), 0x21) | below(word ^ (EACH * u64::from(b'\\')), 1);
-        if special != 0 {
-            return index * 8 + special.trailing_zeros() as usize / 8;
-        }
+/// JSON inside a string, such as a key or a last-applied manifest, has few escapes but those of its quotes.
+fn unescaped(quoted: &str) -> Option<String> {
+    let (mut rest, mut bytes) = (quoted.as_bytes().get(1..)?, Vec::with_capacity(quoted.len()));
+    loop {
+        let (byte, after) = match rest {
+            [b'\\', byte @ (b'"' | b'\\'), after @ ..] => (*byte, after),
+            [b'\\', b'n', after @ ..] => (b'\n', after),
+            [b'\\', ..] => return serde_json::from_str(quoted).ok(),
+            [] | [b'"'] => return String::from_utf8(bytes).ok(),
+            [byte, after @ ..] => (*byte, after),
+        };
+        bytes.push(byte);
+        rest = after;
     }
-    words.len() * 8 + rest.iter().take_while(|byte| !matches!(byte, ..0x20 | b'"' | b'\\')).count()
 }
 
 #[cfg(test)]
@@ -308,7 +247,7 @@ mod tests {
     use super::*;
     use crate::fields::arbitrary;
 
-    const TOKENS: [&str; 26] = [
+    const TOKENS: [&str; 29] = [
         "{",
         "}",
         "[",
@@ -324,6 +263,9 @@ mod tests {
         "\\",
         "\\u00e9",
         "\\u0",
+        "\\\"",
+        "\\n",
+        "false",
         "é",
         "0",
         "12",
@@ -347,16 +289,6 @@ mod tests {
             Some(b'[') => scanner.items(|it| rebuild(it).map(|item| items.push(item))).map(|()| items.into()),
             Some(b'"') => scanner.text().map(Value::from),
             _ => scanner.parse(),
-        }
-    }
-
-    #[test]
-    fn each_byte_ends_a_plain_run_or_not_in_every_place() {
-        for (byte, place) in (0..=255).flat_map(|byte| (0..11).map(move |place| (byte, place))) {
-            let mut bytes = [b'a'; 11];
-            bytes[place] = byte;
-            let is_special = byte < 0x20 || byte == b'"' || byte == b'\\';
-            assert_eq!(plain_length(&bytes), if is_special { place } else { 11 }, "{byte} at {place}");
         }
     }
 

@@ -1,7 +1,6 @@
 //! Sets of paths.
 
 use std::cmp::Ordering;
-use std::collections::VecDeque;
 
 use super::{Path, Shape, Step};
 
@@ -9,15 +8,15 @@ use super::{Path, Shape, Step};
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct FieldSet {
     member: bool,
-    /// Sorted. Most nodes have two or three, and a map takes room for eleven. Edits in order stay cheap at either end.
-    children: VecDeque<(Step, FieldSet)>,
+    /// Sorted. Most nodes have two or three, and a map would take room for eleven.
+    children: Vec<(Step, FieldSet)>,
 }
 
 impl FieldSet {
-    pub const EMPTY: Self = Self { member: false, children: VecDeque::new() };
+    pub const EMPTY: Self = Self { member: false, children: Vec::new() };
 
     /// The empty path, which every other lies beneath.
-    pub(crate) const ROOT: Self = Self { member: true, children: VecDeque::new() };
+    pub(crate) const ROOT: Self = Self { member: true, children: Vec::new() };
 
     pub(super) fn with_root(self) -> Self {
         Self { member: true, ..self }
@@ -29,7 +28,7 @@ impl FieldSet {
             children.sort_by(|(one, _), (other, _)| one.cmp(other));
             children.dedup_by(|(one, _), (other, _)| one == other);
         }
-        Self { member, children: children.into() }
+        Self { member, children }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -135,6 +134,17 @@ impl FieldSet {
         }
     }
 
+    /// Removes each of `paths` and everything beneath it, in one pass.
+    pub(crate) fn remove_all(&mut self, paths: &Self) {
+        if paths.member {
+            return *self = Self::EMPTY;
+        }
+        self.children.retain_mut(|(step, child)| {
+            paths.child(step).into_iter().for_each(|paths| child.remove_all(paths));
+            !child.is_empty()
+        });
+    }
+
     /// Adds all of `other`.
     pub fn merge(&mut self, other: &Self) {
         self.member |= other.member;
@@ -146,7 +156,7 @@ impl FieldSet {
             }
         }
         if !added.is_empty() {
-            added.extend(self.children.drain(..));
+            added.append(&mut self.children);
             *self = Self::node(self.member, added);
         }
     }
@@ -265,6 +275,10 @@ mod tests {
             let mut union = a.clone();
             union.merge(&b);
             prop_assert_eq!(members(&union), &members(&a) | &members(&b));
+            let (mut at_once, mut in_turn) = (a.clone(), a.clone());
+            at_once.remove_all(&b);
+            b.paths().iter().for_each(|path| in_turn.remove(path));
+            prop_assert_eq!(at_once, in_turn);
             let along = members(&a).into_iter().filter(|path| b.overlaps(path));
             prop_assert_eq!(a.along(&b), along.collect());
             prop_assert_eq!(a.difference(&b), (&members(&a) - &members(&b)).into_iter().collect());

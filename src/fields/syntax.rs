@@ -74,7 +74,7 @@ impl fmt::Display for Path {
             if index > 0 && step.as_field().is_some_and(is_word) {
                 f.write_char('.')?;
             }
-            write!(f, "{step}")?;
+            step.fmt(f)?;
         }
         Ok(())
     }

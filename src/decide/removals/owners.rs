@@ -144,14 +144,13 @@ impl<'a> Owners<'a> {
     }
 
     /// The API server settles ownership before admission, so it does not learn of what a webhook removes.
-    pub fn forget(&mut self, path: &Path, object: &Object) {
-        let twin = builtin::as_string_data(object, path);
+    pub fn forget(&mut self, paths: &[Path], object: &Object) {
+        let twins: Vec<_> = paths.iter().filter_map(|path| builtin::as_string_data(object, path)).collect();
         for owner in &mut self.0 {
-            let in_manifest = twin.iter().filter(|_| owner.standing == Standing::Record);
-            for path in in_manifest.chain([path]) {
-                if owner.fields.touches(path) {
-                    owner.fields.to_mut().remove(path);
-                }
+            let in_manifest = twins.iter().filter(|_| owner.standing == Standing::Record);
+            let owned: FieldSet = in_manifest.chain(paths).filter(|path| owner.fields.touches(path)).cloned().collect();
+            if !owned.is_empty() {
+                owner.fields.to_mut().remove_all(&owned);
             }
         }
     }

@@ -12,13 +12,16 @@ fn secret_keys<'l>(live: &'l Live) -> impl Iterator<Item = Path> + 'l {
 
 /// Makes the Apply entry own a Secret's `data.k` in place of `stringData.k`. Returns the paths that it gained.
 pub(super) fn own_secret_keys(live: &Live, owners: &mut Owners) -> Vec<Path> {
-    let mut moved = Vec::new();
+    let (mut twins, mut moved) = (Vec::new(), Vec::new());
     for key in secret_keys(live).filter(|key| !live.spared.holds(key)) {
         if let Some(twin) = builtin::as_string_data(live.object, &key).filter(|twin| owners.record().contains(twin)) {
-            owners.record().remove(&twin);
-            owners.record().insert(&key);
+            twins.push(twin);
             moved.push(key);
         }
+    }
+    if !moved.is_empty() {
+        owners.record().remove_all(&twins.into_iter().collect());
+        owners.record().merge(&moved.iter().cloned().collect());
     }
     moved
 }

@@ -137,10 +137,9 @@ impl Sync<'_> {
             return (was, now);
         }
         self.report.dropped(&dropped, if manifest.is_some() { LAST_APPLIED } else { APPLY_ENTRY });
-        for path in dropped.pruned.into_iter().chain(dropped.emptied) {
-            self.owners.forget(&path, self.live.object);
-            self.edits.removed.push(path);
-        }
+        let removed = [dropped.pruned, dropped.emptied].concat();
+        self.owners.forget(&removed, self.live.object);
+        self.edits.removed.extend(removed);
         if let (Tried::Patch, Some(manifest)) = (tried, &manifest) {
             self.mend_repeated_keys(manifest);
         }
