@@ -33,6 +33,14 @@ fn others_own_last_applied(object: &Object) -> bool {
     others.any(|entry| entry.fields().contains(&Path::annotation(names::LAST_APPLIED)))
 }
 
+/// Whether the last-applied annotation is the stamp of a Replace, which lacks most fields. Only that one has no owner.
+pub(crate) fn has_stamp(object: &Object) -> bool {
+    let (path, owners) = (Path::annotation(names::LAST_APPLIED), &object.meta.managed_fields);
+    object.annotation(names::LAST_APPLIED).is_some()
+        && !owners.is_empty()
+        && !owners.iter().any(|owner| owner.fields().contains(&path))
+}
+
 fn apply_record<'o>(object: &'o Object) -> Option<&'o ManagedEntry<'o>> {
     object.meta.managed_fields.iter().find(|entry| is_apply_record(entry))
 }

@@ -22,6 +22,7 @@ pub use application::{
     AppId, Application, Automated, Destination, Operation, OperationState, Phase, Source, SyncRequest, is_option_on,
 };
 pub use apps::Apps;
+pub(crate) use declared::has_stamp;
 pub use declared::{Declared, is_apply_record, last_applied};
 pub use ignore::{IgnoreRule, Ignored};
 pub use project::Project;

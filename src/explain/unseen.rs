@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::history::{Edit, History, is_argocd, is_hand_tool};
 use super::report::{Cause, Difference, Finding};
 use super::{App, Comparison, cure};
-use crate::argocd::{Declared, names};
+use crate::argocd::{Declared, has_stamp, names};
 use crate::decide::{Action, Redactor};
 use crate::fields::{FieldSet, ManagedEntry, Object, Path, Shape};
 
@@ -89,13 +89,6 @@ pub fn add_without_git(findings: &mut Vec<Finding>, unseen: Vec<Finding>, app: &
             findings.push(Finding { author, differences, omitted, ..cure::suspected_edit(is_stamped) });
         }
     }
-}
-
-/// What a webhook adds has no owner.
-fn has_stamp(live: &Object) -> bool {
-    let path = Path::annotation(names::LAST_APPLIED);
-    live.annotation(names::LAST_APPLIED).is_some()
-        && !live.meta.managed_fields.iter().any(|owner| owner.fields().contains(&path))
 }
 
 /// Paths that a person's write brought in, and that neither git nor a controller has had since or before.

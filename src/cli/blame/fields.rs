@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::Value;
 
-use crate::argocd::{Declared, ResourceKey, Writer, names};
+use crate::argocd::{Declared, ResourceKey, Writer, has_stamp, names};
 use crate::decide::{Action, Change, Entry, ObjectRef, Outcome, Redactor};
 use crate::fields::{Object, Path, Shape, Step};
 
@@ -50,12 +50,13 @@ impl Blame {
         Path::annotation(names::LAST_APPLIED).remove(&mut content);
         let mut found = Vec::new();
         leaves(&Path::default(), &content, &shape, &mut found);
+        let is_whole = declared.is_known() && !has_stamp(live);
         let field = |(path, value): (Path, &Value)| {
             let owners = live.meta.managed_fields.iter().filter(|entry| entry.fields().covers(&path, &shape));
             let owner = owners.max_by_key(|entry| entry.time);
             Field {
                 value: redactor.value(&path, Some(value)),
-                declared: declared.is_known().then(|| declared.covers(&path, &shape)),
+                declared: Some(declared.covers(&path, &shape)).filter(|covers| *covers || is_whole),
                 manager: owner.map(|entry| entry.manager.to_string()),
                 time: owner.and_then(|entry| entry.time?.parse().ok()),
                 path,
@@ -203,6 +204,13 @@ mod tests {
         assert_eq!((a.user.as_deref(), a.declared, a.drift), (Some(ALICE), Some(true), true));
         assert_eq!((b.user.as_deref(), b.declared, b.drift), (Some(ALICE), Some(false), false));
         assert_eq!((password.user.as_deref(), password.value), (Some(ARGOCD), json!("(redacted)")));
+    }
+
+    #[test]
+    fn a_field_that_a_stamp_lacks_may_still_be_in_git() {
+        let mut live = with(&json!({"b": "3"}));
+        live["metadata"]["managedFields"] = json!([{"manager": "argocd-controller", "fieldsV1": {"f:data": {}}}]);
+        assert_eq!(["a", "b"].map(|key| blamed(&live, &[], key).declared), [Some(true), None]);
     }
 
     #[test]
