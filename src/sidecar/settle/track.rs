@@ -1,6 +1,6 @@
 //! One object's unsettled attempts, taken version by version.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::ops::Bound;
 
 use jiff::{SignedDuration, Timestamp};
@@ -171,46 +171,36 @@ impl Track {
 
     /// False if the object never left this version, so that the head stays.
     fn close(&mut self, version: u64, attempts: Vec<Attempt>, finding: Finding, out: &mut Settlement) -> bool {
-        let gap = self.unexplained(&attempts);
-        out.gaps.extend(gap);
-        let winner = attempts.iter().find(|attempt| finding == Finding::Stored(attempt.id)).cloned();
-        let witness = winner.as_ref().or(attempts.iter().find(|attempt| !attempt.is_rider()));
-        let moves = version > 0 || winner.is_some();
-        if let Some(Attempt { time, evidence, .. }) = witness.filter(|_| moves) {
-            let state = match finding {
-                Finding::Stored(_) => evidence.after,
-                Finding::Unclear => None,
-                Finding::Unchanged | Finding::Bypassed | Finding::NotYet => evidence.before,
-            };
-            // Somebody may yet write to a version that has not moved.
-            let version = if finding == Finding::NotYet { version.saturating_sub(1) } else { version };
-            let runs = self.head.take().map(|it| it.runs).unwrap_or_default();
-            self.head = Some(Head { version, time: *time, basis: evidence.basis, state, runs });
-        }
-        let moved = witness.is_some() && moves;
+        out.gaps.extend(self.unexplained(&attempts));
+        let winner = attempts.iter().find(|attempt| finding == Finding::Stored(attempt.id));
+        let witness = winner.or_else(|| attempts.iter().find(|attempt| !attempt.is_rider() && version > 0));
+        let moved = witness.map(|witness| self.move_head(version, witness, finding)).is_some();
 
-        // A mutation's entry shares the fate of the write that it changed: the last of its kind before that write.
-        let is_winners =
-            |it: &Attempt| winner.as_ref().is_some_and(|won| won.evidence.user == it.evidence.user && it.id < won.id);
-        let earlier_write = attempts.iter().rfind(|it| !it.is_rider() && is_winners(it)).map_or(0, |it| it.id);
-        let is_late = winner.as_ref().is_some_and(|won| won.written_off);
-        let rides =
-            |it: &Attempt| it.is_rider() && is_winners(it) && it.id > earlier_write && it.written_off == is_late;
-        let mut stored: Vec<Attempt> = Vec::new();
-        for attempt in attempts.into_iter().rev() {
-            let is_repeat = stored.iter().any(|it| it.evidence.intent == attempt.evidence.intent);
-            if finding == Finding::Stored(attempt.id) || (rides(&attempt) && !is_repeat) {
-                stored.push(attempt);
-            } else if finding == Finding::Unclear && !attempt.written_off {
+        let stored_ids = winner.map(|winner| with_riders(winner, &attempts)).unwrap_or_default();
+        let (stored, rest): (Vec<_>, Vec<_>) = attempts.into_iter().partition(|it| stored_ids.contains(&it.id));
+        for attempt in rest {
+            if finding == Finding::Unclear && !attempt.written_off {
                 out.settled.push(settled(&attempt, Outcome::Unknown));
             } else {
                 self.losers.push(attempt);
             }
         }
-        for attempt in stored.iter().rev() {
+        for attempt in &stored {
             self.store(attempt, out);
         }
         moved
+    }
+
+    fn move_head(&mut self, version: u64, Attempt { time, evidence, .. }: &Attempt, finding: Finding) {
+        let state = match finding {
+            Finding::Stored(_) => evidence.after,
+            Finding::Unclear => None,
+            Finding::Unchanged | Finding::Bypassed | Finding::NotYet => evidence.before,
+        };
+        // Somebody may yet write to a version that has not moved.
+        let version = if finding == Finding::NotYet { version.saturating_sub(1) } else { version };
+        let runs = self.head.take().map(|it| it.runs).unwrap_or_default();
+        self.head = Some(Head { version, time: *time, basis: evidence.basis, state, runs });
     }
 
     fn store(&mut self, attempt: &Attempt, out: &mut Settlement) {
@@ -234,6 +224,14 @@ impl Track {
         runs.insert(0, Run { routine, id: attempt.id, count, since });
         runs.first().copied()
     }
+}
+
+/// The ids of a stored write and of the mutations' entries that share its fate: the last of each kind before it.
+fn with_riders(winner: &Attempt, attempts: &[Attempt]) -> Vec<i64> {
+    let own = attempts.iter().rev().filter(|it| it.evidence.user == winner.evidence.user && it.id < winner.id);
+    let riders = own.take_while(|it| it.is_rider()).filter(|it| it.written_off == winner.written_off);
+    let mut kinds = HashSet::new();
+    riders.filter(|it| kinds.insert(it.evidence.intent)).chain([winner]).map(|it| it.id).collect()
 }
 
 fn settled(attempt: &Attempt, outcome: Outcome) -> Settled {
