@@ -2,34 +2,53 @@
 
 use std::ops::Range;
 use std::thread;
+use std::time::Duration;
 
-use driftgate_e2e::{Apply, Cluster, PlayedArgoCd};
+use driftgate_e2e::{Apply, Cluster, Driftgate, PlayedArgoCd};
 use serde_json::json;
 
+use crate::driftgate_on;
 use crate::load::{self, Load, Template, UNDECLARED, web};
 use crate::measure::{header, mebibytes, percentile, timed};
-use crate::{driftgate_on, unregister};
 
 const RESOURCES: usize = 50;
 const CREATORS: usize = 4;
+const ROUNDS: usize = 9;
 
+struct Installation {
+    driftgate: Driftgate,
+    template: Template,
+    apps: usize,
+    start: f64,
+    at_rest: f64,
+    cpu: Vec<f64>,
+}
+
+/// Both run at once and take turns, so that a change in the machine's speed meets both.
 pub fn run() {
+    let mut both = [1000, 10_000].map(install);
+    for _ in 0..ROUNDS {
+        for Installation { driftgate, template, cpu, .. } in &mut both {
+            cpu.push(Load { time: Duration::from_secs(2), ..Load::USUAL }.run(driftgate, template).cpu);
+        }
+    }
+    header(&["Applications", "Start, s", "Memory at rest, MiB", "Memory at most, MiB", "CPU for a review, µs"]);
+    for Installation { driftgate, apps, start, at_rest, cpu, .. } in &mut both {
+        let (peak, cpu) = (mebibytes(driftgate, "VmHWM"), percentile(cpu, 50));
+        println!("| {apps} | {start:.1} | {at_rest:.0} | {peak:.0} | {cpu:.0} |");
+    }
+}
+
+fn install(apps: usize) -> Installation {
     let (cluster, argocd) = load::stage();
     let template = Template::capture(&cluster, &argocd, &web("web"), Apply::ClientSide, UNDECLARED);
-    header(&["Applications", "Start, s", "Memory at rest, MiB", "Memory at most, MiB", "CPU for a review, µs"]);
-    for numbers in [1..1000, 1000..10_000] {
-        let count = numbers.end;
-        create(&cluster, numbers);
-        let mut started = None;
-        let start = timed(|| started = Some(driftgate_on(&cluster).start())) / 1e3;
-        let mut driftgate = started.unwrap();
-        assert!((driftgate.metrics().sum("driftgate_applications", &[]) - count as f64).abs() < 0.5);
-        let at_rest = mebibytes(&mut driftgate, "VmRSS");
-        let cpu = percentile(&[(); 3].map(|()| Load::USUAL.run(&mut driftgate, &template).cpu), 50);
-        println!("| {count} | {start:.1} | {at_rest:.0} | {:.0} | {cpu:.0} |", mebibytes(&mut driftgate, "VmHWM"));
-        driftgate.stop();
-        unregister(&cluster);
-    }
+    create(&cluster, 1..apps);
+    let mut driftgate = driftgate_on(&cluster).spawn();
+    let start = timed(|| driftgate.wait_for_probes()) / 1e3;
+    assert!((driftgate.metrics().sum("driftgate_applications", &[]) - apps as f64).abs() < 0.5);
+    driftgate.wait_until_ready();
+    let at_rest = mebibytes(&mut driftgate, "VmRSS");
+    Installation { driftgate, template, apps, start, at_rest, cpu: Vec::new() }
 }
 
 fn create(cluster: &Cluster, numbers: Range<usize>) {

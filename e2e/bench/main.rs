@@ -43,10 +43,3 @@ fn main() -> ExitCode {
 fn driftgate_on(cluster: &Cluster) -> DriftgateBuilder {
     Driftgate::on(cluster, env!("CARGO_BIN_EXE_driftgate"))
 }
-
-/// Removes every webhook configuration.
-fn unregister(cluster: &Cluster) {
-    for kind in ["mutating", "validating"] {
-        cluster.admin().delete(&format!("/apis/admissionregistration.k8s.io/v1/{kind}webhookconfigurations")).ok();
-    }
-}

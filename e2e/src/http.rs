@@ -118,7 +118,9 @@ impl Http {
         request: Request<impl ureq::AsSendBody>,
         timeout: Option<Duration>,
     ) -> Result<Response<Body>, ureq::Error> {
-        self.agent.run(self.agent.configure_request(request).timeout_global(timeout).build())
+        // With one limit for the whole call, ureq would start a thread each time to resolve the address.
+        let sending = self.agent.configure_request(request).timeout_connect(timeout).timeout_send_body(timeout);
+        self.agent.run(sending.timeout_recv_response(timeout).timeout_recv_body(timeout).build())
     }
 }
 

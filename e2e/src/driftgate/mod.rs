@@ -184,13 +184,19 @@ impl Driftgate {
         self.start_again();
     }
 
-    /// Waits until each process says that it is ready, and `driftgate doctor` agrees.
+    /// Waits until each process says that it is ready.
     #[track_caller]
-    pub fn wait_until_ready(&mut self) {
+    pub fn wait_for_probes(&mut self) {
         for Container { process, metrics_port, .. } in &mut self.containers {
             let probes = Http::new(&format!("http://{metrics_port}"));
             process.wait_until_ready(|| probes.answers("/readyz"));
         }
+    }
+
+    /// Waits until each process says that it is ready, and `driftgate doctor` agrees.
+    #[track_caller]
+    pub fn wait_until_ready(&mut self) {
+        self.wait_for_probes();
         until_ok("`driftgate doctor` to pass", || {
             self.containers.iter_mut().for_each(|container| container.process.assert_running());
             let doctor = self.cli(User::Admin, &["doctor"]);
