@@ -58,7 +58,7 @@ fn has_credential_word(name: &str) -> bool {
     let has = alphabet(name);
     CREDENTIAL_WORDS.iter().zip(*ALPHABETS).filter(|(_, needs)| needs & !has == 0).any(|(word, _)| {
         let letters = name.chars().filter(char::is_ascii_alphanumeric).map(|c| c.to_ascii_lowercase());
-        String::from_iter(letters).contains(word)
+        letters.collect::<String>().contains(word)
     })
 }
 

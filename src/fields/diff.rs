@@ -97,9 +97,7 @@ impl Walk<'_> {
             if names.is_empty() {
                 return None;
             }
-            names.iter().for_each(|name| self.at.push(Step::field(&**name)));
-            self.value(old, new);
-            names.iter().for_each(|_| drop(self.at.pop()));
+            self.inside(&names, old, new);
         }
         Some(())
     }
@@ -131,6 +129,13 @@ impl Walk<'_> {
             self.add(Some(old_order.map(Step::to_string).collect()), Some(new_order.map(Step::to_string).collect()));
         }
         Some(())
+    }
+
+    fn inside(&mut self, names: &[Cow<str>], old: Option<&str>, new: Option<&str>) {
+        match names {
+            [] => self.value(old, new),
+            [first, rest @ ..] => self.below(Step::field(&**first), |walk| walk.inside(rest, old, new)),
+        }
     }
 
     fn below(&mut self, step: Step, visit: impl FnOnce(&mut Self)) {

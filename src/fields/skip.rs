@@ -173,7 +173,7 @@ mod tests {
         let opening: String = (0..200).map(|level| if is_object(level) { r#"{"a":"# } else { "[" }).collect();
         for wrong in 0..=200 {
             let closers = (0..200).rev().map(|level| if is_object(level) == (level == wrong) { ']' } else { '}' });
-            let text = format!("{opening}1{}", String::from_iter(closers));
+            let text = format!("{opening}1{}", closers.collect::<String>());
             let left = value(text.as_bytes()).map(<[u8]>::len).map_err(<[u8]>::len);
             assert_eq!(left, if wrong == 200 { Ok(0) } else { Err(wrong + 1) });
         }

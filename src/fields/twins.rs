@@ -123,7 +123,8 @@ mod tests {
             _ if old == new => Vec::new(),
             (Some(Value::Object(old)), Some(Value::Object(new))) if !old.is_empty() && !new.is_empty() => {
                 let names: std::collections::BTreeSet<_> = old.keys().chain(new.keys()).collect();
-                let below = |name: &String| expected(&[at, &[name.clone()]].concat(), old.get(name), new.get(name));
+                let below =
+                    |name: &String| expected(&[at, std::slice::from_ref(name)].concat(), old.get(name), new.get(name));
                 names.into_iter().flat_map(below).collect()
             }
             _ => vec![(at.to_vec(), [old.cloned(), new.cloned()])],
