@@ -1,106 +1,87 @@
-//! The ledger on SQLite: taking changes for a minute, and holding a million.
+//! The ledger on SQLite, offered 5,000 distinct changes a second for a minute.
 
-use std::time::Duration;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
-use driftgate::argocd::AppId;
-use driftgate::decide::{Action, Change, Entry, ObjectRef, Outcome};
-use driftgate::fields::Path;
-use driftgate::ledger::{Ledger, Settled, Settlement};
-use driftgate_e2e::{Apply, Driftgate, Scratch, until};
-use jiff::{SignedDuration, Timestamp};
+use driftgate::config::Config;
+use driftgate::decide::{self, Entry, Snapshot};
+use driftgate::fields::{Digest, DigestKey};
+use driftgate::ledger::{Ledger, Recorder};
+use driftgate::metrics::{Counter, Metrics};
+use driftgate::review::Request;
+use driftgate_e2e::{Apply, Driftgate, PlayedArgoCd, Scratch};
+use jiff::Timestamp;
 
 use crate::driftgate_on;
-use crate::load::{self, Figures, Load, Template, UNDECLARED, web};
-use crate::measure::{header, mebibytes, percentile, timed};
+use crate::load::{self, Load, Template, UNDECLARED, web};
+use crate::measure::{header, mebibytes};
 
-const ENTRIES: i64 = 1_000_000;
-const DAYS: i64 = 80;
+const PACE: u64 = 5000;
+const TIME: Duration = Duration::from_mins(1);
+const OBJECTS: u64 = 1024;
 
-pub fn steady_changes() {
+pub fn run() {
+    header(&["Offered", "Recorded", "A second", "Dropped", "Settled as stored", "Memory at most, MiB"]);
+    as_entries();
+    as_reviews();
+}
+
+/// This process stands in for the webhook's container, less the reviews: it records, and driftgate settles.
+fn as_entries() {
+    let (cluster, argocd) = load::stage();
+    let model = entry_for(&Template::capture(&cluster, &argocd, &web("web"), Apply::ClientSide, UNDECLARED));
+    let folder = Scratch::new("ledger");
+    let url = format!("sqlite://{}", folder.join("ledger.db").display());
+    let mut driftgate = driftgate_on(&cluster).ledger(&url).start();
+
+    let metrics = Metrics::default();
+    let took = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(async {
+        let recorder = Recorder::start(Ledger::open(&url).await.unwrap(), Arc::default(), &metrics);
+        let (start, mut sent) = (Instant::now(), 0);
+        while sent < PACE * TIME.as_secs() {
+            let due = u64::try_from(start.elapsed().min(TIME).as_millis()).unwrap() * PACE / 1000;
+            recorder.record((sent..due).map(|number| edit(&model, number))).await;
+            sent = due;
+            tokio::time::sleep(Duration::from_millis(2)).await;
+        }
+        assert!(recorder.flush(TIME).await);
+        start.elapsed()
+    });
+    let [recorded, dropped] = ["ledger_recorded", "ledger_dropped"].map(|it| metrics.metric::<Counter>(it, "").get());
+    std::thread::sleep(Duration::from_millis(500));
+    report("As entries", recorded as f64, recorded as f64 / took.as_secs_f64(), dropped as f64, &mut driftgate);
+}
+
+fn as_reviews() {
     let (cluster, argocd) = load::stage();
     let template = Template::capture(&cluster, &argocd, &web("web"), Apply::ClientSide, UNDECLARED);
     let mut driftgate = driftgate_on(&cluster).start();
-    let load =
-        Load { connections: 32, objects_each: 32, time: Duration::from_mins(1), pace: Some(5000), allowed: true };
-    let Figures { count, per_second, p50, p99, cpu, .. } = load.run(&mut driftgate, &template);
-    let metrics = driftgate.metrics();
-    let (dropped, peak) = (load::dropped(&driftgate), mebibytes(&mut driftgate, "VmHWM"));
-    let stored = metrics.sum("driftgate_settled_total", &[("outcome", "stored")]);
-    header(&["Changes", "A second", "Settled", "Dropped", "p50, ms", "p99, ms", "CPU, µs", "Memory at most, MiB"]);
-    println!("| {count} | {per_second:.0} | {stored} | {dropped} | {p50:.2} | {p99:.2} | {cpu:.0} | {peak:.0} |");
+    let load = Load { connections: 32, objects_each: OBJECTS / 32, time: TIME, pace: Some(PACE), allowed: true };
+    let figures = load.run(&mut driftgate, &template);
+    report("As reviews", figures.count as f64, figures.per_second, load::dropped(&driftgate), &mut driftgate);
 }
 
-pub fn a_million_entries() {
-    let (cluster, argocd) = load::stage();
-    let template = Template::capture(&cluster, &argocd, &web("web"), Apply::ClientSide, UNDECLARED);
-    let folder = Scratch::new("ledger");
-    let url = format!("sqlite://{}", folder.join("ledger.db").display());
-    tokio::runtime::Runtime::new().unwrap().block_on(fill(&url));
-    let mut driftgate = driftgate_on(&cluster).ledger(&url).start();
-
-    header(&["`driftgate history`", "Entries", "Time, ms"]);
-    let filters = [
-        "",
-        "--app app-7",
-        "--user user-7",
-        "--user nobody",
-        "deploy/web-7 -n app-7",
-        "-n app-7",
-        "--drift",
-        "--drift --app app-8",
-        "--app app-7 --user user-8",
-        "--since 1h",
-        "--since 41d --until 40d",
-        "--until 79d",
-        "--operation create",
-        "--cluster elsewhere",
-    ];
-    for filter in filters {
-        let arguments: Vec<_> = filter.split_whitespace().chain(["--limit=100"]).collect();
-        let mut found = 0;
-        let times = [(); 5].map(|()| timed(|| found = driftgate.history(&arguments).len()));
-        println!("| `{filter}` | {found} | {:.0} |", percentile(&times, 50));
-    }
-
-    println!();
-    header(&["Retention", "Reviews", "p50, ms", "p99, ms", "Slowest, ms"]);
-    let report = |name: &str, driftgate: &mut Driftgate| {
-        let load = Load { pace: Some(1000), time: Duration::from_secs(10), ..Load::USUAL };
-        let Figures { count, p50, p99, slowest, .. } = load.run(driftgate, &template);
-        println!("| {name} | {count} | {p50:.2} | {p99:.2} | {slowest:.0} |");
-    };
-    report("Idle", &mut driftgate);
-    driftgate.stop();
-    let mut driftgate = driftgate_on(&cluster).ledger(&url).config("ledger: {retention: 40d}").start();
-    let trimmed = |driftgate: &Driftgate| driftgate.metrics().sum("driftgate_ledger_trimmed_total", &[]);
-    report("Deleting half of the entries", &mut driftgate);
-    assert!(trimmed(&driftgate) < 1.0, "retention ended before the reviews did, so they show nothing");
-    until("retention to end", || trimmed(&driftgate) > 0.0);
-    println!("\nDeleted: {}. Dropped: {}.", trimmed(&driftgate), load::dropped(&driftgate));
+fn report(name: &str, recorded: f64, per_second: f64, dropped: f64, driftgate: &mut Driftgate) {
+    let stored = driftgate.metrics().sum("driftgate_settled_total", &[("outcome", "stored")]);
+    println!("| {name} | {recorded} | {per_second:.0} | {dropped} | {stored} | {:.0} |", mebibytes(driftgate, "VmHWM"));
 }
 
-/// 1,000 apps of 10 objects and 200 users, evenly over the days. One entry in a hundred is drift.
-async fn fill(url: &str) {
-    let (ledger, now) = (Ledger::open(url).await.unwrap(), Timestamp::now());
-    let entry = |id: i64| {
-        let (namespace, name) = (format!("app-{}", id % 1000), format!("web-{}", id / 1000 % 10));
-        let path = Path::of(["spec", "replicas"]);
-        Entry {
-            time: now - SignedDuration::from_millis((ENTRIES - id) * DAYS * 86_400_000 / ENTRIES),
-            cluster: "in-cluster".into(),
-            user: Some(format!("user-{}", id % 200)),
-            app: Some(AppId::new("argocd", &namespace)),
-            action: Action::Update,
-            drift: id % 100 == 7,
-            object: ObjectRef { group: "apps".into(), kind: "Deployment".into(), namespace, name },
-            changes: vec![Change { path, before: id.into(), after: (id + 1).into(), declared: true }],
-            ..Entry::default()
-        }
-    };
-    for ids in (0..ENTRIES).step_by(10_000).map(|before| before + 1..=before + 10_000) {
-        ledger.append(ids.clone().map(entry)).await.unwrap();
-        let settled = ids.map(|id| Settled { id, outcome: Outcome::Stored, ..Settled::default() }).collect();
-        ledger.settle(&Settlement { settled, ..Settlement::default() }).await.unwrap();
-    }
-    ledger.close().await;
+/// What the webhook records for this review.
+fn entry_for(template: &Template) -> Entry {
+    let mut snapshot = Snapshot::new(Arc::new(Config::default()), DigestKey::default());
+    snapshot.apps.insert(Arc::new(serde_json::from_value(PlayedArgoCd::application("shop")).unwrap()));
+    let review = template.fill(0, 0);
+    decide::validate(&Request::parse(review.as_bytes()).unwrap(), None, &snapshot, Timestamp::now()).entries.remove(0)
+}
+
+/// The objects take turns, and each edit starts from what its object's last one left.
+fn edit(model: &Entry, number: u64) -> Entry {
+    let (mut entry, object, step) = (model.clone(), number % OBJECTS, number / OBJECTS + 1);
+    (entry.time, entry.object.name) = (Timestamp::now(), format!("web-{object}"));
+    (entry.changes[0].before, entry.changes[0].after) = (step.to_string().into(), (step + 1).to_string().into());
+    let evidence = entry.evidence.as_mut().unwrap();
+    (evidence.uid, evidence.version) = (object.to_string(), step);
+    evidence.before.as_mut().unwrap().content = Digest(u64::MAX - step);
+    evidence.after.as_mut().unwrap().content = Digest(u64::MAX - step - 1);
+    entry
 }

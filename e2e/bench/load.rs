@@ -47,7 +47,7 @@ impl Template {
     }
 
     /// The `step`th edit of an object. Each starts from what the one before left, so each settles as stored.
-    fn fill(&self, object: u64, step: u64) -> String {
+    pub fn fill(&self, object: u64, step: u64) -> String {
         let mut text = String::with_capacity(self.bytes + 64);
         for piece in &self.pieces {
             match piece.as_str() {

@@ -8,6 +8,7 @@ mod apps;
 mod ledger;
 mod load;
 mod measure;
+mod million;
 mod namespace;
 mod reviews;
 mod through;
@@ -21,8 +22,8 @@ const PARTS: [(&str, fn()); 7] = [
     ("sizes", reviews::sizes),
     ("through", through::run),
     ("apps", apps::run),
-    ("ledger", ledger::steady_changes),
-    ("million", ledger::a_million_entries),
+    ("ledger", ledger::run),
+    ("million", million::run),
     ("namespace", namespace::run),
 ];
 
