@@ -86,8 +86,10 @@ fn update(write: &Write, old: &Object, new: &Object) -> Option<Decision> {
         return None;
     }
     let changed = || differences.iter().map(|difference| &difference.path);
+    // The records' own entries also give the keys of their lists, which matters for what a sync adds.
+    let may_read_otherwise = owners.iter().any(|change| names::may_write_records(&change.manager));
     let same_records = !changed().any(|path| path.as_annotation() == Some(names::LAST_APPLIED))
-        && Declared::has_same_standing(old, new);
+        && (!may_read_otherwise || (write.writer != Writer::ArgoCd && Declared::has_same_standing(old, new)));
     let is = (!same_records).then(|| Declared::of(new));
     // Only the guard can deny, and it has no need of the rest unless the records themselves changed.
     let may_be_denied = same_records && guard::may_deny(write);
@@ -98,8 +100,6 @@ fn update(write: &Write, old: &Object, new: &Object) -> Option<Decision> {
     let flags: Vec<_> = changed().map(covers).collect();
     let drift = Drift::of_update(write, &differences, &flags, (&was, is.as_ref()), &shape);
 
-    // The records' own entries give the keys of their lists.
-    let may_read_otherwise = owners.iter().any(|change| names::may_write_records(&change.manager));
     let entry = Entry { owners, ..with_changes(write.entry(Action::Update), write, &differences, &flags) };
     Some(guard::judge(write, &drift, entry, || {
         let was = if may_be_denied { Declared::of(old) } else { was };
@@ -195,8 +195,9 @@ fn notable(set: &FieldSet) -> Vec<Path> {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
+    use serde_json::{Value, json};
 
+    use crate::argocd::names;
     use crate::decide::testing::{ALICE, ARGOCD, Case, OPERATOR, config_map, synced};
     use crate::decide::validate;
     use crate::review::Request;
@@ -279,6 +280,48 @@ mod tests {
                 {"manager": "helm", "operation": "Update", "gained": [], "lost": ["data.a"]},
             ])
         );
+    }
+
+    #[test]
+    fn taking_a_bookkeeping_annotation_from_the_apply_entry_is_no_drift() {
+        let owning = |data: Value, annotations: Value| {
+            let mut object = synced(config_map(&data));
+            let fields = json!({"f:data": {"f:a": {}}, "f:metadata": {"f:annotations": annotations}});
+            object["metadata"]["managedFields"] =
+                json!([{"manager": names::SYNC_MANAGER, "operation": "Apply", "fieldsV1": fields}]);
+            object["metadata"]["annotations"].as_object_mut().unwrap().remove(names::LAST_APPLIED);
+            object
+        };
+        let old = owning(json!({"a": "1"}), json!({"f:note": {}, format!("f:{}", names::REFRESH): {}}));
+        let new = owning(json!({"a": "1", "b": "2"}), json!({"f:note": {}}));
+        let decision = Case::with("guard: deny").validate(ALICE, &old, &new);
+        assert_eq!((decision.denial, decision.entries[0].drift), (None, false));
+    }
+
+    #[test]
+    fn a_list_that_a_sync_restores_is_declared() {
+        let mut new = config_map(&json!({}));
+        new["spec"] = json!({"size": 1, "routes": [{"host": "a"}]});
+        let mut new = synced(new);
+        let mut old = new.clone();
+        old["spec"] = json!({"size": 1});
+        let entry = |spec| json!([{"manager": names::SYNC_MANAGER, "fieldsV1": {"f:spec": spec}}]);
+        old["metadata"]["managedFields"] = entry(json!({"f:size": {}}));
+        new["metadata"]["managedFields"] = entry(json!({"f:size": {}, "f:routes": {r#"k:{"host":"a"}"#: {}}}));
+        let [change] = &Case::new().validate(ARGOCD, &old, &new).entries[0].changes.clone()[..] else { panic!() };
+        assert_eq!((change.path.to_string().as_str(), change.declared), ("spec.routes[host=a]", true));
+    }
+
+    #[test]
+    fn a_deep_manifest_declares_the_same_in_every_mode() {
+        let mut old = synced(config_map(&json!({"a": "1"})));
+        let manifest = format!(r#"{{"data":{{"a":"1"}},"spec":{}1{}}}"#, r#"{"a":"#.repeat(200), "}".repeat(200));
+        old["metadata"]["annotations"][names::LAST_APPLIED] = manifest.into();
+        let mut new = old.clone();
+        new["data"]["a"] = json!("2");
+        for mode in ["guard: warn", "guard: deny"] {
+            assert!(Case::with(mode).validate(ALICE, &old, &new).entries[0].drift, "{mode}");
+        }
     }
 
     #[test]

@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, HashMap};
 use serde_json::Value;
 
 use super::object::{Section, value_of};
-use super::scan::DEEPEST;
+use super::shape::Place;
 use super::twins::{Part, unequal_parts};
 use super::{Object, Path, Scanner, Shape, Step};
 
@@ -27,9 +27,9 @@ pub fn diff<'v>(old: Option<&'v Object>, new: &'v Object, shape: &Shape) -> Vec<
     for section in new.content_sections() {
         sections.entry(section.id()).or_default().1 = Some(section.text());
     }
-    let mut walk = Walk { shape, at: Path::default(), found: Vec::new() };
+    let mut walk = Walk { at: Place::new(shape, Path::default()), found: Vec::new() };
     for (id, (old, new)) in sections.into_iter().filter(|(_, (old, new))| old != new) {
-        walk.at = Section::path_of(id);
+        walk.at = Place::new(shape, Section::path_of(id));
         walk.value(old, new);
     }
     walk.found
@@ -40,7 +40,7 @@ pub fn diff<'v>(old: Option<&'v Object>, new: &'v Object, shape: &Shape) -> Vec<
 /// Maps are followed to their leaves. A keyed item that came or went is one difference, and so is an atomic list.
 /// Keyed items that changed places are one difference at their list, between the two orders of their keys.
 pub fn diff_values<'v>(old: &'v Value, new: &'v Value, shape: &Shape) -> Vec<Difference<'v>> {
-    let mut walk = Walk { shape, at: Path::default(), found: Vec::new() };
+    let mut walk = Walk { at: Place::new(shape, Path::default()), found: Vec::new() };
     walk.value(Some(&old.to_string()), Some(&new.to_string()));
     walk.found
 }
@@ -63,8 +63,7 @@ fn items<'t>(list: Option<&'t str>, twins: &[&str]) -> Option<Vec<&'t str>> {
 }
 
 struct Walk<'s> {
-    shape: &'s Shape<'s>,
-    at: Path,
+    at: Place<'s>,
     found: Vec<Difference<'static>>,
 }
 
@@ -72,9 +71,9 @@ impl Walk<'_> {
     fn value(&mut self, old: Option<&str>, new: Option<&str>) {
         let [old, new] = [old, new].map(|text| text.filter(|text| *text != "null"));
         let both_open = |bracket| [old, new].into_iter().flatten().all(|text| text.starts_with(bracket));
-        let entered = match self.at.steps().len() {
+        let entered = match (old, new) {
             _ if old == new => Some(()),
-            DEEPEST.. => None,
+            _ if self.at.is_too_deep() => None,
             _ if both_open('{') => self.maps(old, new),
             _ if both_open('[') => self.lists(old, new),
             _ => None,
@@ -106,7 +105,7 @@ impl Walk<'_> {
     fn lists(&mut self, old: Option<&str>, new: Option<&str>) -> Option<()> {
         let old = items(old, &[])?;
         let new = items(new, &old).filter(|new| !(old.is_empty() && new.is_empty()))?;
-        let shape = self.shape.at(&self.at);
+        let shape = self.at.shape();
         let (old_steps, new_steps) = (shape.steps_of(&old)?, shape.steps_of(&new)?);
         if old_steps == new_steps {
             for ((step, old), new) in old_steps.into_iter().zip(old).zip(new) {
@@ -154,7 +153,7 @@ impl Walk<'_> {
 
     fn add(&mut self, before: Option<Value>, after: Option<Value>) {
         self.found.push(Difference {
-            path: self.at.clone(),
+            path: self.at.path().clone(),
             before: before.map(Cow::Owned),
             after: after.map(Cow::Owned),
         });
@@ -168,6 +167,7 @@ mod tests {
 
     use super::*;
     use crate::fields::arbitrary;
+    use crate::fields::scan::DEEPEST;
 
     fn lines(old: &Value, new: &Value) -> Vec<String> {
         let line = |d: &Difference| format!("{}: {} -> {}", d.path, json!(d.before), json!(d.after));

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use siphasher::sip::SipHasher13;
 
 use super::object::Section;
+use super::path::ListItem;
 use super::{BadJson, FieldSet, Key, Object, Scalar, Scanner, Step};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -85,9 +86,8 @@ fn hash_named(scanner: &mut Scanner, set: &FieldSet, hasher: &mut SipHasher13) -
         }),
         (Some(b'['), Some((Step::Item(example), _))) => scanner.items(|scanner| {
             let item = scanner.raw()?;
-            let Some(child) = Key::of(&item, example.field_names()).and_then(|key| set.child(&Step::Item(key))) else {
-                return Ok(());
-            };
+            let key = example.field_names().filter_map(|name| Some((name.to_owned(), item.field(name)?)));
+            let Some(child) = set.child(&Step::Item(Key::new(key))) else { return Ok(()) };
             Scanner::whole(item, |scanner| hash_named(scanner, child, hasher))
         }),
         (Some(b'['), Some((Step::Member(_), _))) => scanner.items(|scanner| {

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::scan::DEEPEST;
+use super::shape::Place;
 use super::{BadJson, FieldSet, Path, Scanner, Shape, Step};
 
 impl FieldSet {
@@ -13,18 +13,17 @@ impl FieldSet {
 
     /// The same from a manifest's text, but only [along](Self::along) the `wanted` paths. The rest is stepped over.
     pub(crate) fn of_text(manifest: &str, shape: &Shape, wanted: &Self) -> Result<Self, BadJson> {
-        Scanner::whole(manifest, |scanner| Walk { shape, at: Path::default() }.value(scanner, wanted))
+        Scanner::whole(manifest, |scanner| Walk { at: Place::new(shape, Path::default()) }.value(scanner, wanted))
     }
 }
 
 struct Walk<'s> {
-    shape: &'s Shape<'s>,
-    at: Path,
+    at: Place<'s>,
 }
 
 impl Walk<'_> {
     fn value(&mut self, scanner: &mut Scanner, wanted: &FieldSet) -> Result<FieldSet, BadJson> {
-        match scanner.peek() {
+        match scanner.peek().filter(|_| !self.at.is_too_deep()) {
             Some(b'{') => self.map(scanner, wanted),
             Some(b'[') => self.list(scanner, wanted),
             _ => scanner.skip().map(|()| FieldSet::ROOT),
@@ -47,7 +46,7 @@ impl Walk<'_> {
     fn list(&mut self, scanner: &mut Scanner, wanted: &FieldSet) -> Result<FieldSet, BadJson> {
         let (mut items, mut children) = (Vec::new(), Vec::new());
         scanner.items(|scanner| scanner.raw().map(|item| items.push(item)))?;
-        let steps = self.shape.at(&self.at).steps_of(&items).filter(|_| self.at.steps().len() < DEEPEST);
+        let steps = self.at.shape().steps_of(&items);
         let is_leaf = steps.as_ref().is_none_or(Vec::is_empty);
         for (step, item) in steps.into_iter().flatten().zip(items) {
             let Some(wanted) = (if wanted.is_member() { Some(wanted) } else { wanted.child(&step) }) else { continue };
@@ -76,14 +75,15 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
+    use crate::fields::scan::DEEPEST;
     use crate::fields::{arbitrary, diff_values};
 
     #[test]
     fn a_manifest_of_any_depth_is_safe_to_read() {
         for (open, close) in [(r#"{"a":"#, "}"), (r#"{"name":"a","env":["#, "]}")] {
             let manifest = format!("{}1{}", open.repeat(5000), close.repeat(5000));
-            let set = FieldSet::of_text(&manifest, &Shape::default(), &FieldSet::ROOT).unwrap_or_default();
-            assert!(set.paths().iter().all(|path| path.steps().len() <= DEEPEST + 1));
+            let set = FieldSet::of_text(&manifest, &Shape::default(), &FieldSet::ROOT).unwrap();
+            assert_eq!(set.paths().iter().map(|path| path.steps().len()).max(), Some(DEEPEST));
         }
     }
 

@@ -19,7 +19,7 @@ pub enum BadJson {
 
 type Result<T> = std::result::Result<T, BadJson>;
 
-/// Whoever reads a value inside another recurses, so this bounds the stack. It is also `serde_json`'s limit.
+/// Whoever reads a value inside another recurses, so this bounds the stack.
 pub(super) const DEEPEST: usize = 128;
 
 pub struct Scanner<'a> {

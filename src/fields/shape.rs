@@ -1,10 +1,11 @@
 //! Which lists are keyed, and by what.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use serde_json::Value;
 
 use super::path::ListItem;
+use super::scan::DEEPEST;
 use super::{FieldSet, Key, ManagedEntry, Object, Path, Step};
 
 /// How Kubernetes merges a built-in list.
@@ -129,13 +130,56 @@ impl<'a> Shape<'a> {
 
     /// A manifest may leave out a key field that has a default. Its item is then the one known item that agrees.
     fn defaulted_key(&self, item: &impl ListItem) -> Option<Step> {
-        let agrees = |key: &Key| {
-            let mut given = key.fields().filter_map(|(name, value)| Some(item.field(name)? == *value));
+        let mut read = BTreeMap::new();
+        let mut agrees = |key: &'a Key| {
+            let mut given = key.fields().filter_map(|(name, value)| {
+                read.entry(name).or_insert_with(|| item.field(name)).as_ref().map(|given| given == value)
+            });
             given.next() == Some(true) && given.all(|same| same)
         };
-        let mut agreeing = self.known_steps().filter(|step| matches!(step, Step::Item(key) if agrees(key)));
+        let mut agreeing =
+            self.known_steps().filter(|&step| if let Step::Item(key) = step { agrees(key) } else { false });
         let first = agreeing.next()?;
         agreeing.all(|other| other == first).then(|| first.clone())
+    }
+}
+
+/// Where a walk through an object has got to. The shape there is worked out only if it is asked for.
+pub(super) struct Place<'s> {
+    root: &'s Shape<'s>,
+    path: Path,
+    /// After each of the path's first steps.
+    shapes: Vec<Shape<'s>>,
+}
+
+impl<'s> Place<'s> {
+    pub fn new(root: &'s Shape<'s>, path: Path) -> Self {
+        Self { root, path, shapes: Vec::new() }
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// Whether a walk must stop here, to bound its stack.
+    pub fn is_too_deep(&self) -> bool {
+        self.path.steps().len() >= DEEPEST
+    }
+
+    pub fn push(&mut self, step: Step) {
+        self.path.push(step);
+    }
+
+    pub fn pop(&mut self) -> Option<Step> {
+        self.shapes.truncate(self.path.steps().len().saturating_sub(1));
+        self.path.pop()
+    }
+
+    pub fn shape(&mut self) -> &Shape<'s> {
+        for step in self.path.steps().iter().skip(self.shapes.len()) {
+            self.shapes.push(self.shapes.last().unwrap_or(self.root).child(step));
+        }
+        self.shapes.last().unwrap_or(self.root)
     }
 }
 

@@ -115,7 +115,7 @@ impl Sync<'_> {
             || (self.method == Method::Diff && !method::applies_server_side(self.app, self.live.object));
         match (last_applied, applied) {
             (Some(paths), applied) if is_client_side || applied.is_none() => {
-                Some(Earlier { paths, manifest: argocd::last_applied(old), tried: by_patch })
+                Some(Earlier { paths, manifest: Some(argocd::last_applied(old)?), tried: by_patch })
             }
             (_, applied) => Some(Earlier { paths: applied?, manifest: None, tried: by_apply }),
         }

@@ -51,7 +51,7 @@ impl Live {
         }
         let mut values = HashMap::new();
         for path in paths {
-            if !values.contains_key(path) {
+            if !values.contains_key(path) && !object.is_opaque_at(path) {
                 // A Scale says zero where its parent may say nothing.
                 let zero = Value::from(0);
                 let value = object.get(path).or_else(|| path.is_under(&["spec", "replicas"]).then_some(&zero));
