@@ -13,7 +13,9 @@ use crate::decide::{Action, Change, Entry};
 /// A signal can meet a stale cache, so one change gets this many.
 const MOST_SIGNALS: u32 = 3;
 /// After a CRD's deletion Argo CD reloads the cluster's APIs, and on a busy machine its cache stands still for long.
-const MOST_SIGNALS_FOR_A_CRD: u32 = 6;
+const MOST_SIGNALS_FOR_A_CRD: u32 = 8;
+/// That usually takes two or three seconds, which a doubled pause would overshoot.
+const UNDOUBLED_FOR_A_CRD: u32 = 2;
 const FIRST_BACKOFF: Duration = Duration::from_secs(1);
 /// About Argo CD's own timer.
 const LONGEST_BACKOFF: Duration = Duration::from_mins(3);
@@ -99,19 +101,24 @@ impl Trace {
 
     /// Argo CD has answered a signal, which was late enough for the writes up to `covered`.
     pub fn answered(&mut self, covered: Timestamp) {
+        let most = if self.is_deleted_crd() { MOST_SIGNALS_FOR_A_CRD } else { MOST_SIGNALS };
         let Some(doubt) = self.doubt.as_mut().filter(|doubt| doubt.signalled) else { return };
         doubt.signalled = false;
         self.strikes = self.strikes.saturating_add(1);
-        let most = if self.deleted && self.is_crd { MOST_SIGNALS_FOR_A_CRD } else { MOST_SIGNALS };
         if self.last_write <= covered && (doubt.restores || self.strikes >= most) {
             self.doubt = None;
         }
+    }
+
+    fn is_deleted_crd(&self) -> bool {
+        self.deleted && self.is_crd
     }
 
     /// When to signal, if the doubt still stands by then.
     pub fn due(&self, grace: Duration, last_signal: Timestamp) -> Option<Timestamp> {
         let graced = after(self.doubt.as_ref()?.first_write, grace);
         let Some(doublings) = self.strikes.checked_sub(1) else { return Some(graced) };
+        let doublings = doublings.saturating_sub(if self.is_deleted_crd() { UNDOUBLED_FOR_A_CRD } else { 0 });
         let backoff = FIRST_BACKOFF.saturating_mul(2_u32.saturating_pow(doublings)).min(LONGEST_BACKOFF);
         Some(graced.max(after(last_signal, backoff)))
     }
@@ -123,18 +130,20 @@ mod tests {
     use crate::decide::ObjectRef;
 
     #[test]
-    fn a_deleted_crd_gets_more_signals_than_other_deletions() {
+    fn a_deleted_crd_gets_more_signals_and_sooner_than_other_deletions() {
         let signals = |kind: &str| {
             let object = ObjectRef { kind: kind.into(), ..ObjectRef::default() };
             let (mut trace, now) = (Trace::default(), Timestamp::UNIX_EPOCH);
             trace.note(&Entry { action: Action::Delete, drift: true, object, ..Entry::default() }, now, now);
             let signal = || {
+                let pause = between(now, trace.due(Duration::ZERO, now)?).as_secs();
                 trace.doubt.as_mut()?.signalled = true;
                 trace.answered(now);
-                Some(())
+                Some(pause)
             };
-            std::iter::from_fn(signal).take(10).count()
+            std::iter::from_fn(signal).take(10).collect::<Vec<_>>()
         };
-        assert_eq!([signals("ConfigMap"), signals("CustomResourceDefinition")], [3, 6]);
+        assert_eq!(signals("ConfigMap"), [0, 1, 2]);
+        assert_eq!(signals("CustomResourceDefinition"), [0, 1, 1, 1, 2, 4, 8, 16]);
     }
 }
