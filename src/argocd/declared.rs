@@ -41,7 +41,8 @@ pub(crate) fn has_stamp(object: &Object) -> bool {
         && !owners.iter().any(|owner| owner.fields().contains(&path))
 }
 
-fn apply_record<'o>(object: &'o Object) -> Option<&'o ManagedEntry<'o>> {
+/// Argo CD's Apply entry.
+pub(crate) fn apply_record<'o>(object: &'o Object) -> Option<&'o ManagedEntry<'o>> {
     object.meta.managed_fields.iter().find(|entry| is_apply_record(entry))
 }
 

@@ -22,8 +22,8 @@ pub use application::{
     AppId, Application, Automated, Destination, Operation, OperationState, Phase, Source, SyncRequest, is_option_on,
 };
 pub use apps::Apps;
-pub(crate) use declared::has_stamp;
 pub use declared::{Declared, is_apply_record, last_applied};
+pub(crate) use declared::{apply_record, has_stamp};
 pub use ignore::{IgnoreRule, Ignored};
 pub use project::Project;
 pub use resources::{Listed, ResourceKey, Resources, SyncStatus};

@@ -7,16 +7,8 @@ use k8s_openapi::api::core::v1::ConfigMap;
 
 use super::output::warn;
 use crate::argocd::{AppId, Application, names};
-use crate::cluster::{Api, Kubeconfig, application_path};
+use crate::cluster::{Api, application_path};
 use crate::config::Config;
-
-/// The cluster that Argo CD runs in.
-pub async fn hub(local: &Api, config: &Config) -> Result<Api> {
-    match &config.argocd_kubeconfig {
-        Some(path) => Api::connect(&Kubeconfig { path: Some(path.clone()), context: None }).await,
-        None => Ok(local.clone()),
-    }
-}
 
 /// The data of `argocd-cm`, if there is one.
 pub async fn argocd_cm(hub: &Api, config: &Config) -> Result<Option<BTreeMap<String, String>>> {

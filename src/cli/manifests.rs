@@ -62,7 +62,7 @@ async fn own_ca(api: &Api, config: &Config) -> Result<String> {
 }
 
 async fn tracking(local: &Api, config: &Config) -> Result<Tracking> {
-    let hub = apps::hub(local, config).await?;
+    let hub = local.hub(config).await?;
     let settings = Settings::from_data(&apps::argocd_cm(&hub, config).await?.unwrap_or_default());
     let project = |text: &str| Project::deserialize(serde_json::from_str::<Value>(text).ok()?.get("spec")?).ok();
     let path = format!("/apis/{}/v1alpha1/namespaces/{}/appprojects", names::GROUP, config.argocd_namespace);

@@ -11,6 +11,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use crate::argocd::{AppId, names};
+use crate::config::Config;
 use crate::decide::object_url;
 use crate::review::Resource;
 
@@ -68,6 +69,14 @@ impl Api {
         // Its retries would come on top of each loop's own, and outside their rate limits.
         config.default_retry = false;
         Ok(Self(config.try_into()?))
+    }
+
+    /// The cluster that Argo CD runs in: this one, unless it is a spoke.
+    pub(crate) async fn hub(&self, config: &Config) -> anyhow::Result<Self> {
+        match &config.argocd_kubeconfig {
+            Some(path) => Self::connect(&Kubeconfig { path: Some(path.clone()), context: None }).await,
+            None => Ok(self.clone()),
+        }
     }
 
     /// For watches and port-forwards.

@@ -33,10 +33,7 @@ impl Context {
         shutdown: CancellationToken,
     ) -> anyhow::Result<Arc<Self>> {
         let local = Api::connect(kubeconfig).await?;
-        let hub = match &config.argocd_kubeconfig {
-            Some(path) => Api::connect(&Kubeconfig { path: Some(path.clone()), context: None }).await?,
-            None => local.clone(),
-        };
+        let hub = local.hub(&config).await?;
         let ledger = open_ledger(&config.ledger.url, &shutdown).await?;
         let recorder = Recorder::start(ledger.clone(), config.clone(), &metrics);
         let snapshot = Shared::new(Snapshot::new(config.clone(), digest_key::load(&local, &config).await?));

@@ -69,7 +69,7 @@ pub(super) struct Surveyor {
 impl Surveyor {
     pub async fn connect(global: &Global, config: Config, removals: Vec<Removal>) -> anyhow::Result<Self> {
         let local = global.api().await?;
-        let hub = apps::hub(&local, &config).await?;
+        let hub = local.hub(&config).await?;
         // Its ignore rules say what must be left alone, so this cannot go on without them.
         let data = apps::argocd_cm(&hub, &config).await.context("cannot read argocd-cm")?;
         let (settings, server) = (Settings::from_data(&data.unwrap_or_default()), Server::connect(global).await);

@@ -1,7 +1,6 @@
 //! How Argo CD is writing. Admission does not show the request's type, so this reads what the write did to the records.
 
-use super::owners::record_of;
-use crate::argocd::{Application, is_option_on, names};
+use crate::argocd::{Application, apply_record, is_option_on, names};
 use crate::decide::Write;
 use crate::fields::{ManagedEntry, Object, Path, Shape, diff};
 
@@ -22,7 +21,7 @@ impl Method {
         let (old, is_dry) = (write.old(), write.request.is_dry_run());
         match write.request.field_manager() {
             Some(names::SYNC_MANAGER) if renews_last_applied(old, new) => (!is_dry).then_some(Self::ClientSide),
-            Some(names::SYNC_MANAGER) if record_of(new).is_some() && !is_update(old, new) => {
+            Some(names::SYNC_MANAGER) if apply_record(new).is_some() && !is_update(old, new) => {
                 Some(if is_dry { Self::Diff } else { Self::ServerSide })
             }
             None if !is_dry && syncs_with("Replace", app, old, new) && !is_migration(old, new) => Some(Self::Replace),
@@ -49,7 +48,7 @@ pub(super) fn is_replaced(app: &Application, object: &Object) -> bool {
 /// An Apply entry owns the annotation after a migration, or when git itself has one.
 pub(super) fn applies_last_applied(object: &Object) -> bool {
     let annotation = Path::annotation(names::LAST_APPLIED);
-    record_of(object)
+    apply_record(object)
         .is_some_and(|it| it.fields_text().contains(names::LAST_APPLIED) && it.fields().contains(&annotation))
 }
 

@@ -75,11 +75,6 @@ fn is_argocd(entry: &ManagedEntry) -> bool {
     [names::SYNC_MANAGER, names::CONTROLLER_MANAGER].contains(&&*entry.manager) && entry.subresource.is_empty()
 }
 
-/// Argo CD's Apply entry.
-pub(super) fn record_of<'o>(object: &'o Object) -> Option<&'o ManagedEntry<'o>> {
-    object.meta.managed_fields.iter().find(|entry| is_apply_record(entry))
-}
-
 /// When Argo CD last changed the object. None if it never wrote it. An apply that changes no value leaves no time.
 fn last_sync<'o>(object: &'o Object) -> Option<&'o str> {
     let created = object.metadata("creationTimestamp").and_then(Value::as_str);

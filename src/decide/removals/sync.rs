@@ -3,11 +3,11 @@
 use serde_json::Value;
 
 use super::method::{self, Method};
-use super::owners::{Owners, Standing, record_of};
+use super::owners::{Owners, Standing};
 use super::prune::{self, Comparison, Tried};
 use super::report::Report;
 use super::{Edits, Live, breaker, builtin, repeated, replace, stamp};
-use crate::argocd::{self, Application, Declared, names};
+use crate::argocd::{self, Application, Declared, apply_record, names};
 use crate::decide::Write;
 use crate::fields::{FieldSet, ManagedEntry, Object, Path};
 
@@ -38,7 +38,7 @@ fn needs_no_help(method: Method, old: Option<&Object>, new: &Object) -> bool {
         return method == Method::ClientSide || (method != Method::Replace && !new.is("", "Secret"));
     };
     let manifests = [old, new].map(|object| object.annotation(names::LAST_APPLIED));
-    let records = [old, new].map(|object| record_of(object).map(ManagedEntry::fields_text));
+    let records = [old, new].map(|object| apply_record(object).map(ManagedEntry::fields_text));
     let drops_alias = |[was, now]: [Option<&str>; 2]| {
         let count = |text: Option<&str>, alias| text.unwrap_or_default().matches(&format!("{alias}\"")).count();
         was != now && builtin::ALIASES.iter().any(|alias| count(was, alias) > count(now, alias))
@@ -161,7 +161,7 @@ impl Sync<'_> {
         if !moved.is_empty() {
             stamp::hold_unowned_keys(self.live, &mut self.owners, &self.edits.removed);
         }
-        let before = self.old.and_then(|old| record_of(old)).map(ManagedEntry::fields);
+        let before = self.old.and_then(|old| apply_record(old)).map(ManagedEntry::fields);
         if !moved.is_empty() && !before.is_some_and(|before| moved.iter().any(|path| before.contains(path))) {
             self.report.stamped("its Apply entry now owns the keys that git gives as stringData", &[]);
         }
@@ -188,7 +188,7 @@ impl Sync<'_> {
             self.owners.record().merge(&declared);
             let others = self.owners.iter_mut().filter(|it| matches!(it.standing, Standing::Own | Standing::Stale));
             others.for_each(|owner| owner.give_up(&declared));
-            self.old.and_then(|old| record_of(old)).is_some()
+            self.old.and_then(|old| apply_record(old)).is_some()
         } else {
             let Some(manifest) = replace::last_applied(new, &declared) else { return false };
             self.edits.annotate(new, names::LAST_APPLIED, Some(manifest));
