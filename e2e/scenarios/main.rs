@@ -5,6 +5,7 @@
 
 mod audit;
 mod chart;
+mod dice;
 mod explain;
 mod faults;
 mod guard;

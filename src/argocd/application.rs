@@ -22,6 +22,11 @@ impl AppId {
         Self([namespace, "/", name].concat().into())
     }
 
+    /// It sorts before every other.
+    pub(super) fn first() -> Self {
+        Self("".into())
+    }
+
     /// Reads `name`, `namespace/name`, or `namespace_name` as in a tracking mark.
     pub fn parse(text: &str, argocd_namespace: &str) -> Self {
         let (namespace, name) = text.split_once(['/', '_']).unwrap_or((argocd_namespace, text));

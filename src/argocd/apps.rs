@@ -1,6 +1,6 @@
 //! Every Application, by name and by the resources that it lists.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::{AppId, Application, ResourceKey};
@@ -10,6 +10,8 @@ pub struct Apps {
     by_id: BTreeMap<AppId, Arc<Application>>,
     /// Who lists each CRD, the one kind that Argo CD never marks. Indexing every kind would double the memory.
     by_crd: BTreeMap<String, Vec<AppId>>,
+    /// Each namespace with each app that lists something in it, so that a search for an object asks only a few apps.
+    by_namespace: BTreeSet<(String, AppId)>,
 }
 
 fn is_crd(key: ResourceKey) -> bool {
@@ -20,17 +22,26 @@ fn crds(app: &Application) -> impl Iterator<Item = &str> {
     app.resources.iter().filter(|listed| is_crd(listed.key)).map(|listed| listed.key.name)
 }
 
+fn namespaces(app: &Application) -> impl Iterator<Item = (String, AppId)> {
+    let distinct: BTreeSet<_> = app.resources.iter().map(|listed| listed.key.namespace).collect();
+    distinct.into_iter().map(|namespace| (namespace.to_owned(), app.id.clone()))
+}
+
 impl Apps {
     pub fn insert(&mut self, app: Arc<Application>) {
         self.remove(&app.id);
         for crd in crds(&app) {
             self.by_crd.entry(crd.to_owned()).or_default().push(app.id.clone());
         }
+        self.by_namespace.extend(namespaces(&app));
         self.by_id.insert(app.id.clone(), app);
     }
 
     pub fn remove(&mut self, id: &AppId) {
         let Some(app) = self.by_id.remove(id) else { return };
+        for listing in namespaces(&app) {
+            self.by_namespace.remove(&listing);
+        }
         for crd in crds(&app) {
             if let Some(listers) = self.by_crd.get_mut(crd) {
                 listers.retain(|lister| lister != id);
@@ -51,6 +62,14 @@ impl Apps {
 
     pub fn count(&self) -> usize {
         self.by_id.len()
+    }
+
+    /// The apps whose git has this object.
+    pub(crate) fn declaring(&self, key: ResourceKey) -> impl Iterator<Item = &Arc<Application>> {
+        let from_namespace = self.by_namespace.range((key.namespace.to_owned(), AppId::first())..);
+        let in_namespace = from_namespace.take_while(move |(namespace, _)| namespace == key.namespace);
+        let apps = in_namespace.filter_map(|(_, id)| self.get(id));
+        apps.filter(move |app| app.resources.get(key).is_some_and(|listed| !listed.requires_pruning))
     }
 
     /// The apps that list this object, if it is of a kind that carries no mark.

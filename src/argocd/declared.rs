@@ -51,6 +51,11 @@ pub fn is_apply_record(entry: &ManagedEntry) -> bool {
     entry.manager == names::SYNC_MANAGER && entry.is_apply() && entry.subresource.is_empty()
 }
 
+/// A stamp names a ConfigMap's keys under `stringData` too, where kubectl does not act on them.
+fn may_have_string_data(object: &Object) -> bool {
+    object.is("", "Secret") || object.is("", "ConfigMap")
+}
+
 /// Leaves what a manifest can change, under the names that the live object uses.
 fn normalized(mut set: FieldSet, object: &Object) -> FieldSet {
     static IDENTITY: LazyLock<FieldSet> = LazyLock::new(|| {
@@ -58,7 +63,7 @@ fn normalized(mut set: FieldSet, object: &Object) -> FieldSet {
         ["apiVersion", "kind", "status"].map(|field| Path::of([field])).into_iter().chain(in_metadata).collect()
     });
     set.remove_all(&IDENTITY);
-    if object.is("", "Secret") {
+    if may_have_string_data(object) {
         let string_data = Path::of(["stringData"]);
         let keys = set.at(&string_data).into_iter().flat_map(FieldSet::children);
         let as_data = keys.map(|(key, _)| Path::of(["data"]).join(key.clone())).collect();
@@ -75,9 +80,12 @@ impl Declared {
 
     /// Only as much of the records as it takes to tell whether they [cover](Self::covers) one of `paths`.
     pub(crate) fn along(object: &Object, paths: &FieldSet) -> Self {
-        // A Secret's records may have a path under another name.
+        // The records may have a key under another name.
+        let has_aliases = object.is("", "Secret")
+            || (may_have_string_data(object)
+                && last_applied_text(object).is_some_and(|it| it.contains("\"stringData\"")));
         let all = FieldSet::ROOT;
-        let paths = if object.is("", "Secret") { &all } else { paths };
+        let paths = if has_aliases { &all } else { paths };
         let sent = last_applied_text(object).and_then(|text| FieldSet::of_text(text, &Shape::of([object]), paths).ok());
         Self {
             last_applied: sent.map(|set| normalized(set, object)),
@@ -94,6 +102,11 @@ impl Declared {
     /// What a manifest of this live object declares.
     pub fn of_manifest(manifest: &Value, object: &Object) -> FieldSet {
         normalized(FieldSet::of_value(manifest, &Shape::of([object])), object)
+    }
+
+    /// What a record with these paths declares.
+    pub(crate) fn of_paths(paths: FieldSet, object: &Object) -> FieldSet {
+        normalized(paths, object)
     }
 
     /// Whether the object has a record at all. Without one, nothing is known to be undeclared either.

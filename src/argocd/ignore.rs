@@ -2,9 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use wildmatch::WildMatch;
 
-use super::{Application, ResourceKey, Settings, jq, or_default};
+use super::{Application, ResourceKey, Settings, glob, jq, or_default};
 use crate::fields::{Object, Path, Shape};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
@@ -26,11 +25,31 @@ pub struct IgnoreRule {
 }
 
 impl IgnoreRule {
+    /// Stands for rules about these kinds that could not be read. Its one pointer is no pointer, so it strips nothing.
+    pub(super) fn unread(group: &str, kind: &str) -> Self {
+        Self { group: group.to_owned(), kind: kind.to_owned(), json_pointers: vec![String::new()], ..Self::default() }
+    }
+
     pub fn applies_to(&self, key: ResourceKey) -> bool {
-        WildMatch::new(&self.group).matches(key.group)
-            && WildMatch::new(&self.kind).matches(key.kind)
-            && (self.name.is_empty() || self.name == key.name)
-            && (self.namespace.is_empty() || self.namespace == key.namespace)
+        self.matches(key) == Some(true)
+    }
+
+    /// None if that depends on a glob which cannot be read.
+    fn matches(&self, key: ResourceKey) -> Option<bool> {
+        let is_named = (self.name.is_empty() || self.name == key.name)
+            && (self.namespace.is_empty() || self.namespace == key.namespace);
+        if !is_named {
+            return Some(false);
+        }
+        match (glob::matches(&self.group, key.group), glob::matches(&self.kind, key.kind)) {
+            (Some(false), _) | (_, Some(false)) => Some(false),
+            (Some(true), Some(true)) => Some(true),
+            _ => None,
+        }
+    }
+
+    fn pointers(&self) -> impl Iterator<Item = &String> {
+        self.json_pointers.iter().filter(|pointer| pointer.starts_with('/'))
     }
 }
 
@@ -38,6 +57,7 @@ impl IgnoreRule {
 #[derive(Debug, Default)]
 pub struct Ignored<'a> {
     rules: Vec<&'a IgnoreRule>,
+    has_unread_rule: bool,
 }
 
 impl<'a> Ignored<'a> {
@@ -45,7 +65,23 @@ impl<'a> Ignored<'a> {
     const MOST_PATHS: usize = 256;
 
     pub fn new(rules: impl IntoIterator<Item = &'a IgnoreRule>, key: ResourceKey) -> Self {
-        Self { rules: rules.into_iter().filter(|rule| rule.applies_to(key)).collect() }
+        let mut ignored = Self::default();
+        for rule in rules {
+            match rule.matches(key) {
+                Some(true) => {
+                    ignored.has_unread_rule |= rule.pointers().count() < rule.json_pointers.len();
+                    ignored.rules.push(rule);
+                }
+                Some(false) => {}
+                None => ignored.has_unread_rule = true,
+            }
+        }
+        ignored
+    }
+
+    /// Whether a rule that could not be read may be about this object. Nothing of it may then be removed.
+    pub(crate) fn has_unread_rule(&self) -> bool {
+        self.has_unread_rule
     }
 
     /// The app's rules and those of `argocd-cm` add up.
@@ -55,7 +91,7 @@ impl<'a> Ignored<'a> {
 
     /// How many pointers and jq expressions there are.
     pub fn paths(&self) -> usize {
-        self.rules.iter().map(|rule| rule.json_pointers.len() + rule.jq_path_expressions.len()).sum()
+        self.rules.iter().map(|rule| rule.pointers().count() + rule.jq_path_expressions.len()).sum()
     }
 
     /// Deletes what the pointers and jq expressions name. Too many of them cover everything.
@@ -64,7 +100,7 @@ impl<'a> Ignored<'a> {
             *object = Value::Null;
         }
         for rule in &self.rules {
-            rule.json_pointers.iter().for_each(|pointer| remove_pointer(object, pointer));
+            rule.pointers().for_each(|pointer| remove_pointer(object, pointer));
             rule.jq_path_expressions.iter().for_each(|expression| jq::Program::read(expression).delete(object));
         }
     }
@@ -112,6 +148,15 @@ mod tests {
         assert!(rule(json!({"group": "*", "kind": "Deploy*", "name": "web"})).applies_to(WEB));
         assert!(!rule(json!({"kind": "Deployment"})).applies_to(WEB));
         assert!(!rule(json!({"group": "apps", "kind": "*", "namespace": "sh*"})).applies_to(WEB));
+    }
+
+    #[test]
+    fn a_rule_that_cannot_be_read_is_noticed_only_where_it_may_apply() {
+        let is_unread = |given| Ignored::new([&rule(given)], WEB).has_unread_rule();
+        assert!(is_unread(json!({"group": "apps", "kind": "{Deployment,", "jsonPointers": ["/spec"]})));
+        assert!(is_unread(json!({"group": "apps", "kind": "Deployment", "jsonPointers": ["spec/replicas"]})));
+        assert!(!is_unread(json!({"group": "batch", "kind": "{Job,", "jsonPointers": ["/spec"]})));
+        assert!(!is_unread(json!({"group": "apps", "kind": "{Deployment,Job}", "jsonPointers": ["/spec"]})));
     }
 
     #[test]

@@ -12,6 +12,7 @@ pub const SKIP_RECONCILE: &str = "argocd.argoproj.io/skip-reconcile";
 pub const DELETION_APPROVED: &str = "argocd.argoproj.io/deletion-approved";
 pub const GENERATE_PATHS: &str = "argocd.argoproj.io/manifest-generate-paths";
 pub const HOOK: &str = "argocd.argoproj.io/hook";
+pub(crate) const HELM_HOOK: &str = "helm.sh/hook";
 pub const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 
 /// The field manager of a sync, client-side or server-side.
@@ -22,6 +23,8 @@ pub const APPLICATION_SET_MANAGER: &str = "argocd-applicationset-controller";
 /// The field manager of a write through Argo CD's UI, CLI or API.
 pub const SERVER_MANAGER: &str = "argocd-server";
 pub const DRIFTGATE_MANAGER: &str = "driftgate";
+/// The entry of `managedFields` that holds the stamp note. Nobody writes under this name.
+pub(crate) const STAMP_MANAGER: &str = "driftgate-stamp";
 
 pub const DRIFTGATE_PREFIX: &str = "driftgate.io/";
 /// The override note, which only the webhook writes.

@@ -6,10 +6,9 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::Value;
-use wildmatch::WildMatch;
 
 use super::window::{self, Window};
-use super::{Application, Settings, or_default};
+use super::{Application, Settings, glob, or_default};
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -73,8 +72,8 @@ impl Project {
         for account in &self.destination_service_accounts {
             // Only the cluster's Secret, which driftgate may not read, maps a destination's name to its server.
             let is_unknown = to.server.is_empty() && account.server != "*";
-            let server = if is_unknown { None } else { glob_matches(&account.server, &to.server) };
-            let fits = [server, glob_matches(&account.namespace, &to.namespace)];
+            let server = if is_unknown { None } else { glob::matches(&account.server, &to.server) };
+            let fits = [server, glob::matches(&account.namespace, &to.namespace)];
             if !fits.contains(&Some(false)) && account.username(namespace) == username {
                 return true;
             }
@@ -89,11 +88,6 @@ impl Project {
     pub fn impersonated_patterns(&self) -> impl Iterator<Item = String> {
         self.destination_service_accounts.iter().map(|account| account.username("*"))
     }
-}
-
-/// Argo CD's globs also have classes and alternatives. For those, this cannot tell.
-pub(super) fn glob_matches(pattern: &str, text: &str) -> Option<bool> {
-    (!pattern.contains(['[', '{', '\\'])).then(|| WildMatch::new(pattern).matches(text))
 }
 
 #[cfg(test)]
@@ -117,8 +111,8 @@ mod tests {
             ('a'..='d').filter(accepts).collect()
         };
         assert_eq!(accepted(json!({"server": "https://a", "namespace": "dev"})), "a");
-        assert_eq!(accepted(json!({"server": "https://z", "namespace": "dev"})), "bc");
-        assert_eq!(accepted(json!({"name": "edge", "namespace": "dev"})), "abc");
+        assert_eq!(accepted(json!({"server": "https://z", "namespace": "dev"})), "b");
+        assert_eq!(accepted(json!({"name": "edge", "namespace": "dev"})), "ab");
     }
 
     #[test]

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::selector::Selector;
 use super::{IgnoreRule, names};
@@ -57,49 +57,154 @@ impl Settings {
             installation_id: value("installationID").unwrap_or_default().to_owned(),
             impersonation: value("application.sync.impersonation.enabled") == Some("true"),
             ignore_differences: ignore_rules(data),
-            global_projects: value("globalProjects")
-                .and_then(|yaml| serde_json::from_value(first_document(yaml)?).ok())
-                .unwrap_or_default(),
+            global_projects: value("globalProjects").map(global_projects).unwrap_or_default(),
+        }
+    }
+
+    /// While `argocd-cm` cannot be read, it may hold any rule about any kind.
+    pub(crate) fn set_known(&mut self, is_known: bool) {
+        // Spelled with two stars, to tell it from an unreadable `resource.customizations`.
+        let any_rule = IgnoreRule::unread("**", "**");
+        self.ignore_differences.retain(|rule| *rule != any_rule);
+        if !is_known {
+            self.ignore_differences.push(any_rule);
         }
     }
 }
 
+/// An empty text is null. None if it is not YAML.
 fn first_document(yaml: &str) -> Option<Value> {
-    parse_yaml(yaml).ok()?.into_iter().next()
+    Some(parse_yaml(yaml).ok()?.into_iter().next().unwrap_or_default())
+}
+
+/// Go finds a struct's field whatever the case of its key. Argo CD's operator writes `jsonpointers`, for one.
+fn fields<'v>(map: &'v Value, name: &'v str) -> impl Iterator<Item = &'v Value> {
+    let members = map.as_object().into_iter().flatten();
+    members.filter(move |(key, value)| key.eq_ignore_ascii_case(name) && !value.is_null()).map(|(_, value)| value)
+}
+
+fn global_projects(yaml: &str) -> Vec<GlobalProject> {
+    let read = |project: &Value| {
+        let project_name = fields(project, "projectName").last()?.as_str()?.to_owned();
+        let label_selector = match fields(project, "labelSelector").last() {
+            Some(selector) => Selector::deserialize(json!({
+                "matchLabels": fields(selector, "matchLabels").last().unwrap_or(&json!({})),
+                "matchExpressions": fields(selector, "matchExpressions").last().unwrap_or(&json!([])),
+            }))
+            .ok()?,
+            None => Selector::default(),
+        };
+        Some(GlobalProject { project_name, label_selector })
+    };
+    let listed = first_document(yaml).unwrap_or_default();
+    listed.as_array().into_iter().flatten().filter_map(read).collect()
 }
 
 /// Rules stand under a key for each kind, or all together in the older `resource.customizations`.
 fn ignore_rules(data: &BTreeMap<String, String>) -> Vec<IgnoreRule> {
-    let rule = |kind: &str, separator: char, yaml: &str| {
-        let (group, kind) = if kind == "all" { ("*", "*") } else { kind.split_once(separator).unwrap_or(("", kind)) };
-        let rule: IgnoreRule = serde_json::from_value(first_document(yaml)?).ok()?;
-        Some(IgnoreRule { group: group.to_owned(), kind: kind.to_owned(), ..rule })
+    let mut rules = Vec::new();
+    for (key, yaml) in data {
+        match key.strip_prefix("resource.customizations.ignoreDifferences.") {
+            Some("all") => rules.push(ignore_rule("*/*", Some(yaml))),
+            Some(group_kind) => rules.push(ignore_rule(&group_kind.replacen('_', "/", 1), Some(yaml))),
+            None => {}
+        }
+    }
+    match data.get("resource.customizations").map(|yaml| first_document(yaml)) {
+        Some(Some(Value::Object(kinds))) => {
+            for (group_kind, customization) in &kinds {
+                let texts = fields(customization, "ignoreDifferences");
+                rules.extend(texts.map(|yaml| ignore_rule(group_kind, yaml.as_str())));
+            }
+        }
+        None | Some(Some(Value::Null)) => {}
+        Some(_) => rules.push(IgnoreRule::unread("*", "*")),
+    }
+    rules
+}
+
+/// `group_kind` is `group/Kind`, or `Kind` in the core group.
+fn ignore_rule(group_kind: &str, yaml: Option<&str>) -> IgnoreRule {
+    let (group, kind) = group_kind.split_once('/').unwrap_or(("", group_kind));
+    let read = || {
+        let given = first_document(yaml?).filter(|given| given.is_object() || given.is_null())?;
+        let list = |name| {
+            let lists: Option<Vec<_>> =
+                fields(&given, name).map(|list| Vec::<String>::deserialize(list).ok()).collect();
+            Some(lists?.concat())
+        };
+        Some(IgnoreRule {
+            group: group.to_owned(),
+            kind: kind.to_owned(),
+            json_pointers: list("jsonPointers")?,
+            jq_path_expressions: list("jqPathExpressions")?,
+            managed_fields_managers: list("managedFieldsManagers")?,
+            ..IgnoreRule::default()
+        })
     };
-    let split = data
-        .iter()
-        .filter_map(|(key, yaml)| rule(key.strip_prefix("resource.customizations.ignoreDifferences.")?, '_', yaml));
-    let together = data.get("resource.customizations").and_then(|yaml| first_document(yaml)).unwrap_or_default();
-    let older = together.as_object().into_iter().flatten();
-    split
-        .chain(older.filter_map(|(kind, custom)| rule(kind, '/', custom.get("ignoreDifferences")?.as_str()?)))
-        .collect()
+    read().unwrap_or_else(|| IgnoreRule::unread(group, kind))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::argocd::{Ignored, ResourceKey};
+
+    const FOR_DEPLOYMENTS: &str = "resource.customizations.ignoreDifferences.apps_Deployment";
+    const WEB: ResourceKey = ResourceKey { group: "apps", kind: "Deployment", namespace: "shop", name: "web" };
+    const KEYS: ResourceKey = ResourceKey { group: "", kind: "Secret", namespace: "shop", name: "keys" };
+
+    fn settings(key: &str, value: &str) -> Settings {
+        Settings::from_data(&[(key.to_owned(), value.to_owned())].into())
+    }
+
+    fn has_unread_rule(settings: &Settings, key: ResourceKey) -> bool {
+        Ignored::new(&settings.ignore_differences, key).has_unread_rule()
+    }
 
     #[test]
-    fn ignore_rules_are_read_in_both_forms() {
-        let data = [
-            ("resource.customizations.ignoreDifferences.all", "managedFieldsManagers: [hpa]"),
-            ("resource.customizations.ignoreDifferences.apps_Deployment", "jsonPointers:\n- /spec/replicas"),
-            ("resource.customizations.ignoreDifferences.Broken", "jsonPointers: ["),
-            ("resource.customizations", "Service:\n  ignoreDifferences: |\n    jqPathExpressions: [.spec.ports]"),
-        ];
-        let settings = Settings::from_data(&data.map(|(key, value)| (key.into(), value.into())).into());
-        let kinds: Vec<_> = settings.ignore_differences.iter().map(|rule| (&*rule.group, &*rule.kind)).collect();
-        assert_eq!(kinds, [("*", "*"), ("apps", "Deployment"), ("", "Service")]);
-        assert_eq!(settings.ignore_differences[1].json_pointers, ["/spec/replicas"]);
+    fn an_ignore_rule_is_read_in_every_form_that_argo_cd_accepts() {
+        for (key, value) in [
+            (FOR_DEPLOYMENTS, "jsonPointers:\n- /spec/replicas"),
+            (FOR_DEPLOYMENTS, "jqpathexpressions: []\njsonpointers:\n- /spec/replicas\nmanagedfieldsmanagers:\n"),
+            (FOR_DEPLOYMENTS, "JQPathExpressions:\r\n- .spec.replicas\r\n"),
+            (FOR_DEPLOYMENTS, "{name: other, jsonPointers: [/spec/replicas]}"),
+            ("resource.customizations.ignoreDifferences.all", r#"{"jsonPointers": ["/spec/replicas"]}"#),
+            ("resource.customizations", "apps/Deployment:\n  ignoreDifferences: |\n    jsonPointers: [/spec/replicas]"),
+            ("resource.customizations", "'*/{Job,Deployment}': {ignoredifferences: 'jsonpointers: [/spec/replicas]'}"),
+        ] {
+            let settings = settings(key, value);
+            let mut object = json!({"spec": {"replicas": 2, "paused": true}});
+            Ignored::new(&settings.ignore_differences, WEB).strip(&mut object);
+            assert_eq!(object, json!({"spec": {"paused": true}}), "{value}");
+            assert!(!has_unread_rule(&settings, WEB), "{value}");
+        }
+    }
+
+    #[test]
+    fn a_rule_that_cannot_be_read_counts_for_its_kind() {
+        for value in ["jsonPointers: [", "jsonPointers: /spec/replicas", "- /spec/replicas"] {
+            let settings = settings(FOR_DEPLOYMENTS, value);
+            assert!(has_unread_rule(&settings, WEB) && !has_unread_rule(&settings, KEYS), "{value}");
+        }
+        assert!(has_unread_rule(&settings("resource.customizations", "Service: ["), KEYS));
+        assert!(!has_unread_rule(&settings(FOR_DEPLOYMENTS, "# none yet\n"), WEB));
+    }
+
+    #[test]
+    fn unknown_settings_may_hold_any_rule() {
+        let mut settings = settings(FOR_DEPLOYMENTS, "jsonPointers: [");
+        settings.set_known(false);
+        assert!(has_unread_rule(&settings, KEYS));
+        settings.set_known(true);
+        assert!(has_unread_rule(&settings, WEB) && !has_unread_rule(&settings, KEYS));
+    }
+
+    #[test]
+    fn global_projects_are_read_whatever_the_case_of_their_keys() {
+        let settings = settings("globalProjects", "- {projectname: all, labelselector: {matchlabels: {tier: prod}}}");
+        let [global] = &settings.global_projects[..] else { panic!("{settings:?}") };
+        assert_eq!(global.project_name, "all");
+        assert!(!global.label_selector.matches(&json!({"tier": "dev"})));
     }
 }

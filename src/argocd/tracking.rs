@@ -32,6 +32,12 @@ pub struct Mark {
     pub needs_listing: bool,
 }
 
+/// Whether Argo CD runs the object as a hook, its own or Helm's, and so never compares it with git.
+pub(crate) fn is_hook(object: &Object) -> bool {
+    object.annotation(names::HOOK).is_some()
+        || object.annotation(names::HELM_HOOK).is_some_and(|phases| phases != "crd-install")
+}
+
 impl Settings {
     pub fn mark(&self, object: &Object, argocd_namespace: &str) -> Option<Mark> {
         let mark = |instance, needs_listing| Mark { app: AppId::parse(instance, argocd_namespace), needs_listing };

@@ -4,7 +4,6 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use wildmatch::WildMatch;
 
 use super::selector::Selector;
 
@@ -171,10 +170,9 @@ impl ImageUpdater {
     }
 }
 
-/// Go's `filepath.Match`, except that a class such as `[a-c]` matches any one character.
+/// The updater uses Go's `filepath.Match`, which negates a class with `^`.
 fn matches_name(pattern: &str, name: &str) -> bool {
-    let parts: Vec<_> = pattern.split(['[', ']']).step_by(2).collect();
-    WildMatch::new(&parts.join("?")).matches(name)
+    super::glob::matches(&pattern.replace("[^", "[!"), name).unwrap_or(true)
 }
 
 #[cfg(test)]

@@ -5,7 +5,7 @@ use jiff::tz::TimeZone;
 use serde::Deserialize;
 
 use super::cron::Schedule;
-use super::project::glob_matches;
+use super::glob;
 use super::{Application, or_default};
 use crate::config::Period;
 
@@ -26,9 +26,9 @@ pub(super) struct Window {
 }
 
 impl Window {
-    /// Patterns with classes or alternatives are not read: each counts as `if_unsure`.
+    /// A pattern that cannot be read counts as `if_unsure`.
     fn holds_for(&self, app: &Application, if_unsure: bool) -> bool {
-        let matches = |pattern: &String, text: &str| glob_matches(pattern, text).unwrap_or(if_unsure);
+        let matches = |pattern: &String, text: &str| glob::matches(pattern, text).unwrap_or(if_unsure);
         let to = &app.destination;
         let cluster = [to.name.as_str(), &to.server].into_iter().filter(|it| !it.is_empty()).collect();
         let selectors = [
@@ -114,7 +114,7 @@ mod tests {
             for fault in [json!({"schedule": "nightly"}), json!({"duration": ""}), json!({"timeZone": "Nowhere"})] {
                 assert_eq!(["12:00:00", "23:00:00"].map(|time| allows(&[&nightly(kind, &fault)], time)), [false; 2]);
             }
-            assert!(!allows(&[&nightly(kind, &json!({"applications": ["{a,b}"]}))], "23:00:00"));
+            assert!(!allows(&[&nightly(kind, &json!({"applications": ["{a,b"]}))], "23:00:00"));
         }
     }
 }

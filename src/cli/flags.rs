@@ -60,6 +60,10 @@ impl Global {
         self.config_with([])
     }
 
+    pub fn has_config_file(&self) -> bool {
+        self.config.is_some()
+    }
+
     /// `flags` are named as the file's keys are. One that is null was not given.
     pub fn config_with(&self, flags: impl IntoIterator<Item = (&'static str, Value)>) -> anyhow::Result<Config> {
         let own = [("namespace", &self.own_namespace), ("argocdNamespace", &self.argocd_namespace)].map(given);

@@ -121,7 +121,13 @@ pub struct Urls(Mutex<BTreeMap<String, BTreeMap<String, String>>>);
 
 impl Urls {
     /// None if the cluster does not serve the kind, and so cannot have the object.
-    pub async fn of(&self, api: &Api, Listed { key, version, .. }: Listed<'_>) -> anyhow::Result<Option<String>> {
+    pub async fn of(&self, api: &Api, listed: Listed<'_>) -> anyhow::Result<Option<String>> {
+        let resource = self.resource(api, listed).await?;
+        Ok(resource.map(|resource| object_url(&resource, listed.key.namespace, listed.key.name)))
+    }
+
+    pub async fn resource(&self, api: &Api, listed: Listed<'_>) -> anyhow::Result<Option<Resource<'static>>> {
+        let Listed { key, version, .. } = listed;
         let Some(root) = discovery_path(key.group, version) else { return Ok(None) };
         let mut known = self.0.lock().await;
         if !known.contains_key(&root) {
@@ -130,11 +136,12 @@ impl Urls {
             let all = served.get("resources").and_then(Value::as_array).into_iter().flatten().filter_map(entry);
             known.insert(root.clone(), all.filter(|(_, name)| !name.contains('/')).collect());
         }
-        let url = |name: &String| {
-            let resource = Resource { group: key.group.into(), version: version.into(), resource: name.into() };
-            object_url(&resource, key.namespace, key.name)
+        let resource = |name: &String| Resource {
+            group: key.group.to_owned().into(),
+            version: version.to_owned().into(),
+            resource: name.clone().into(),
         };
-        Ok(known.get(&root).and_then(|kinds| kinds.get(key.kind)).map(url))
+        Ok(known.get(&root).and_then(|kinds| kinds.get(key.kind)).map(resource))
     }
 }
 

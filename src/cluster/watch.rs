@@ -50,7 +50,13 @@ pub(super) async fn start(context: &Arc<Context>) {
         context.snapshot.change_settings(|snapshot| set(&mut snapshot.projects, name.clone(), project));
     });
 
+    note_settings_known(context, false);
     let settings = Watched::new("", "v1", "ConfigMap", argocd).named("argocd-cm");
+    let settings = Watched {
+        on_listed: |context| note_settings_known(context, true),
+        on_forbidden: |context| note_settings_known(context, false),
+        ..settings
+    };
     let settings = settings.spawn(context, |context, _, map: Option<Data>| {
         let settings = Settings::from_data(&map.and_then(|map| map.data).unwrap_or_default());
         context.snapshot.change_settings(|snapshot| snapshot.settings = settings);
@@ -67,6 +73,10 @@ pub(super) async fn start(context: &Arc<Context>) {
         drop(updaters.await);
     }
     drop(tokio::join!(apps, projects, settings));
+}
+
+fn note_settings_known(context: &Context, is_known: bool) {
+    context.snapshot.change_settings(|snapshot| snapshot.settings.set_known(is_known));
 }
 
 fn note_updaters_known(context: &Context) {
@@ -91,6 +101,7 @@ struct Watched {
     /// Nothing can be decided without it, so a refusal is waited out.
     is_essential: bool,
     on_listed: fn(&Context),
+    on_forbidden: fn(&Context),
 }
 
 impl Watched {
@@ -102,6 +113,7 @@ impl Watched {
             options: watcher::Config::default().page_size(250).timeout(WATCH_SECONDS),
             is_essential: false,
             on_listed: |_| {},
+            on_forbidden: |_| {},
         }
     }
 
@@ -192,7 +204,12 @@ impl Watched {
                             tracing::warn!(kind = self.kind, %error, "cannot watch");
                         }
                     }
-                    listed.take_if(|_| code == Some(403) && !self.is_essential);
+                    if code == Some(403) && !self.is_essential {
+                        (self.on_forbidden)(context);
+                        listed.take();
+                        // Only the end of a list says that the right is back and nothing was missed.
+                        events = afresh();
+                    }
                     pause = (pause * 2).clamp(Duration::from_millis(100), LONGEST_PAUSE);
                     tokio::time::sleep(pause).await;
                 }

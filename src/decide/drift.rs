@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::{Write, unlock};
-use crate::argocd::{Declared, Writer, names};
+use crate::argocd::{self, Declared, Writer, names};
 use crate::fields::{Difference, FieldSet, Object, Path, Shape, diff_values};
 
 #[derive(Debug, Default)]
@@ -24,7 +24,7 @@ fn can_drift(write: &Write) -> bool {
     let wanted = write.app.is_some_and(|app| {
         !app.deleting && !app.resources.get(write.key()).is_some_and(|listed| listed.requires_pruning)
     });
-    wanted && write.writer != Writer::ArgoCd && write.subject.annotation(names::HOOK).is_none()
+    wanted && write.writer != Writer::ArgoCd && !argocd::is_hook(write.subject)
 }
 
 impl Drift {

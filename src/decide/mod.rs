@@ -26,7 +26,7 @@ pub use evidence::{Evidence, MOST_MARKS, Mark, Role, State, object_url};
 pub use redact::Redactor;
 pub use snapshot::Snapshot;
 
-use crate::fields::Object;
+use crate::fields::{Object, SchemaNode};
 use crate::review::Request;
 use draft::Draft;
 use write::Write;
@@ -51,11 +51,26 @@ impl Decision {
     }
 }
 
-/// Applies the cures that change a write.
+/// Applies the cures that change a write. It knows no CRD, so it removes nothing but metadata from a custom resource.
 pub fn mutate(request: &Request, snapshot: &Snapshot, now: Timestamp) -> Decision {
+    mutate_with(request, None, snapshot, now)
+}
+
+/// Whether [`mutate_with`] can use the schema of the object's CRD.
+pub(crate) fn needs_schema(request: &Request, snapshot: &Snapshot, now: Timestamp) -> bool {
+    request.old_object.as_ref().is_some_and(|old| removals::is_custom_group(old.group()))
+        && Write::new(request, None, snapshot, now).is_some_and(|write| removals::may_need_help(&write))
+}
+
+pub(crate) fn mutate_with(
+    request: &Request,
+    schema: Option<&SchemaNode>,
+    snapshot: &Snapshot,
+    now: Timestamp,
+) -> Decision {
     let decide = || {
         let write = Write::new(request, None, snapshot, now)?;
-        let removals = removals::decide(&write);
+        let removals = removals::decide(&write, schema);
         let is_needed = removals.is_some() || write.is_application();
         let mut draft = Draft::new(request.object.as_ref().filter(|_| is_needed)?)?;
         if let Some(edits) = removals {

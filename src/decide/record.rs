@@ -173,6 +173,10 @@ fn owner_changes(old: &Object, new: &Object) -> Vec<OwnerChange> {
     let remaining = after.iter().map(|new| (before.iter().find(|old| old.is_same_manager(new)), Some(new)));
     let gone = before.iter().filter(|old| !after.iter().any(|new| new.is_same_manager(old)));
     let change = |(old, new): (Option<&ManagedEntry>, Option<&ManagedEntry>)| {
+        // The stamp note owns no field. The entries that it describes show what changed.
+        if new.or(old)?.manager == names::STAMP_MANAGER {
+            return None;
+        }
         let [lost, gained] = ManagedEntry::moves(old, new).map(|moved| notable(&moved));
         let entry = new.or(old).filter(|_| !gained.is_empty() || !lost.is_empty())?;
         Some(OwnerChange { manager: entry.manager.to_string(), operation: entry.operation.to_string(), gained, lost })

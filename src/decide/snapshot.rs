@@ -42,6 +42,12 @@ impl Snapshot {
             .map(|app| &**app)
     }
 
+    /// An app other than `app` whose git has this object of this cluster.
+    pub(crate) fn other_app_declaring(&self, key: ResourceKey, app: &AppId) -> Option<&AppId> {
+        let mut declaring = self.apps.declaring(key);
+        declaring.find(|other| other.id != *app && other.deploys_here(&self.config)).map(|other| &other.id)
+    }
+
     /// Whether Argo CD syncs `app` under this username.
     pub fn impersonates(&self, app: &Application, username: &str) -> bool {
         self.settings.impersonation && self.project_of(app).is_some_and(|project| project.impersonates(app, username))

@@ -32,7 +32,8 @@ fn writing_manager<'a>(request: &'a Request) -> Option<&'a str> {
         }
         _ => entry.manager != "before-first-apply",
     };
-    request.object.as_ref()?.meta.managed_fields.iter().find(renewed).map(|entry| &*entry.manager)
+    let entries = request.object.as_ref()?.meta.managed_fields.iter();
+    entries.filter(|entry| entry.manager != names::STAMP_MANAGER).find(renewed).map(|entry| &*entry.manager)
 }
 
 impl<'a> Write<'a> {

@@ -7,6 +7,7 @@ use serde_json::Value;
 
 use super::compare::is_within;
 use super::spot::{Hop, Spot};
+use crate::fields::SchemaNode;
 
 /// The OpenAPI v3 document of one API group and version. Descriptions, which are most of it, are not kept.
 #[derive(Debug, Default, Deserialize)]
@@ -16,43 +17,14 @@ pub struct OpenApi {
 
 #[derive(Debug, Default, Deserialize)]
 struct Components {
-    schemas: BTreeMap<String, Node>,
-}
-
-#[derive(Debug, Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Node {
-    #[serde(rename = "$ref")]
-    reference: Option<String>,
-    all_of: Vec<Node>,
-    properties: BTreeMap<String, Node>,
-    additional_properties: Option<Additional>,
-    items: Option<Box<Node>>,
-    default: Option<Value>,
-    #[serde(rename = "x-kubernetes-preserve-unknown-fields")]
-    open: bool,
-    #[serde(rename = "x-kubernetes-group-version-kind")]
-    kinds: Vec<KindName>,
-}
-
-#[derive(Debug, Deserialize)]
-#[serde(untagged)]
-enum Additional {
-    Schema(Box<Node>),
-    Any(serde::de::IgnoredAny),
-}
-
-#[derive(Debug, Deserialize)]
-struct KindName {
-    group: String,
-    kind: String,
+    schemas: BTreeMap<String, SchemaNode>,
 }
 
 /// The schema of one kind.
 #[derive(Clone, Copy)]
 pub struct Schema<'a> {
     document: &'a OpenApi,
-    root: &'a Node,
+    root: &'a SchemaNode,
     /// A built-in kind's published defaults are mostly Go's zero values, which are never stored.
     built_in: bool,
 }
@@ -72,14 +44,14 @@ pub fn is_built_in(group: &str) -> bool {
 
 impl OpenApi {
     pub fn schema(&self, group: &str, kind: &str) -> Option<Schema<'_>> {
-        let is_it = |node: &Node| node.kinds.iter().any(|it| it.group == group && it.kind == kind);
+        let is_it = |node: &SchemaNode| node.kinds.iter().any(|it| it.group == group && it.kind == kind);
         let (name, root) = self.components.schemas.iter().find(|(_, node)| is_it(node))?;
         let built_in = ["io.k8s.api", "io.k8s.kube-aggregator"].iter().any(|prefix| name.starts_with(prefix));
         Some(Schema { document: self, root, built_in })
     }
 
     /// A built-in field refers to its type, directly or as the only member of `allOf`.
-    fn resolve<'a>(&'a self, node: &'a Node) -> &'a Node {
+    fn resolve<'a>(&'a self, node: &'a SchemaNode) -> &'a SchemaNode {
         let reference = node.reference.as_ref().or_else(|| node.all_of.first()?.reference.as_ref());
         reference.and_then(|it| self.components.schemas.get(it.rsplit('/').next()?)).unwrap_or(node)
     }
@@ -90,13 +62,12 @@ impl<'a> Schema<'a> {
         self.built_in
     }
 
-    fn node(self, hops: &[Hop]) -> Option<&'a Node> {
+    fn node(self, hops: &[Hop]) -> Option<&'a SchemaNode> {
         hops.iter().try_fold(self.root, |node, hop| {
             let node = self.document.resolve(node);
-            match (hop, &node.additional_properties) {
-                (Hop::Item(_), _) => node.items.as_deref(),
-                (Hop::Field(_), Some(Additional::Schema(value))) => Some(&**value),
-                (Hop::Field(name), _) => node.properties.get(name),
+            match hop {
+                Hop::Item(_) => node.items.as_deref(),
+                Hop::Field(name) => node.field(name),
             }
         })
     }
@@ -106,41 +77,25 @@ impl<'a> Schema<'a> {
         let node = self.node(&spot.0).filter(|_| !self.built_in);
         node.is_some_and(|node| {
             let default = node.default.as_ref().filter(|default| is_within(default, value));
-            default.is_some_and(|default| filled(node, default.clone()) == *value)
+            default.is_some_and(|default| node.filled(default.clone()) == *value)
         })
     }
 
     pub fn is_map_key(self, spot: &Spot) -> bool {
         let parent = spot.0.split_last().and_then(|(_, above)| self.node(above));
-        parent.is_some_and(|parent| self.document.resolve(parent).additional_properties.is_some())
+        parent.is_some_and(|parent| self.document.resolve(parent).is_map())
     }
 
     /// Some if the API server would drop or refuse the field at `spot`.
     pub fn stranger(self, spot: &Spot) -> Option<Stranger<'a>> {
         let (last, above) = spot.0.split_last()?;
         let (name, parent) = (last.as_field()?, self.document.resolve(self.node(above)?));
-        let is_closed = !parent.open && parent.additional_properties.is_none() && !parent.properties.is_empty();
+        let is_closed = !parent.open && !parent.is_map() && !parent.properties.is_empty();
         (is_closed && !parent.properties.contains_key(name)).then(|| {
             let distance = |other: &str| strsim::damerau_levenshtein(&name.to_lowercase(), &other.to_lowercase());
             let nearest = parent.properties.keys().map(|other| (distance(other), other.as_str())).min();
             Stranger { resembles: nearest.filter(|(distance, _)| distance * 3 <= name.len()).map(|(_, other)| other) }
         })
-    }
-}
-
-/// A default gets the defaults of its own fields too.
-fn filled(node: &Node, value: Value) -> Value {
-    match (value, &node.items) {
-        (Value::Object(mut map), _) => {
-            for (name, field) in &node.properties {
-                if let Some(value) = map.remove(name).or_else(|| field.default.clone()) {
-                    map.insert(name.clone(), filled(field, value));
-                }
-            }
-            map.into()
-        }
-        (Value::Array(items), Some(item)) => items.into_iter().map(|value| filled(item, value)).collect(),
-        (value, _) => value,
     }
 }
 

@@ -10,10 +10,12 @@ mod manifest;
 mod object;
 mod path;
 mod scan;
+mod schema;
 mod set;
 mod shape;
 mod skip;
 mod syntax;
+mod tree;
 mod twins;
 
 #[cfg(test)]
@@ -24,6 +26,8 @@ pub use digest::{Digest, DigestKey};
 pub use object::{ManagedEntry, Metadata, Object};
 pub use path::{Key, Path, Scalar, Step};
 pub use scan::{BadJson, Scanner};
+pub(crate) use schema::SchemaNode;
 pub use set::FieldSet;
 pub use shape::Shape;
 pub use syntax::BadPath;
+pub(crate) use tree::Tree;

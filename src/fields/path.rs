@@ -194,6 +194,11 @@ impl Path {
         self.0.iter().cloned().chain([step]).collect()
     }
 
+    /// The path above this one. The empty path is its own.
+    pub(crate) fn parent(&self) -> Self {
+        self.0.split_last().map_or_else(Self::default, |(_, above)| Self(above.to_vec()))
+    }
+
     /// Whether `other` is this path or one above it.
     pub fn starts_with(&self, other: &Self) -> bool {
         self.0.starts_with(&other.0)

@@ -181,6 +181,19 @@ impl FieldSet {
         Self { member: self.member && !other.member, children: children.collect() }
     }
 
+    /// The members that pass `test`.
+    pub(crate) fn filtered(&self, test: impl FnMut(&Path) -> bool) -> Self {
+        self.paths().into_iter().filter(test).collect()
+    }
+
+    /// The same set, moved down to stand at `path`.
+    pub(crate) fn beneath(&self, path: &Path) -> Self {
+        if self.is_empty() {
+            return Self::EMPTY;
+        }
+        path.steps().iter().rev().fold(self.clone(), |set, step| Self::node(false, vec![(step.clone(), set)]))
+    }
+
     /// Every member, each before those beneath it.
     pub fn paths(&self) -> Vec<Path> {
         let mut found = Vec::new();

@@ -2,7 +2,7 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use axum::Router;
 use axum::body::Body;
@@ -17,12 +17,13 @@ use prometheus_client::metrics::histogram::exponential_buckets;
 use super::body::{BadBody, Budget};
 use super::canary;
 use super::parents::Parents;
-use crate::cluster::Context;
+use crate::cluster::{Context, Crds};
 use crate::decide::{self, Decision, Entry};
-use crate::fields::Object;
+use crate::fields::{Object, SchemaNode};
 use crate::metrics::{Counter, Histogram, Labelled};
 use crate::review::{Request, Response};
 
+const CRD_TIMEOUT: Duration = Duration::from_secs(1);
 const GAP: SignedDuration = SignedDuration::from_secs(5);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -41,6 +42,7 @@ struct Reviewer {
     context: Arc<Context>,
     budget: Budget,
     parents: Parents,
+    crds: Crds,
     covered_until: Mutex<Timestamp>,
     reviews: Labelled<Counter, 2>,
     failures: Labelled<Counter, 1>,
@@ -56,6 +58,7 @@ pub(super) fn router(context: Arc<Context>) -> Router {
         duration: metrics.register("review_duration_seconds", "From a call to its answer", Histogram::new(buckets)),
         budget: Budget::new(),
         parents: Parents::new(),
+        crds: Crds::default(),
         covered_until: Mutex::default(),
         context,
     };
@@ -106,11 +109,12 @@ impl Reviewer {
             return Decision { warnings: vec![answer], ..Decision::default() };
         }
         let parent = if phase == Phase::Validate && request.is_scale() { self.parent(request).await } else { None };
+        let schema = if phase == Phase::Mutate { self.schema(request).await } else { None };
         let decide = || {
             let (snapshot, now) = (self.context.snapshot.read(), Timestamp::now());
             let parent = parent.as_deref().and_then(|text| Object::parse(text).ok());
             match phase {
-                Phase::Mutate => decide::mutate(request, &snapshot, now),
+                Phase::Mutate => decide::mutate_with(request, schema.as_deref(), &snapshot, now),
                 Phase::Validate => decide::validate(request, parent.as_ref(), &snapshot, now),
             }
         };
@@ -119,6 +123,21 @@ impl Reviewer {
             tracing::error!(review = &*request.uid, "a decision failed, so the write was admitted unchanged");
             *admission
         })
+    }
+
+    /// Without it, removals keep all that git dropped from a custom resource.
+    async fn schema(&self, request: &Request<'_>) -> Option<Arc<SchemaNode>> {
+        if !decide::needs_schema(request, &self.context.snapshot.read(), Timestamp::now()) {
+            return None;
+        }
+        let fetch = self.crds.schema(&request.resource, &self.context.local);
+        let why = match tokio::time::timeout(CRD_TIMEOUT, fetch).await {
+            Ok(Ok(schema)) => return schema,
+            Ok(Err(error)) => error.to_string(),
+            Err(late) => late.to_string(),
+        };
+        tracing::warn!(why, resource = &*request.resource.resource, "cannot read a CRD, so no field of it is removed");
+        None
     }
 
     async fn parent(&self, request: &Request<'_>) -> Option<Arc<str>> {

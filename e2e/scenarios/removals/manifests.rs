@@ -12,6 +12,7 @@ pub fn widgets() -> Value {
         "settings": {"type": "object", "additionalProperties": text()},
         "tls": {"type": "object", "required": ["issuer"], "properties": {"issuer": text(), "usage": text()}},
         "zones": {"type": "array", "x-kubernetes-list-type": "set", "items": text()},
+        "limits": {"type": "object", "properties": {"rate": text(), "burst": text()}},
         "steps": {"type": "array", "items": text()},
         "routes": {
             "type": "array", "x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["host"],
@@ -19,8 +20,7 @@ pub fn widgets() -> Value {
         },
     });
     let mut crd = objects::crd("example.com", "v1", "Widget");
-    crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"] =
-        json!({"type": "object", "properties": {"spec": {"type": "object", "properties": fields}}});
+    crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"] = json!({"type": "object", "properties": {"spec": {"type": "object", "required": ["size"], "properties": fields}}});
     crd
 }
 

@@ -1,12 +1,13 @@
 //! What git removes, the cluster loses, and nothing else.
 
 mod causes;
+mod differential;
 mod histories;
 mod manifests;
 mod records;
 mod survivors;
 
-use driftgate_e2e::{ApiPath, Apply, Client, Cluster, PlayedArgoCd, User};
+use driftgate_e2e::{ApiPath, Apply, Client, Cluster, PlayedArgoCd, Reply, User};
 use serde_json::{Value, json};
 
 use crate::{assert_no_gap, driftgate_on};
@@ -46,17 +47,22 @@ impl Stage {
         self.cluster.client(User::ArgoCd).dry_run().apply(&tracked(manifest)).ok()
     }
 
-    /// A Replace names no field manager, so the API server takes one from the user agent.
     #[track_caller]
     fn replace(&self, manifest: &Value) -> Value {
-        let (argocd, path) = (self.cluster.client(User::ArgoCd), manifest.api_path());
-        let (method, path) = match (argocd.find(manifest), path.rsplit_once('/')) {
-            (None, Some((collection, _))) => ("POST", collection),
-            _ => ("PUT", path.as_str()),
-        };
-        let http = argocd.http().header("User-Agent", "argocd-application-controller/v3");
-        http.send(method, path, Some(("application/json", &tracked(manifest).to_string()))).ok()
+        replace(&self.cluster.client(User::ArgoCd), &tracked(manifest)).ok()
     }
+}
+
+/// A Replace names no field manager, so the API server takes one from the user agent.
+fn replace(argocd: &Client, manifest: &Value) -> Reply {
+    let http = argocd.http().header("User-Agent", "argocd-application-controller/v3");
+    let send =
+        |method, path: &str, body: &Value| http.send(method, path, Some(("application/json", &body.to_string())));
+    let path = manifest.api_path();
+    let Some(live) = argocd.find(manifest) else { return send("POST", path.rsplit_once('/').unwrap().0, manifest) };
+    let mut manifest = manifest.clone();
+    manifest["metadata"]["resourceVersion"] = live["metadata"]["resourceVersion"].clone();
+    send("PUT", &path, &manifest)
 }
 
 fn app_of(manifest: &Value) -> &str {

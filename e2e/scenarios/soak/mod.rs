@@ -12,6 +12,7 @@ use driftgate_e2e::objects::{REFRESH, application_path};
 use driftgate_e2e::{ApiPath, ArgoCd, Cluster, Driftgate, ImageUpdater, Peer, Scratch, User, with_peers};
 use serde_json::{Value, json};
 
+use crate::dice::{Dice, setting};
 use crate::{driftgate_on, set_data};
 use fleet::{APPS, Fleet, IMAGES};
 use witness::Witness;
@@ -21,22 +22,6 @@ const PACE: Duration = Duration::from_secs(2);
 const CONVERGENCE: Duration = Duration::from_mins(8);
 const REST: Duration = Duration::from_secs(45);
 const ACCOUNT: &str = "system:serviceaccount:driftgate:driftgate";
-
-/// The generator `SplitMix64`.
-struct Dice(u64);
-
-impl Dice {
-    fn below(&mut self, sides: usize) -> usize {
-        self.0 = self.0.wrapping_add(0x9e37_79b9_7f4a_7c15);
-        let mixed = (self.0 ^ (self.0 >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
-        let mixed = (mixed ^ (mixed >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
-        usize::try_from((mixed ^ (mixed >> 31)) % sides as u64).unwrap()
-    }
-}
-
-fn setting(name: &str, default: u64) -> u64 {
-    std::env::var(name).map_or(default, |text| text.parse().unwrap_or_else(|_| panic!("{name} must be a number")))
-}
 
 struct Soak {
     driftgate: Driftgate,

@@ -47,12 +47,19 @@ pub(super) fn plan(report: &Report, in_full: bool) -> String {
 }
 
 fn lines(app: &AppPlan, object: &ObjectPlan, in_full: bool) -> Vec<(anstyle::Style, &'static str, String)> {
-    let (plan, mut lines) = (&object.plan, Vec::new());
+    let (plan, mut lines) = (&object.repair.plan, Vec::new());
     if !plan.records.is_empty() {
         lines.push((GREEN, "record", named(&plan.records)));
     }
     if !plan.takes_from.is_empty() {
         lines.push((GREEN, "take", format!("the declared fields from {}", plan.takes_from.join(", "))));
+    }
+    if !object.repair.unstamps.is_empty() {
+        lines.push((
+            GREEN,
+            "unstamp",
+            format!("{}: no longer safe to leave to Argo CD", named(&object.repair.unstamps)),
+        ));
     }
     let remover = if app.self_heals() { "self-heal" } else { "the next sync" };
     lines.extend(
@@ -80,7 +87,7 @@ fn lines(app: &AppPlan, object: &ObjectPlan, in_full: bool) -> Vec<(anstyle::Sty
 
 pub(super) fn outcome(report: &Report) -> String {
     let objects = || report.apps.iter().flat_map(|app| &app.objects);
-    let (planned, examined) = (objects().filter(|it| it.plan.patch.is_some()), count(report.examined, "object"));
+    let (planned, examined) = (objects().filter(|it| it.repair.plan.patch.is_some()), count(report.examined, "object"));
     let mut text = String::new();
     for (object, error) in planned.clone().filter_map(|it| Some((&it.object, it.error.as_ref()?))) {
         let _ = writeln!(text, "{RED}error:{RED:#} {}", plain(&format!("{}: {error}", object.key())));
@@ -90,7 +97,7 @@ pub(super) fn outcome(report: &Report) -> String {
         (planned, false) => writeln!(text, "{planned} of {examined} to repair. Nothing was written: add --yes."),
         (_, true) => writeln!(text, "Repaired {} of {examined}.", objects().filter(|it| it.written).count()),
     };
-    if objects().flat_map(|it| &it.plan.leftovers).any(|leftover| !leftover.in_use) {
+    if objects().flat_map(|it| &it.repair.plan.leftovers).any(|leftover| !leftover.in_use) {
         text.push_str("Extra fields are live and not in git. To delete one: --remove KIND/NAME PATH\n");
     }
     text

@@ -1,6 +1,7 @@
 //! Reads an app's objects, plans each, and carries the plans out.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use anyhow::{Context as _, anyhow, bail, ensure};
 use futures::{StreamExt, stream};
@@ -13,11 +14,11 @@ use crate::cli::connect::Server;
 use crate::cli::kinds::Urls;
 use crate::cli::output::warn;
 use crate::cli::{Global, apps};
-use crate::cluster::{self, Api, Patch, application_path};
+use crate::cluster::{self, Api, Crds, Patch, application_path};
 use crate::config::{Config, Cure, CureMode, Globs};
-use crate::decide::ObjectRef;
-use crate::decide::removals::repair::{self, Briefing, Manifest, Plan, Subject};
-use crate::fields::{Object, Path};
+use crate::decide::removals::repair::{self, Briefing, Circumstances, Manifest, Repair, ServerAnswer, Subject};
+use crate::decide::{ObjectRef, object_url, removals};
+use crate::fields::{Object, Path, SchemaNode};
 
 const OBJECTS_AT_ONCE: usize = 4;
 /// A controller may write an object's status between our read and our write.
@@ -35,6 +36,9 @@ pub(super) struct AppPlan {
     application: Application,
     #[serde(skip)]
     stale_managers: Globs,
+    /// Why the settings of removals are not known, if they are not.
+    #[serde(skip)]
+    no_settings: Option<String>,
 }
 
 impl AppPlan {
@@ -47,13 +51,21 @@ impl AppPlan {
 pub(super) struct ObjectPlan {
     pub object: ObjectRef,
     #[serde(flatten)]
-    pub plan: Plan,
+    pub repair: Repair,
     pub written: bool,
     pub error: Option<String>,
     #[serde(skip)]
     url: String,
     #[serde(skip)]
     manifest: Option<Manifest>,
+    #[serde(skip)]
+    schema: Option<Arc<SchemaNode>>,
+    #[serde(skip)]
+    is_crd_unreadable: bool,
+    #[serde(skip)]
+    other_app: Option<AppId>,
+    #[serde(skip)]
+    is_off: bool,
 }
 
 pub(super) struct Surveyor {
@@ -64,6 +76,9 @@ pub(super) struct Surveyor {
     server: anyhow::Result<Server>,
     removals: Vec<Removal>,
     urls: Urls,
+    crds: Crds,
+    /// The caller has said what the settings are.
+    has_config_file: bool,
 }
 
 impl Surveyor {
@@ -73,7 +88,18 @@ impl Surveyor {
         // Its ignore rules say what must be left alone, so this cannot go on without them.
         let data = apps::argocd_cm(&hub, &config).await.context("cannot read argocd-cm")?;
         let (settings, server) = (Settings::from_data(&data.unwrap_or_default()), Server::connect(global).await);
-        Ok(Self { config, settings, local, hub, server, removals, urls: Urls::default() })
+        let has_config_file = global.has_config_file();
+        Ok(Self {
+            config,
+            settings,
+            local,
+            hub,
+            server,
+            removals,
+            urls: Urls::default(),
+            crds: Crds::default(),
+            has_config_file,
+        })
     }
 
     pub async fn apps(&self, named: Option<&AppId>) -> anyhow::Result<Vec<Application>> {
@@ -104,65 +130,96 @@ impl Surveyor {
         Ok(app)
     }
 
-    /// The server's settings count if it answers. Without it, the command's own do.
-    async fn briefing(&self, app: &AppId) -> Briefing {
-        let ask = async || {
-            let server = self.server.as_ref().map_err(|error| anyhow!("{error:#}"))?;
-            let query = serde_urlencoded::to_string([("app", app.as_str())])?;
-            server.get::<Briefing>(&format!("/api/v1/repair?{query}")).await
-        };
-        match (ask().await, self.config.argocd_url.is_some()) {
-            (Ok(served), false) => served,
-            (Ok(Briefing { removals, scopes, .. }), true) => {
-                Briefing { removals, scopes, ..cluster::briefing(&self.config, app).await }
+    async fn ask_server(&self, app: &AppId) -> anyhow::Result<ServerAnswer> {
+        let server = self.server.as_ref().map_err(|error| anyhow!("{error:#}"))?;
+        let query = serde_urlencoded::to_string([("app", app.as_str())])?;
+        server.get(&format!("/api/v1/repair?{query}")).await
+    }
+
+    /// The server's settings count if it answers. Without it the command's own do, and the error says why.
+    async fn inputs(&self, app: &AppId) -> (ServerAnswer, Option<String>) {
+        let asks_argocd = self.config.argocd_url.is_some();
+        match self.ask_server(app).await {
+            Ok(mut answer) => {
+                if asks_argocd {
+                    let Briefing { manifests, no_manifests, .. } = cluster::briefing(&self.config, app).await;
+                    answer.briefing = Briefing { manifests, no_manifests, ..answer.briefing };
+                }
+                (answer, None)
             }
-            (Err(_), true) => cluster::briefing(&self.config, app).await,
-            (Err(error), false) => {
-                Briefing { no_manifests: Some(format!("{error:#}")), ..cluster::briefing(&self.config, app).await }
+            Err(error) => {
+                let mut briefing = cluster::briefing(&self.config, app).await;
+                if !asks_argocd {
+                    briefing.no_manifests = Some(format!("{error:#}"));
+                }
+                (ServerAnswer { briefing, shared: Vec::new() }, Some(format!("{error:#}")))
             }
         }
     }
 
     pub async fn survey(&self, app: Application) -> AppPlan {
-        let Briefing { removals, scopes, manifests, no_manifests } = self.briefing(&app.id).await;
+        let (ServerAnswer { briefing, shared }, no_server) = self.inputs(&app.id).await;
+        let Briefing { removals, scopes, manifests, no_manifests } = briefing;
         let config = Config { removals, scopes, ..Config::default() };
         let mut manifests: BTreeMap<_, _> = manifests.into_iter().map(|it| (it.object.clone(), it)).collect();
+        let mut shared: BTreeMap<_, _> = shared.into_iter().map(|it| (it.object, it.app)).collect();
         let stale_managers = config.removals.stale_managers.clone();
 
-        let is_on = |listed: &Listed| config.mode(Cure::Removals, &app.subject(listed.key.namespace)) != CureMode::Off;
-        let (wanted, off): (Vec<_>, Vec<_>) = app.resources.iter().filter(|it| !it.requires_pruning).partition(is_on);
-        let note = match no_manifests {
-            _ if !off.is_empty() => Some("objects for which removals are off were left out".into()),
-            Some(why) => Some(format!("git was not compared, so only the objects' own records count: {why}")),
-            None => None,
-        };
-        let examined = wanted.len();
-        let plans = wanted.into_iter().map(|listed| {
-            let manifest = manifests.remove(&listed.key.into());
-            self.examine(&app, &stale_managers, listed, manifest)
+        let plans = app.resources.iter().filter(|listed| !listed.requires_pruning).map(|listed| {
+            let object = ObjectRef::from(listed.key);
+            let target = ObjectPlan {
+                manifest: manifests.remove(&object),
+                other_app: shared.remove(&object),
+                is_off: config.mode(Cure::Removals, &app.subject(listed.key.namespace)) == CureMode::Off,
+                object,
+                ..ObjectPlan::default()
+            };
+            self.examine(&app, &stale_managers, listed, target)
         });
         let mut objects: Vec<_> = stream::iter(plans).buffered(OBJECTS_AT_ONCE).collect().await;
-        objects.retain(|it| it.error.is_some() || it.plan != Plan::default());
-        AppPlan { app: app.id.clone(), note, objects, examined, application: app, stale_managers }
+        let note = if objects.iter().any(|object| object.is_off) {
+            Some("objects for which removals are off were left out, except to take their stamps back".into())
+        } else if let Some(why) = no_manifests {
+            Some(format!("git was not compared, so only the objects' own records count: {why}"))
+        } else if objects.iter().any(|object| object.is_crd_unreadable) {
+            Some("custom resources were not stamped: that needs `get` on customresourcedefinitions".into())
+        } else {
+            None
+        };
+        let examined = objects.iter().filter(|object| !object.is_off || object.repair.plan.patch.is_some()).count();
+        objects.retain(|it| it.error.is_some() || it.repair != Repair::default());
+        let no_settings = if self.has_config_file { None } else { no_server };
+        AppPlan { app: app.id.clone(), note, objects, examined, application: app, stale_managers, no_settings }
     }
 
-    async fn examine(&self, app: &Application, stale: &Globs, listed: Listed<'_>, git: Option<Manifest>) -> ObjectPlan {
-        let mut found = ObjectPlan { object: listed.key.into(), manifest: git, ..ObjectPlan::default() };
+    async fn examine(
+        &self,
+        app: &Application,
+        stale: &Globs,
+        listed: Listed<'_>,
+        mut target: ObjectPlan,
+    ) -> ObjectPlan {
         let mut plan = async || {
-            let Some(url) = self.urls.of(&self.local, listed).await? else { return Ok(Plan::default()) };
-            found.url = url;
-            self.plan(app, stale, &found).await
+            let Some(resource) = self.urls.resource(&self.local, listed).await? else { return Ok(Repair::default()) };
+            target.url = object_url(&resource, listed.key.namespace, listed.key.name);
+            if removals::is_custom_group(listed.key.group) {
+                match self.crds.schema(&resource, &self.local).await {
+                    Err(error) if error.code() == Some(403) => target.is_crd_unreadable = true,
+                    schema => target.schema = schema?,
+                }
+            }
+            self.plan(app, stale, &target).await
         };
         match plan().await {
-            Ok(plan) => found.plan = plan,
-            Err(error) => found.error = Some(format!("{error:#}")),
+            Ok(repair) => target.repair = repair,
+            Err(error) => target.error = Some(format!("{error:#}")),
         }
-        found
+        target
     }
 
     /// Plans from the object as it is now.
-    async fn plan(&self, app: &Application, stale_managers: &Globs, target: &ObjectPlan) -> anyhow::Result<Plan> {
-        let Some(text) = self.local.get(&target.url).await? else { return Ok(Plan::default()) };
+    async fn plan(&self, app: &Application, stale_managers: &Globs, target: &ObjectPlan) -> anyhow::Result<Repair> {
+        let Some(text) = self.local.get(&target.url).await? else { return Ok(Repair::default()) };
         let object = Object::parse(&text).ok().context("the API server sent something that is not an object")?;
         let owner = self.settings.mark(&object, &self.config.argocd_namespace).filter(|mark| !mark.needs_listing);
         if let Some(mark) = owner.filter(|mark| mark.app != app.id) {
@@ -172,11 +229,24 @@ impl Surveyor {
         let asked = self.removals.iter().filter(|removal| removal.names(target.object.key()));
         let remove: Vec<Path> = asked.map(|removal| removal.path.clone()).collect();
         let subject = Subject { object: &object, git: git.as_ref(), app, settings: &self.settings, stale_managers };
-        Ok(repair::plan(&subject, &remove)?)
+        let around = Circumstances {
+            schema: target.schema.as_deref(),
+            other_app: target.other_app.clone(),
+            is_off: target.is_off,
+            is_crd_unreadable: target.is_crd_unreadable,
+        };
+        Ok(repair::plan_with(&subject, &around, &remove)?)
     }
 
     pub async fn apply(&self, plan: &mut AppPlan) {
-        for object in plan.objects.iter_mut().filter(|object| object.plan.patch.is_some()) {
+        for object in plan.objects.iter_mut().filter(|object| object.repair.plan.patch.is_some()) {
+            if let Some(why) = &plan.no_settings {
+                object.error = Some(format!(
+                    "not written, because only driftgate's server knows where removals are off ({why}): \
+                     give --server, or the server's settings with --config"
+                ));
+                continue;
+            }
             match self.write(&plan.application, &plan.stale_managers, object).await {
                 Ok(()) => object.written = true,
                 Err(error) => object.error = Some(format!("{error:#}")),
@@ -193,15 +263,15 @@ impl Surveyor {
 
     /// After a conflict it plans again, and writes only if that comes to what was shown.
     async fn write(&self, app: &Application, stale_managers: &Globs, shown: &ObjectPlan) -> anyhow::Result<()> {
-        let mut patch = json!(shown.plan.patch);
+        let mut patch = json!(shown.repair.plan.patch);
         for _ in 0..MOST_ATTEMPTS {
             match self.local.patch(&shown.url, Patch::Json, &patch).await {
                 // A patch for an earlier version may also fail to apply.
                 Err(error) if error.code() == Some(409) || error.code() == Some(422) => {
                     let again = self.plan(app, stale_managers, shown).await?;
-                    ensure!(json!(again) == json!(shown.plan), "it changed after the plan was made: run this again");
-                    ensure!(json!(again.patch) != patch, error);
-                    patch = json!(again.patch);
+                    ensure!(json!(again) == json!(shown.repair), "it changed after the plan was made: run this again");
+                    ensure!(json!(again.plan.patch) != patch, error);
+                    patch = json!(again.plan.patch);
                 }
                 other => return Ok(other.map(drop)?),
             }

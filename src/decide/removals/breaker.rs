@@ -1,6 +1,6 @@
 //! The circuit breaker. Its state is on the object, where every replica reads it from the review.
 
-use super::Method;
+use super::method::Method;
 use crate::argocd::{Application, Declared, Phase, SyncStatus, names};
 use crate::decide::Write;
 use crate::fields::{Difference, Object, Shape, diff};
@@ -14,8 +14,9 @@ pub(super) const MOST_IDLE_SYNCS: u32 = 3;
 /// A refused write stores no count. After this many retries, a prune may be why the sync fails.
 pub(super) const MOST_RETRIES: u32 = 3;
 
+/// YAML turns an unquoted `off` into `false`, so every value but these two counts as off.
 pub(super) fn is_switched_off(object: &Object) -> bool {
-    object.annotation(SWITCH) == Some("off")
+    object.annotation(SWITCH).is_some_and(|value| !matches!(value, "on" | "true"))
 }
 
 pub(super) fn idle_syncs(object: &Object) -> u32 {

@@ -5,7 +5,7 @@ use serde_json::Value;
 use crate::fields::{Object, Path, Step};
 
 /// The groups that Argo CD compares by strategic merge. It treats every other like a custom resource.
-const GROUPS: [&str; 14] = [
+pub(super) const GROUPS: [&str; 14] = [
     "",
     "admissionregistration.k8s.io",
     "apps",
@@ -38,68 +38,6 @@ const MAPS: [&str; 12] = [
     "volumeAttributes",
 ];
 
-/// Fields that the API server fills in. Whoever writes the object owns them, without having declared them.
-const DEFAULTED: [&str; 46] = [
-    "allocateLoadBalancerNodePorts",
-    "backoffLimit",
-    "completionMode",
-    "concurrencyPolicy",
-    "defaultMode",
-    "divisor",
-    "dnsPolicy",
-    "expirationSeconds",
-    "externalTrafficPolicy",
-    "failedJobsHistoryLimit",
-    "failurePolicy",
-    "failureThreshold",
-    "imagePullPolicy",
-    "internalTrafficPolicy",
-    "matchPolicy",
-    "maxSurge",
-    "maxUnavailable",
-    "minReplicas",
-    "namespaceSelector",
-    "objectSelector",
-    "partition",
-    "periodSeconds",
-    "podManagementPolicy",
-    "policies",
-    "policyTypes",
-    "progressDeadlineSeconds",
-    "protocol",
-    "reinvocationPolicy",
-    "restartPolicy",
-    "revisionHistoryLimit",
-    "schedulerName",
-    "scheme",
-    "selectPolicy",
-    "serviceAccount",
-    "sessionAffinity",
-    "stabilizationWindowSeconds",
-    "successThreshold",
-    "successfulJobsHistoryLimit",
-    "suspend",
-    "targetPort",
-    "terminationGracePeriodSeconds",
-    "terminationMessagePath",
-    "terminationMessagePolicy",
-    "timeoutSeconds",
-    "whenDeleted",
-    "whenScaled",
-];
-
-/// The same, for names that are defaults only under these parents.
-const DEFAULTED_UNDER: [(&str, &str); 8] = [
-    ("fieldRef", "apiVersion"),
-    ("grpc", "service"),
-    ("hostPath", "type"),
-    ("httpGet", "path"),
-    ("service", "port"),
-    ("spec", "type"),
-    ("strategy", "type"),
-    ("updateStrategy", "type"),
-];
-
 /// The API server restores either of these from the other.
 pub(super) const ALIASES: [&str; 2] = ["serviceAccountName", "serviceAccount"];
 
@@ -111,10 +49,9 @@ pub(super) fn last_field(path: &Path) -> Option<&str> {
     path.steps().last()?.as_field()
 }
 
-pub(super) fn parent(path: &Path) -> Path {
-    let mut parent = path.clone();
-    parent.pop();
-    parent
+/// The name of the field that this path lies in. For a field of a list item, that is the list's name.
+pub(super) fn parent_field(path: &Path) -> Option<&str> {
+    path.steps().iter().rev().skip(1).find_map(Step::as_field)
 }
 
 pub(super) fn is_item(path: &Path) -> bool {
@@ -131,28 +68,19 @@ pub(super) fn is_map(path: &Path) -> bool {
 }
 
 pub(super) fn is_map_key(path: &Path) -> bool {
-    last_field(path).is_some() && is_map(&parent(path))
+    last_field(path).is_some() && is_map(&path.parent())
 }
 
-/// Whether the parts of this value come and go one by one. A struct or a list item comes and goes whole.
-pub(super) fn is_collection(path: &Path, value: &Value) -> bool {
-    value.is_array() || (value.is_object() && (is_frame(path) || is_map(path) || last_field(path) == Some("resources")))
+/// Whether a map or struct of this name may be owned only as a whole, as selectors and references are.
+pub(super) fn may_be_atomic(path: &Path) -> bool {
+    last_field(path).is_some_and(|name| {
+        ["selector", "Selector", "Ref", "IgnoredDuringExecution"].iter().any(|ending| name.ends_with(ending))
+    })
 }
 
 /// Whether this is one of the fields that name its list item.
 pub(super) fn is_key_field(path: &Path) -> bool {
     matches!(path.steps(), [.., Step::Item(key), Step::Field(name)] if key.fields().any(|(field, _)| field == name))
-}
-
-/// Whether the API server may have put this leaf there. A custom resource's defaults are unknown, so never.
-pub(super) fn may_be_default(object: &Object, path: &Path) -> bool {
-    let is_named = || match path.steps() {
-        [.., Step::Field(above), Step::Field(name)] if DEFAULTED_UNDER.contains(&(above.as_str(), name.as_str())) => {
-            true
-        }
-        _ => last_field(path).is_some_and(|name| DEFAULTED.contains(&name)) && !is_map_key(path),
-    };
-    is_built_in(object) && (is_named() || object.get(path).is_none_or(|value| is_padding(path, value)))
 }
 
 /// Go writes some structs even when they are empty, so removing one of a built-in kind changes nothing.
@@ -176,7 +104,7 @@ pub(super) fn is_zero(value: &Value) -> bool {
 pub(super) fn alias(object: &Object, path: &Path) -> Option<Path> {
     let [one, other] = ALIASES;
     let name = last_field(path).filter(|name| ALIASES.contains(name))?;
-    let above = parent(path);
+    let above = path.parent();
     (is_built_in(object) && is_frame(&above)).then(|| above.join(Step::field(if name == one { other } else { one })))
 }
 

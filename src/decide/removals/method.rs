@@ -20,7 +20,8 @@ impl Method {
     pub fn of(write: &Write, app: &Application, new: &Object) -> Option<Self> {
         let (old, is_dry) = (write.old(), write.request.is_dry_run());
         match write.request.field_manager() {
-            Some(names::SYNC_MANAGER) if renews_last_applied(old, new) => (!is_dry).then_some(Self::ClientSide),
+            // Up to 3.3.1, Argo CD's migration is a client-side apply under kubectl's name.
+            Some(_) if renews_last_applied(old, new) => (!is_dry).then_some(Self::ClientSide),
             Some(names::SYNC_MANAGER) if apply_record(new).is_some() && !is_update(old, new) => {
                 Some(if is_dry { Self::Diff } else { Self::ServerSide })
             }
@@ -41,6 +42,7 @@ pub(super) fn applies_server_side(app: &Application, object: &Object) -> bool {
     app.has_sync_option("ServerSideApply", object)
 }
 
+/// Whether every sync of the app replaces this object.
 pub(super) fn is_replaced(app: &Application, object: &Object) -> bool {
     is_option_on("Replace", object, &app.sync_options)
 }

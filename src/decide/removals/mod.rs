@@ -1,20 +1,41 @@
 //! Removals: what git drops, the cluster loses, and nothing else. See `docs/removals.md`.
 //!
-//! A prune deletes a dropped path from Argo CD's write. But Argo CD writes only when its diff sees something, so a
-//! stamp mends the object's records on an earlier write, and Argo CD then sees the removal by itself.
+//! A **prune** deletes a dropped field from Argo CD's write. But Argo CD writes only when its diff sees something, so a
+//! **stamp** mends the object's records on an earlier write, and Argo CD then sees the removal and makes it by itself.
+//!
+//! Each of Argo CD's writes goes through four steps, in [`sync`]:
+//!
+//! 1. Read the [`note`] that earlier stamps left, and so the [`owners`] as they would be without them.
+//! 2. Put each [`dropped`] field to the test in [`check`]. Prune it if it passes. If it fails and a stamp has made the
+//!    write delete it, put it back.
+//! 3. Take every stamp back.
+//! 4. [`stamp`] afresh what passes the test today, and write the note.
+//!
+//! The one risk is that driftgate may be gone when a stamp takes effect. So step 4 stamps only what is safe alone.
 
+mod annotation;
 mod breaker;
 mod builtin;
+mod check;
+mod content;
+mod defaults;
+mod dropped;
+mod live;
 mod method;
+mod native;
+mod note;
 mod owners;
-mod prune;
+mod plain;
+mod protected;
+mod records;
 pub mod repair;
 mod repeated;
 mod replace;
 mod report;
-mod spared;
+mod required;
 mod stamp;
 mod sync;
+mod unnoted;
 
 #[cfg(test)]
 mod tests;
@@ -24,23 +45,39 @@ use serde_json::Value;
 pub use breaker::{IDLE_SYNCS, SWITCH};
 
 use super::{Draft, Entry, Write};
-use crate::argocd::{Application, Ignored, ResourceKey, Settings, Writer, names};
-use crate::config::{Cure, CureMode};
-use crate::fields::{Object, Path, Shape};
+use crate::argocd::{self, AppId, Application, Declared, Ignored, ResourceKey, Settings, Writer};
+use crate::config::{Cure, CureMode, Globs};
+use crate::fields::{Object, Path, SchemaNode};
+use check::Keep;
+use content::Content;
+use live::Live;
 use method::Method;
-use spared::Spared;
+use report::Report;
+use sync::Sync;
 
-/// The object that is about to be edited.
-struct Live<'a> {
-    object: &'a Object<'a>,
-    shape: Shape<'a>,
-    spared: Spared<'a>,
+/// All that the test goes by, besides the object.
+struct Rules<'a> {
+    app: &'a Application,
+    settings: &'a Settings,
+    stale_managers: &'a Globs,
+    /// The CRD's, for a custom resource. Without it, nothing but metadata is removed from one.
+    schema: Option<&'a SchemaNode>,
+    /// Another app that has the same object.
+    other_app: Option<AppId>,
 }
 
-impl<'a> Live<'a> {
-    fn new(object: &'a Object<'a>, old: Option<&'a Object<'a>>, app: &'a Application, settings: &'a Settings) -> Self {
-        let spared = Spared::new(object, settings, Ignored::of(app, settings, ResourceKey::of(object)));
-        Self { object, shape: Shape::of(old.into_iter().chain([object])), spared }
+impl Rules<'_> {
+    fn reason_to_keep_all(&self, live: &Live) -> Option<Keep> {
+        let object = live.object;
+        if Ignored::of(self.app, self.settings, ResourceKey::of(object)).has_unread_rule() {
+            return Some(Keep::UnreadRule);
+        }
+        if let Some(other) = &self.other_app {
+            return Some(Keep::OtherApp(other.clone()));
+        }
+        // A bound claim refuses a Replace, and `Force=true` deletes the object first.
+        let is_unsafe_to_replace = live.protected.is_body_fixed() || self.app.has_sync_option("Force", object);
+        (is_unsafe_to_replace && method::is_replaced(self.app, object)).then_some(Keep::CannotBeReplaced)
     }
 }
 
@@ -48,20 +85,25 @@ impl<'a> Live<'a> {
 #[derive(Debug, Default)]
 pub(super) struct Edits {
     removed: Vec<Path>,
-    lists: Vec<(Path, Value)>,
+    values: Vec<(Path, Value)>,
     annotations: Vec<(&'static str, Option<String>)>,
     managed_fields: Option<Value>,
     entries: Vec<Entry>,
+    /// The write has undone a stamp, and these edits make it again.
+    renews_stamp: bool,
 }
 
 impl Edits {
+    fn of(content: &Content) -> Self {
+        Self { removed: content.removed.clone(), values: content.settings(), ..Self::default() }
+    }
+
     fn is_empty(&self) -> bool {
-        let Self { removed, lists, annotations, managed_fields, entries } = self;
-        removed.is_empty()
-            && lists.is_empty()
-            && annotations.is_empty()
-            && managed_fields.is_none()
-            && entries.is_empty()
+        self.removed.is_empty()
+            && self.values.is_empty()
+            && self.annotations.is_empty()
+            && self.managed_fields.is_none()
+            && self.entries.is_empty()
     }
 
     fn annotate(&mut self, object: &Object, key: &'static str, value: Option<String>) {
@@ -73,7 +115,7 @@ impl Edits {
     pub fn apply(self, draft: &mut Draft) {
         self.removed.into_iter().for_each(|path| draft.remove(path));
         let owners = self.managed_fields.map(|owners| (Path::of(["metadata", "managedFields"]), owners));
-        for (path, value) in self.lists.into_iter().chain(owners) {
+        for (path, value) in self.values.into_iter().chain(owners) {
             path.set(&mut draft.object, value);
         }
         for (key, value) in self.annotations {
@@ -84,22 +126,102 @@ impl Edits {
 }
 
 fn is_exempt(object: &Object) -> bool {
-    object.meta.terminating || object.annotation(names::HOOK).is_some() || breaker::is_switched_off(object)
+    object.meta.terminating || argocd::is_hook(object) || breaker::is_switched_off(object) || breaker::is_open(object)
 }
 
-/// All apps write under one manager's name, so the records that this write replaces may be another app's.
-fn changes_app(write: &Write, app: &Application, new: &Object) -> bool {
-    let mark = write.snapshot.settings.mark(new, &write.config().argocd_namespace);
-    mark.is_some_and(|mark| !mark.needs_listing && mark.app != app.id)
+/// All apps write under one manager's name, so the records that this write replaces may be another app's. And what one
+/// app drops, another may still declare.
+fn other_app(write: &Write, app: &Application, new: &Object) -> Option<AppId> {
+    let mark = |object| write.snapshot.settings.mark(object, &write.config().argocd_namespace).map(|mark| mark.app);
+    if let Some(old) = write.old()
+        && let (Some(was), Some(is)) = (mark(old), mark(new))
+        && was != is
+        && Declared::of(old).is_known()
+    {
+        return Some(was);
+    }
+    write.snapshot.other_app_declaring(write.key(), &app.id).cloned()
+}
+
+/// None unless this is a sync or a diff of Argo CD's that may need help.
+fn method(write: &Write) -> Option<Method> {
+    if write.writer != Writer::ArgoCd || !write.request.sub_resource.is_empty() {
+        return None;
+    }
+    let new = write.request.object.as_ref()?;
+    Method::of(write, write.app?, new).filter(|method| !plain::needs_no_help(*method, write.old(), new))
+}
+
+/// Whether removals need a CRD's schema for the kinds of this API group.
+pub(crate) fn is_custom_group(group: &str) -> bool {
+    !builtin::GROUPS.contains(&group)
+}
+
+/// Whether [`decide`] may have something to do.
+pub(super) fn may_need_help(write: &Write) -> bool {
+    method(write).is_some()
 }
 
 /// None if the write needs nothing.
-pub(super) fn decide(write: &Write) -> Option<Edits> {
-    let app = write.app.filter(|_| write.writer == Writer::ArgoCd && write.request.sub_resource.is_empty())?;
-    let new = write.request.object.as_ref().filter(|new| !is_exempt(new) && !changes_app(write, app, new))?;
+pub(super) fn decide(write: &Write, schema: Option<&SchemaNode>) -> Option<Edits> {
+    let method = method(write)?;
+    let app = write.app?;
+    let new = write.request.object.as_ref()?;
+    let nothing = Object::default();
+    let old = write.old().unwrap_or(&nothing);
+    let rules = Rules {
+        app,
+        settings: &write.snapshot.settings,
+        stale_managers: &write.config().removals.stale_managers,
+        schema,
+        other_app: other_app(write, app, new),
+    };
+    let sync = Sync { rules: &rules, method, old, new };
     let mode = write.config().mode(Cure::Removals, &app.subject(&new.meta.namespace));
-    let method = Method::of(write, app, new).filter(|_| mode != CureMode::Off)?;
-    let edits = sync::edits(write, app, new, method, mode == CureMode::Observe)?;
-    let edits = if mode == CureMode::On { edits } else { Edits { entries: edits.entries, ..Edits::default() } };
+
+    let edits = match mode {
+        _ if is_exempt(old) || is_exempt(new) => {
+            let mut edits = switched_off(write, &sync)?;
+            // A Replace would wipe the annotation that holds the breaker open.
+            if breaker::is_open(old) {
+                edits.annotate(new, IDLE_SYNCS, old.annotation(IDLE_SYNCS).map(str::to_owned));
+            }
+            edits
+        }
+        CureMode::Off => switched_off(write, &sync)?,
+        CureMode::Observe => {
+            let mut report = Report::new(write, new, true);
+            sync.edits(None, &mut report)?;
+            let mut edits = switched_off(write, &sync)?;
+            edits.entries.extend(report.entries);
+            edits
+        }
+        CureMode::On => switched_on(write, &sync)?,
+    };
     (!edits.is_empty()).then_some(edits)
+}
+
+/// Stamps from when removals were on must not go on deleting.
+fn switched_off(write: &Write, sync: &Sync) -> Option<Edits> {
+    let mut report = Report::new(write, sync.new, false);
+    let edits = sync.edits(Some(Keep::SwitchedOff), &mut report)?;
+    Some(Edits { entries: report.entries, ..edits })
+}
+
+fn switched_on(write: &Write, sync: &Sync) -> Option<Edits> {
+    let mut report = Report::new(write, sync.new, false);
+    let mut edits = sync.edits(None, &mut report)?;
+    if sync.method != Method::Diff {
+        let is_idle = edits.renews_stamp
+            && edits.removed.is_empty()
+            && write.old().is_some_and(|old| breaker::is_idle(write, sync.rules.app, sync.method, old, sync.new));
+        let count = is_idle.then(|| breaker::idle_syncs(sync.old) + 1);
+        if count.is_some_and(|count| count >= breaker::MOST_IDLE_SYNCS) {
+            report.entries.clear();
+            report.tripped();
+            edits = switched_off(write, sync)?;
+        }
+        edits.annotate(sync.new, IDLE_SYNCS, count.map(|count| count.to_string()));
+    }
+    Some(Edits { entries: report.entries, ..edits })
 }

@@ -1,178 +1,337 @@
-//! An object's field managers: who still counts, and edits to what they own.
-
-use std::borrow::Cow;
+//! An object's field managers as they would be without stamps, and which of them may still be active.
 
 use serde_json::{Value, json};
 
-use super::{Live, builtin};
+use super::live::Live;
+use super::note::{self, NotedManager, StampNote};
+use super::{builtin, unnoted};
 use crate::argocd::{is_apply_record, names};
 use crate::config::Globs;
 use crate::fields::{FieldSet, ManagedEntry, Object, Path};
 
-/// Holds the keys of a Secret that would otherwise have no owner, and that a sync would then delete.
-pub(super) const HOLDER: &str = "driftgate-holder";
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Standing {
+pub(super) enum OwnerClass {
     /// Argo CD's Apply entry.
     Record,
     /// Another entry of Argo CD or driftgate. It owns nothing but what Argo CD sent, and defaults.
-    Own,
-    /// A listed manager that has not written since Argo CD did.
-    Stale,
-    /// A listed manager that has. It is active, except for a path that Argo CD is taking over just now.
-    Returned,
+    ArgoCd,
+    /// One of `removals.staleManagers`. It gives way for the paths that Argo CD has taken over from it.
+    Listed,
     Active,
 }
 
+#[derive(Clone)]
 pub(super) struct Owner<'a> {
     pub manager: &'a str,
-    pub standing: Standing,
-    pub fields: Cow<'a, FieldSet>,
-    /// None for one that a stamp adds.
-    entry: Option<&'a ManagedEntry<'a>>,
+    pub class: OwnerClass,
+    /// What it would own if no stamp had been made.
+    pub fields: FieldSet,
+    /// The part of `fields` that a stamp keeps out of its entry.
+    pub taken: FieldSet,
+    /// The part of `fields` that Argo CD has taken over, and that this manager has not written since.
+    pub yielded: FieldSet,
+    is_noted: bool,
+    /// None for an Apply entry that only a stamp has made.
+    entry: Option<Stored<'a>>,
+}
+
+#[derive(Clone, Copy)]
+struct Stored<'a> {
+    parsed: &'a ManagedEntry<'a>,
+    json: &'a Value,
 }
 
 impl Owner<'_> {
     /// Whether it owns this path, something beneath it, or an atomic value above it.
     pub fn owns(&self, path: &Path, live: &Live) -> bool {
-        self.fields.covers(path, &live.shape)
-            || builtin::as_string_data(live.object, path).is_some_and(|twin| self.fields.contains(&twin))
+        self.fields.covers(path, live.shape)
+            || builtin::as_string_data(live.object, path).is_some_and(|alias| self.fields.contains(&alias))
     }
 
-    /// Whether it owns something at or beneath `path` that is neither `declared` there nor a default.
-    pub fn owns_more(&self, path: &Path, declared: Option<&FieldSet>, object: &Object) -> bool {
-        self.fields.at(path).is_some_and(|owned| has_more(path, owned, declared, object))
-    }
-
-    /// Whether kubectl will merge it into the Apply entry after Argo CD's next server-side apply.
-    pub fn will_be_migrated(&self) -> bool {
-        self.entry.is_some_and(|entry| !entry.is_apply())
-            && self.fields.contains(&Path::annotation(names::LAST_APPLIED))
-    }
-
-    pub fn give_up(&mut self, paths: &FieldSet) {
-        if !paths.is_empty() {
-            self.fields = Cow::Owned(self.fields.difference(paths));
+    /// Whether it stands in the way of deleting `path`, of which git declared the parts in `declared`.
+    pub fn blocks(&self, path: &Path, declared: &FieldSet, live: &Live) -> bool {
+        match self.class {
+            OwnerClass::Record | OwnerClass::ArgoCd => false,
+            OwnerClass::Active => self.owns(path, live),
+            OwnerClass::Listed => {
+                let alias = builtin::as_string_data(live.object, path).filter(|alias| self.fields.contains(alias));
+                let claims_alias = alias.is_some_and(|alias| !self.yielded.contains(&alias));
+                claims_alias
+                    || match self.fields.at(path) {
+                        Some(owned) => self.claims(path, owned, Some(declared), live),
+                        None => self.fields.covers(path, live.shape),
+                    }
+            }
         }
     }
 
-    fn is_changed(&self) -> bool {
-        matches!(&self.fields, Cow::Owned(now) if now != self.entry.map_or(&FieldSet::EMPTY, ManagedEntry::fields))
+    /// Whether it owns a leaf that it has not yielded, or one that git never declared and that is no default.
+    fn claims(&self, at: &Path, owned: &FieldSet, declared: Option<&FieldSet>, live: &Live) -> bool {
+        if !owned.is_leaf() {
+            let inner = |step| declared.and_then(|declared| declared.child(step));
+            return owned.children().any(|(step, part)| self.claims(&at.join(step.clone()), part, inner(step), live));
+        }
+        if declared.is_some() { !self.yielded.contains(at) } else { !live.is_default(at) }
     }
-}
 
-pub(super) fn has_more(at: &Path, owned: &FieldSet, declared: Option<&FieldSet>, object: &Object) -> bool {
-    if owned.is_leaf() {
-        return declared.is_none() && !builtin::may_be_default(object, at);
+    /// What its entry holds, with the stamp.
+    pub fn stored(&self) -> FieldSet {
+        self.fields.difference(&self.taken)
     }
-    owned
-        .children()
-        .any(|(step, child)| has_more(&at.join(step.clone()), child, declared.and_then(|set| set.child(step)), object))
-}
 
-fn is_argocd(entry: &ManagedEntry) -> bool {
-    [names::SYNC_MANAGER, names::CONTROLLER_MANAGER].contains(&&*entry.manager) && entry.subresource.is_empty()
+    pub fn is_same_manager(&self, other: &Self) -> bool {
+        match (self.entry, other.entry) {
+            (Some(one), Some(other)) => one.parsed.is_same_manager(other.parsed),
+            _ => self.class == OwnerClass::Record && other.class == OwnerClass::Record,
+        }
+    }
+
+    fn is_apply(&self) -> bool {
+        self.entry.is_none_or(|entry| entry.parsed.is_apply())
+    }
 }
 
 /// When Argo CD last changed the object. None if it never wrote it. An apply that changes no value leaves no time.
 fn last_sync<'o>(object: &'o Object) -> Option<&'o str> {
+    let is_argocd = |entry: &&ManagedEntry| {
+        [names::SYNC_MANAGER, names::CONTROLLER_MANAGER].contains(&&*entry.manager) && entry.subresource.is_empty()
+    };
     let created = object.metadata("creationTimestamp").and_then(Value::as_str);
-    let entries = object.meta.managed_fields.iter().filter(|entry| is_argocd(entry));
-    entries.map(|entry| entry.time.or(created).unwrap_or_default()).max()
+    object.meta.managed_fields.iter().filter(is_argocd).map(|entry| entry.time.or(created).unwrap_or_default()).max()
 }
 
-pub(super) struct Owners<'a>(Vec<Owner<'a>>);
+/// What tells a manager that has left from one that may be active.
+#[derive(Clone, Copy)]
+pub(super) struct Staleness<'s> {
+    listed: &'s Globs,
+    last_sync: Option<&'s str>,
+    /// An apply of unchanged values moves no time, so a manager that applies may have written at any moment. Its time
+    /// counts only at the first server-side sync that driftgate sees. From then on the note tells if it comes back.
+    trusts_apply_times: bool,
+}
+
+impl<'s> Staleness<'s> {
+    /// `found` is the object as Argo CD found it, and `note` is its note.
+    pub fn new(listed: &'s Globs, found: &'s Object, note: &StampNote, is_server_side: bool) -> Self {
+        Self { listed, last_sync: last_sync(found), trusts_apply_times: is_server_side && !note.covers_apply_entry }
+    }
+
+    fn has_written_since(&self, entry: &ManagedEntry, noted: Option<&NotedManager>) -> bool {
+        match noted {
+            Some(noted) => entry.time.unwrap_or_default() != noted.time,
+            // The API server writes every time in UTC and to the second, so they compare as text.
+            None => self.last_sync.is_some() && entry.time > self.last_sync,
+        }
+    }
+
+    fn class(&self, entry: &ManagedEntry, noted: Option<&NotedManager>, live: &Live) -> OwnerClass {
+        match &*entry.manager {
+            _ if is_apply_record(entry) => OwnerClass::Record,
+            name if !entry.subresource.is_empty() || live.protected.ignores_manager(name) => OwnerClass::Active,
+            name if name == unnoted::HOLDER || names::may_write_records(name) => OwnerClass::ArgoCd,
+            name if !self.listed.matches(name) => OwnerClass::Active,
+            _ if entry.is_apply() && self.may_still_apply(entry, noted) => OwnerClass::Active,
+            _ => OwnerClass::Listed,
+        }
+    }
+
+    fn may_still_apply(&self, entry: &ManagedEntry, noted: Option<&NotedManager>) -> bool {
+        let is_back = match noted {
+            // If nothing was taken from it, its next apply would leave no sign.
+            Some(noted) if noted.taken.is_empty() => !noted.left.is_empty(),
+            Some(noted) => noted.taken.difference(entry.fields()) != noted.taken,
+            None => !self.trusts_apply_times,
+        };
+        is_back || entry.time.is_none() || self.has_written_since(entry, noted)
+    }
+}
+
+#[derive(Clone)]
+pub(super) struct Owners<'a> {
+    all: Vec<Owner<'a>>,
+    /// What a stamp has added to the Apply entry.
+    pub added: FieldSet,
+    /// What the note's own entry owns.
+    pub held: FieldSet,
+    /// Whether the note must say that it covers the Apply entry, even if it has nothing else to say.
+    needs_note: bool,
+}
 
 impl<'a> Owners<'a> {
-    /// `before` is the object as Argo CD found it. None if an entry cannot be read, since it might own anything.
-    pub fn new(live: &Live<'a>, before: Option<&Object>, listed: &Globs) -> Option<Self> {
-        let synced = before.and_then(|object| last_sync(object));
-        let standing = |entry: &ManagedEntry| match &*entry.manager {
-            _ if is_apply_record(entry) => Standing::Record,
-            name if !entry.subresource.is_empty() || live.spared.ignores_manager(name) => Standing::Active,
-            name if name == HOLDER || names::may_write_records(name) => Standing::Own,
-            name if !listed.matches(name) => Standing::Active,
-            // The API server writes every time in UTC and to the second, so they compare as text.
-            _ if synced.is_some() && entry.time > synced => Standing::Returned,
-            _ => Standing::Stale,
-        };
-        let owner = |entry: &'a ManagedEntry<'a>| {
-            let (fields, standing) = (Cow::Borrowed(entry.fields()), standing(entry));
-            let is_read = !fields.is_empty() || !entry.fields_text().contains(':');
-            is_read.then_some(Owner { manager: &entry.manager, standing, fields, entry: Some(entry) })
-        };
-        live.object.meta.managed_fields.iter().map(owner).collect::<Option<_>>().map(Self)
+    /// None if an entry cannot be read, since it might own anything.
+    pub fn read(live: &Live<'a>, note: &StampNote, staleness: Staleness) -> Option<Self> {
+        let entries = &live.object.meta.managed_fields;
+        let jsons = live.object.metadata("managedFields").and_then(Value::as_array).into_iter().flatten();
+        let mut all = Vec::new();
+        for (parsed, json) in entries.iter().zip(jsons).filter(|(entry, _)| !note::is_note(entry)) {
+            if parsed.fields().is_empty() && parsed.fields_text().contains(':') {
+                return None;
+            }
+            let noted = note.managers.iter().find(|noted| noted.is_about(parsed));
+            let class = staleness.class(parsed, noted, live);
+            let mut fields = parsed.fields().clone();
+            let taken = noted.map(|noted| still_taken(noted, live).difference(&fields)).unwrap_or_default();
+            fields.merge(&taken);
+            let yielded = match noted {
+                _ if class != OwnerClass::Listed || staleness.has_written_since(parsed, noted) => FieldSet::EMPTY,
+                Some(noted) => fields.filtered(|path| noted.taken.contains(path) || noted.left.contains(path)),
+                None => fields.clone(),
+            };
+            let entry = Some(Stored { parsed, json });
+            all.push(Owner {
+                manager: &parsed.manager,
+                class,
+                fields,
+                taken,
+                yielded,
+                is_noted: noted.is_some(),
+                entry,
+            });
+        }
+        let needs_note = note.covers_apply_entry;
+        let mut owners = Self { all, added: FieldSet::EMPTY, held: note.held.clone(), needs_note };
+        owners.added = note.applied.filtered(|path| owners.record().contains(path));
+        owners.edit_record(|record| *record = record.difference(&note.applied));
+        Some(owners)
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &Owner<'a>> {
-        self.0.iter()
+        self.all.iter()
     }
 
     pub fn iter_mut(&mut self) -> impl Iterator<Item = &mut Owner<'a>> {
-        self.0.iter_mut()
+        self.all.iter_mut()
     }
 
-    /// What Argo CD's Apply entry owns, for editing.
-    pub fn record(&mut self) -> &mut FieldSet {
-        self.fields_of(names::SYNC_MANAGER, Standing::Record)
+    /// What the Apply entry would own if no stamp had been made.
+    pub fn record(&self) -> &FieldSet {
+        const NONE: &FieldSet = &FieldSet::EMPTY;
+        self.iter().find(|owner| owner.class == OwnerClass::Record).map_or(NONE, |record| &record.fields)
     }
 
-    pub fn held(&mut self) -> &mut FieldSet {
-        self.fields_of(HOLDER, Standing::Own)
+    pub fn stored_record(&self) -> FieldSet {
+        let mut stored = self.record().clone();
+        stored.merge(&self.added);
+        stored
     }
 
-    /// Leaves no Apply entry, and gives its paths to the manager of a Replace.
-    pub fn dissolve_record(&mut self) {
-        let paths = std::mem::take(self.record());
-        self.fields_of(names::CONTROLLER_MANAGER, Standing::Own).merge(&paths);
+    pub fn edit_record(&mut self, edit: impl FnOnce(&mut FieldSet)) {
+        if let Some(record) = self.iter_mut().find(|owner| owner.class == OwnerClass::Record) {
+            edit(&mut record.fields);
+        }
     }
 
-    #[expect(clippy::indexing_slicing, reason = "the index was just found, or its item just pushed")]
-    fn fields_of(&mut self, manager: &'static str, standing: Standing) -> &mut FieldSet {
-        let found = self.0.iter().position(|owner| (owner.manager, owner.standing) == (manager, standing));
-        let index = found.unwrap_or_else(|| {
-            self.0.push(Owner { manager, standing, fields: Cow::Owned(FieldSet::EMPTY), entry: None });
-            self.0.len() - 1
-        });
-        self.0[index].fields.to_mut()
+    /// These same owners, with every stamp taken back.
+    pub fn unstamped(mut self) -> Self {
+        self.all.retain(|owner| owner.manager != unnoted::HOLDER);
+        self.all.iter_mut().for_each(|owner| owner.taken = FieldSet::EMPTY);
+        Self { added: FieldSet::EMPTY, held: FieldSet::EMPTY, ..self }
+    }
+
+    /// Carries over from the owners `before` a write what the API server knows nothing of: their class, and the paths
+    /// that they would still own if a stamp had not taken them, or had not made the write delete what was `put_back`.
+    pub fn carry_over(&mut self, before: &Self, put_back: &FieldSet, is_unchanged: impl Fn(&Path) -> bool) {
+        self.needs_note = before.needs_note;
+        for was in before.iter().filter(|owner| owner.class != OwnerClass::Record) {
+            let is_owed = |path: &Path| was.taken.contains(path) || put_back.overlaps(path);
+            let owed = was.fields.filtered(|path| is_owed(path) && is_unchanged(path));
+            match self.all.iter_mut().find(|owner| owner.is_same_manager(was)) {
+                Some(owner) => {
+                    owner.fields.merge(&owed);
+                    *owner = Owner { fields: std::mem::take(&mut owner.fields), entry: owner.entry, ..was.clone() };
+                }
+                None => self.all.push(Owner { fields: owed, ..was.clone() }),
+            }
+        }
+    }
+
+    /// Argo CD takes over from a listed manager each path that it declares `now`, and did not before.
+    ///
+    /// A path that it declared before stays as it is: a manager that came to share it since has claimed it.
+    pub fn take_over(&mut self, was: &FieldSet, now: &FieldSet, listed: &Globs) {
+        for owner in self.all.iter_mut().filter(|owner| owner.class == OwnerClass::Listed) {
+            let shared = owner.fields.filtered(|path| now.touches(path));
+            owner.yielded = shared.filtered(|path| owner.yielded.contains(path) || !was.touches(path));
+            owner.is_noted = !shared.is_empty() || owner.is_apply() || unnoted::is_installer(owner.manager);
+        }
+        // Without a note, a manager that applies would be judged by its time again.
+        self.needs_note |= self.all.iter().any(|owner| owner.is_apply() && listed.matches(owner.manager));
+    }
+
+    /// Says in the note that the Apply entry has been looked at.
+    pub fn keep_note(&mut self) {
+        self.needs_note = true;
+    }
+
+    /// Leaves nothing to note.
+    pub fn drop_note(&mut self) {
+        self.needs_note = false;
+        self.all.iter_mut().for_each(|owner| owner.is_noted = false);
     }
 
     /// The API server settles ownership before admission, so it does not learn of what a webhook removes.
-    pub fn forget(&mut self, paths: &[Path], object: &Object) {
-        let twins: Vec<_> = paths.iter().filter_map(|path| builtin::as_string_data(object, path)).collect();
-        for owner in &mut self.0 {
-            let in_manifest = twins.iter().filter(|_| owner.standing == Standing::Record);
-            let owned: FieldSet = in_manifest.chain(paths).filter(|path| owner.fields.touches(path)).cloned().collect();
-            if !owned.is_empty() {
-                owner.fields.to_mut().remove_all(&owned);
-            }
+    pub fn forget(&mut self, removed: &[Path]) {
+        let removed = removed.iter().cloned().collect();
+        self.all.iter_mut().for_each(|owner| owner.fields.remove_all(&removed));
+    }
+
+    /// The note for these owners. What it says of the last-applied annotation is for the caller to add.
+    pub fn note(&self) -> StampNote {
+        let noted = |owner: &Owner| {
+            let left = owner.yielded.filtered(|path| owner.fields.contains(path)).difference(&owner.taken);
+            Some(NotedManager { taken: owner.taken.clone(), left, ..NotedManager::of(owner.entry?.parsed) })
+        };
+        let is_to_note = |owner: &&Owner| {
+            !owner.taken.is_empty() || (owner.is_noted && owner.class == OwnerClass::Listed && !owner.fields.is_empty())
+        };
+        let managers: Vec<_> = self.iter().filter(is_to_note).filter_map(noted).collect();
+        let is_about_applies = self.needs_note || !managers.is_empty() || !self.added.is_empty();
+        StampNote {
+            covers_apply_entry: is_about_applies && !self.stored_record().is_empty(),
+            applied: self.added.clone(),
+            managers,
+            held: self.held.clone(),
+            ..StampNote::default()
         }
     }
 
-    /// The new `managedFields`, if they differ. Entries that were not edited keep their exact form.
-    pub fn edited(&self, object: &Object) -> Option<Value> {
-        if !self.0.iter().any(Owner::is_changed) {
-            return None;
-        }
-        let stored = object.metadata("managedFields").and_then(Value::as_array).map_or(&[][..], Vec::as_slice);
-        let written = |(index, owner): (usize, &Owner)| {
-            let mut entry = stored.get(index).cloned().unwrap_or_else(|| {
-                let operation = if owner.standing == Standing::Record { "Apply" } else { "Update" };
-                let (manager, version) = (owner.manager, &object.api_version);
-                json!({"manager": manager, "operation": operation, "apiVersion": version, "fieldsType": "FieldsV1"})
-            });
-            if owner.is_changed() {
-                Path::of(["fieldsV1"]).set(&mut entry, json!(owner.fields));
-            }
-            entry
+    /// The `managedFields` of these owners and their note, if they differ from the object's.
+    pub fn managed_fields(&self, note: &StampNote, object: &Object) -> Option<Value> {
+        let applied = |manager: &str, fields: FieldSet| {
+            let mut entry = json!({"manager": manager, "operation": "Apply", "apiVersion": object.api_version});
+            json_patch::merge(&mut entry, &json!({"fieldsType": "FieldsV1"}));
+            (entry, fields)
         };
-        let mut kept: Vec<_> = self.0.iter().enumerate().filter(|(_, owner)| !owner.fields.is_empty()).collect();
+        let mut entries = vec![applied(names::STAMP_MANAGER, note.to_fields())];
+        if !self.iter().any(|owner| owner.class == OwnerClass::Record) {
+            entries.push(applied(names::SYNC_MANAGER, self.added.clone()));
+        }
+        for owner in self.iter() {
+            let fields = if owner.class == OwnerClass::Record { self.stored_record() } else { owner.stored() };
+            entries.extend(owner.entry.map(|entry| (entry.json.clone(), fields)));
+        }
+        entries.retain(|(_, fields)| !fields.is_empty());
         // In the API server's own order, or its next write would differ by that alone.
-        kept.sort_by_key(|(_, owner)| {
-            let is_apply = owner.entry.map_or(owner.standing == Standing::Record, ManagedEntry::is_apply);
-            (!is_apply, owner.entry.and_then(|entry| entry.time), owner.manager)
+        entries.sort_by_cached_key(|(entry, _)| {
+            ["operation", "time", "manager", "apiVersion", "subresource"]
+                .map(|name| entry.get(name).and_then(Value::as_str).unwrap_or_default().to_owned())
         });
-        Some(kept.into_iter().map(written).collect())
+        let written = entries.into_iter().map(|(mut entry, fields)| {
+            Path::of(["fieldsV1"]).set(&mut entry, json!(fields));
+            entry
+        });
+        let written: Vec<_> = written.collect();
+        let sent = object.metadata("managedFields").and_then(Value::as_array).map_or(&[][..], Vec::as_slice);
+        let is_same = written.len() == sent.len() && written.iter().all(|entry| sent.contains(entry));
+        (!is_same).then(|| written.into())
     }
+}
+
+/// What a noted manager would own of the paths that were taken from it. Whoever changes a value takes it from all its
+/// owners, so it would have lost those that Argo CD has lost to somebody.
+fn still_taken(noted: &NotedManager, live: &Live) -> FieldSet {
+    let entries = &live.object.meta.managed_fields;
+    let is_recorded = |path: &Path| entries.iter().any(|entry| is_apply_record(entry) && entry.fields().touches(path));
+    let is_owned = |path: &Path| entries.iter().any(|entry| entry.fields().contains(path));
+    noted.taken.filtered(|path| live.get(path).is_some() && (is_recorded(path) || !is_owned(path)))
 }

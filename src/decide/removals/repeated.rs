@@ -6,7 +6,8 @@ use std::collections::HashSet;
 
 use serde_json::Value;
 
-use super::{Live, builtin};
+use super::builtin;
+use super::live::Live;
 use crate::fields::{FieldSet, Object, Path, Shape, Step};
 
 /// Mending compares every item with every other.
@@ -22,8 +23,10 @@ pub(super) fn mended(live: &Live, old: &Object, was: &Value, now: &Value) -> Vec
         let [was, now, before, sent] =
             versions.map(|list| list.and_then(Value::as_array).map_or(&[][..], Vec::as_slice));
         let list = mend(was, now, before, sent)?;
-        (!live.spared.holds(&builtin::parent(&path)) && !live.spared.ignores_part_of(&path))
-            .then(|| (path, list.into()))
+        if live.protected.is_fixed(&path) || live.protected.ignores_part_of(&path) {
+            return None;
+        }
+        Some((path, list.into()))
     };
     lists.into_iter().filter_map(mend).collect()
 }

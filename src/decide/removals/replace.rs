@@ -1,100 +1,71 @@
-//! The record that a Replace does not leave.
-//!
-//! It names only map keys and keyed items of built-in kinds. Anything else may be a default, and Argo CD would try to
-//! remove a default for ever.
+//! `Replace=true`: what its manifest had, and what to put back when only a stamp has made Argo CD replace the object.
 
-use serde_json::{Map, Value, json};
-
-use super::{Live, builtin, repeated};
+use super::check::{Check, Keep};
+use super::content::Content;
+use super::dropped::Kept;
+use super::live::Live;
+use super::note;
+use super::owners::OwnerClass;
 use crate::argocd::names;
-use crate::decide::draft::MOST_ANNOTATION_BYTES;
-use crate::fields::{FieldSet, Object, Path, Step};
+use crate::fields::{FieldSet, Path, Tree};
 
-/// Left for annotations that are added after this one.
-const HEADROOM: usize = 16 << 10;
-
-/// What the replaced object's manifest had. Whatever it lacked has lost its owners, even if a webhook put it back.
-pub(super) fn declared(live: &Live) -> FieldSet {
+/// What the replaced object's manifest had, and defaults. Whatever it lacked has lost its owners, even if a webhook
+/// put it back.
+pub(super) fn declared(sent: &Live) -> FieldSet {
     let mut owned = FieldSet::EMPTY;
-    let entries = live.object.meta.managed_fields.iter().filter(|entry| entry.subresource.is_empty());
-    entries.filter(|entry| !live.spared.ignores_manager(&entry.manager)).for_each(|entry| owned.merge(entry.fields()));
-    outline(live, &owned)
-}
-
-/// The map keys and keyed items of `set` that are live and safe to record.
-pub(super) fn outline(live: &Live, set: &FieldSet) -> FieldSet {
-    let mut found = FieldSet::EMPTY;
-    if builtin::is_built_in(live.object) {
-        collect(live, &Path::default(), set, &mut found);
+    for entry in &sent.object.meta.managed_fields {
+        if entry.subresource.is_empty() && !note::is_note(entry) && !sent.protected.ignores_manager(&entry.manager) {
+            owned.merge(entry.fields());
+        }
     }
-    found
+    owned.filtered(|path| sent.get(path).is_some())
 }
 
-fn collect(live: &Live, at: &Path, set: &FieldSet, found: &mut FieldSet) {
-    for (step, part) in set.children() {
+/// Whether Argo CD would have seen no difference without the stamp: a `stamped` path is gone, and nothing is new.
+pub(super) fn is_caused_by_stamp(stamped: &FieldSet, check: &Check, sent: &Live) -> bool {
+    let old = check.live;
+    let is_anothers = |path: &Path| {
+        let mut others = check.owners.iter().filter(|it| matches!(it.class, OwnerClass::Listed | OwnerClass::Active));
+        others.any(|owner| owner.owns(path, old))
+    };
+    let is_new = |(path, value): &(Path, _)| {
+        // An autoscaler's `replicas` returns to its default when the manifest lacks it.
+        let is_reset = sent.is_default(path) && (is_anothers(path) || old.tree.at(path).is_none_or(|it| !it.is_leaf()));
+        old.get(path) != Some(*value) && !is_reset && !sent.protected.ignores_part_of(path)
+    };
+    stamped.paths().iter().any(|path| old.get(path).is_some() && sent.get(path).is_none())
+        && !sent.tree.leaves(&Path::default()).iter().any(is_new)
+}
+
+/// Puts back what the Replace has wiped and that is protected, or that somebody else wants.
+pub(super) fn put_back(check: &Check, sent: &Live, content: &mut Content) -> Vec<Kept> {
+    let mut kept = Vec::new();
+    visit(check, sent, &Path::default(), &check.live.tree, &mut kept);
+    for Kept { path, .. } in &kept {
+        if let Some(value) = check.live.get(path) {
+            content.put_back(path, value.clone(), &check.live.tree);
+        }
+    }
+    kept
+}
+
+fn visit(check: &Check, sent: &Live, at: &Path, old: &Tree, kept: &mut Vec<Kept>) {
+    for (step, part) in old.parts() {
         let path = at.join(step.clone());
-        let is_live =
-            path == Path::of(["metadata"]) || live.object.get(&path).is_some_and(|it| !repeated::is_in(step, it));
-        if !is_live || live.spared.holds(&path) {
+        let is_bookkeeping =
+            path.as_annotation().is_some_and(|key| key == names::LAST_APPLIED || names::is_bookkeeping(key));
+        if is_bookkeeping || sent.get(&path) == Some(part.value) {
             continue;
         }
-        if let (Step::Item(key), true) = (step, part.is_member()) {
-            found.insert(&path);
-            key.fields().for_each(|(name, _)| found.insert(&path.join(Step::field(name))));
-        } else if builtin::is_map_key(&path) || matches!(step, Step::Member(_)) {
-            found.insert(&path);
+        let is_gone = sent.get(&path).is_none() || (part.is_leaf() && sent.is_default(&path));
+        if !is_gone || (check.live.is_collection(&path) && !part.is_leaf()) {
+            visit(check, sent, &path, part, kept);
+            continue;
         }
-        if found.touches(&path) || !builtin::is_item(&path) {
-            collect(live, &path, part, found);
+        // What the last Replace left was all git's, so any other owner has come since.
+        match check.reason_to_keep(&path, &part.fields()) {
+            None | Some(Keep::MayBeRequired) => {}
+            Some(reason) => kept.push(Kept { path, reason, was_put_back: true }),
         }
     }
-}
-
-/// A last-applied annotation that declares `paths` and holds no values. None where it would do harm.
-pub(super) fn last_applied(object: &Object, paths: &FieldSet) -> Option<String> {
-    // Argo CD hides the defaults in claim templates only as far as the annotation has the templates' whole shape.
-    let has_claims =
-        object.is("apps", "StatefulSet") && object.get(&Path::of(["spec", "volumeClaimTemplates"])).is_some();
-    if paths.is_empty() || has_claims {
-        return None;
-    }
-    let mut manifest = skeleton(paths, &object.content());
-    // An annotation that had `data`, beside a manifest with only `stringData`, would delete other writers' keys.
-    if object.is("", "Secret")
-        && let Some(keys) = Path::of(["data"]).remove(&mut manifest)
-    {
-        Path::of(["stringData"]).set(&mut manifest, keys);
-    }
-    Path::of(["apiVersion"]).set(&mut manifest, json!(object.api_version));
-    Path::of(["kind"]).set(&mut manifest, json!(object.kind));
-    Path::of(["metadata", "name"]).set(&mut manifest, json!(object.meta.name));
-    Some(manifest.to_string()).filter(|text| fits(object, text))
-}
-
-pub(super) fn fits(object: &Object, last_applied: &str) -> bool {
-    let annotations = object.metadata("annotations").and_then(Value::as_object).into_iter().flatten();
-    let others = annotations.filter(|(key, _)| *key != names::LAST_APPLIED);
-    let bytes: usize = others.map(|(key, value)| key.len() + value.as_str().map_or(0, str::len)).sum();
-    bytes + last_applied.len() + HEADROOM <= MOST_ANNOTATION_BYTES
-}
-
-/// Items keep their order, because ignore rules may name them by index.
-fn skeleton(set: &FieldSet, value: &Value) -> Value {
-    let Some(items) = value.as_array() else {
-        let part =
-            |(step, set): (&Step, &FieldSet)| Some((step.as_field()?.to_owned(), skeleton(set, step.get(value)?)));
-        return if set.is_leaf() { "".into() } else { set.children().filter_map(part).collect::<Map<_, _>>().into() };
-    };
-    let mut placed: Vec<_> =
-        set.children().filter_map(|(step, set)| Some((step.position(items)?, step, set))).collect();
-    placed.sort_by_key(|(index, ..)| *index);
-    let item = |(index, step, set): (usize, &Step, &FieldSet)| match (step, skeleton(set, items.get(index)?)) {
-        (Step::Item(key), Value::Object(mut item)) => {
-            item.extend(key.to_item());
-            item.retain(|name, value| name != "protocol" || value != "TCP");
-            Some(item.into())
-        }
-        _ => items.get(index).cloned(),
-    };
-    placed.into_iter().filter_map(item).collect()
 }

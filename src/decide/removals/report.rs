@@ -5,8 +5,11 @@ use std::collections::BTreeMap;
 use serde_json::Value;
 
 use super::breaker::{IDLE_SYNCS, MOST_IDLE_SYNCS};
-use super::prune::Dropped;
-use super::stamp::Release;
+use super::check::Keep;
+use super::dropped::Kept;
+use super::method::Method;
+use super::note::StampNote;
+use crate::argocd::names;
 use crate::decide::text::first_few;
 use crate::decide::{Action, Change, Entry, OwnerChange, Write};
 use crate::fields::{Object, Path};
@@ -51,28 +54,38 @@ impl<'r> Report<'r> {
     }
 
     /// `record` names what declared the paths.
-    pub fn dropped(&mut self, dropped: &Dropped, record: &str) {
-        let (object, pruned) = (self.write.key(), &dropped.pruned);
-        if !pruned.is_empty() {
-            let (verb, paths) = (self.verb("Pruned", "Would prune"), named(pruned.iter()));
-            let changes = pruned.iter().take(MOST_LISTED).map(|path| self.change(path, None)).collect();
-            let message = format!("{verb} {paths} from {object}: declared in {record}, but not by this sync");
-            if let Some(entry) = self.add(Action::Prune, message) {
-                (entry.changes, entry.omitted) = (changes, pruned.len().saturating_sub(MOST_LISTED));
-            }
+    pub fn pruned(&mut self, pruned: &[Path], record: &str) {
+        if pruned.is_empty() {
+            return;
         }
-        let mut by_manager = BTreeMap::<_, Vec<_>>::new();
-        dropped.blocked.iter().for_each(|(path, manager)| by_manager.entry(manager).or_default().push(path));
-        for (manager, paths) in by_manager {
-            let paths = named(paths.into_iter());
-            self.add(Action::Prune, format!("Kept {paths} in {object}: git dropped it, but {manager:?} also owns it"));
+        let verb = self.verb("Pruned", "Would prune");
+        let paths = named(pruned.iter());
+        let changes = pruned.iter().take(MOST_LISTED).map(|path| self.change(path, None)).collect();
+        let message = format!("{verb} {paths} from {}: declared in {record}, but not by this sync", self.write.key());
+        if let Some(entry) = self.add(Action::Prune, message) {
+            entry.changes = changes;
+            entry.omitted = pruned.len().saturating_sub(MOST_LISTED);
         }
     }
 
-    pub fn withheld(&mut self, pruned: &[Path], retries: u32) {
-        let (object, paths) = (self.write.key(), named(pruned.iter()));
-        let why = format!("the sync has failed {retries} times, perhaps because of the prune");
-        self.add(Action::Prune, format!("Kept {paths} in {object}: git dropped it, but {why}"));
+    /// One entry for each reason.
+    pub fn kept(&mut self, kept: &[Kept]) {
+        let mut by_reason = BTreeMap::<_, Vec<_>>::new();
+        for Kept { path, reason, was_put_back } in kept {
+            let why = match reason {
+                // With removals off, what Argo CD leaves behind is no news.
+                Keep::SwitchedOff if !was_put_back => continue,
+                Keep::Undeclared(part) if part == path => {
+                    "the sync would have deleted it, and git never had it".to_owned()
+                }
+                _ if *was_put_back => format!("the sync would have deleted it, but {reason}"),
+                _ => format!("git dropped it, but {reason}"),
+            };
+            by_reason.entry(why).or_default().push(path);
+        }
+        for (why, paths) in by_reason.into_iter().take(MOST_LISTED) {
+            self.add(Action::Prune, format!("Kept {} in {}: {why}", named(paths.into_iter()), self.write.key()));
+        }
     }
 
     pub fn mended(&mut self, path: &Path, list: &Value) {
@@ -86,16 +99,36 @@ impl<'r> Report<'r> {
         }
     }
 
-    pub fn stamped(&mut self, what: &str, releases: &[Release]) {
-        let (verb, object) = (self.verb("Stamped", "Would stamp"), self.write.key());
-        let lost = |Release { manager, paths }: &Release| OwnerChange {
-            manager: manager.clone(),
-            lost: paths.outline().into_iter().take(MOST_LISTED).collect(),
-            ..OwnerChange::default()
-        };
-        if let Some(entry) = self.add(Action::Stamp, format!("{verb} {object} so that Argo CD sees removals: {what}")) {
-            entry.owners = releases.iter().map(lost).collect();
+    /// Reports what is stamped `now` for the first time.
+    pub fn stamped(&mut self, method: Method, was: &StampNote, now: &StampNote) {
+        let has_record = |note: &StampNote| note.wrote_annotation || !note.applied.is_empty();
+        if has_record(now) && !has_record(was) {
+            let what = match method {
+                Method::Replace => "a Replace leaves no record, so it got one with its keys and list items",
+                _ => "its Apply entry now owns the keys that git gives as stringData",
+            };
+            self.stamp(what);
         }
+        let mut losses = Vec::new();
+        for noted in now.managers.iter().filter(|noted| !names::may_write_records(&noted.manager)) {
+            let earlier = was.managers.iter().find(|earlier| earlier.manager == noted.manager);
+            let lost = earlier.map_or_else(|| noted.taken.clone(), |earlier| noted.taken.difference(&earlier.taken));
+            if !lost.is_empty() {
+                let lost = lost.outline().into_iter().take(MOST_LISTED).collect();
+                losses.push(OwnerChange { manager: noted.manager.clone(), lost, ..OwnerChange::default() });
+            }
+        }
+        let managers: Vec<_> = losses.iter().map(|loss| format!("{:?}", loss.manager)).collect();
+        if !losses.is_empty()
+            && let Some(entry) = self.stamp(&format!("took the declared fields from {}", managers.join(", ")))
+        {
+            entry.owners = losses;
+        }
+    }
+
+    fn stamp(&mut self, what: &str) -> Option<&mut Entry> {
+        let verb = self.verb("Stamped", "Would stamp");
+        self.add(Action::Stamp, format!("{verb} {} so that Argo CD sees removals: {what}", self.write.key()))
     }
 
     pub fn tripped(&mut self) {

@@ -1,225 +1,278 @@
-//! What to do to one of Argo CD's writes.
+//! What to do to one of Argo CD's writes: test what git dropped, take the old stamps back, and stamp afresh.
 
 use serde_json::Value;
 
+use super::check::{Check, Keep, Sent};
+use super::content::Content;
+use super::dropped::{self, Comparison};
+use super::live::Live;
 use super::method::{self, Method};
-use super::owners::{Owners, Standing};
-use super::prune::{self, Comparison, Tried};
+use super::native::Deletions;
+use super::note::StampNote;
+use super::owners::{OwnerClass, Owners, Staleness};
+use super::records::Earlier;
 use super::report::Report;
-use super::{Edits, Live, breaker, builtin, repeated, replace, stamp};
-use crate::argocd::{self, Application, Declared, apply_record, names};
-use crate::decide::Write;
-use crate::fields::{FieldSet, ManagedEntry, Object, Path};
+use super::stamp::{self, Reach};
+use super::{Edits, Rules, annotation, breaker, builtin, repeated, replace, unnoted};
+use crate::argocd::{Declared, apply_record, names};
+use crate::fields::{FieldSet, Object, Path, Shape};
 
-const LAST_APPLIED: &str = "Argo CD's last-applied annotation";
-const APPLY_ENTRY: &str = "Argo CD's Apply entry in managedFields";
-
-pub(super) fn edits(write: &Write, app: &Application, new: &Object, method: Method, observed: bool) -> Option<Edits> {
-    let old = write.old();
-    if let Some(open) = old.filter(|old| breaker::is_open(old)) {
-        // A Replace would wipe the annotation that holds the breaker open.
-        let mut edits = Edits::default();
-        edits.annotate(new, breaker::IDLE_SYNCS, open.annotation(breaker::IDLE_SYNCS).map(str::to_owned));
-        return Some(edits);
-    }
-    if needs_no_help(method, old, new) {
-        return None;
-    }
-    let live = Live::new(new, old, app, &write.snapshot.settings);
-    let owners = Owners::new(&live, old, &write.config().removals.stale_managers)?;
-    let report = Report::new(write, new, observed);
-    Some(Sync { write, app, method, old, live: &live, owners, report, edits: Edits::default() }.run())
+pub(super) struct Sync<'s> {
+    pub rules: &'s Rules<'s>,
+    pub method: Method,
+    /// An empty object, if the write creates one.
+    pub old: &'s Object<'s>,
+    pub new: &'s Object<'s>,
 }
 
-/// Most objects have one record and no other owner, and Argo CD removes their fields by itself. This tells them by
-/// looking at names and text alone.
-fn needs_no_help(method: Method, old: Option<&Object>, new: &Object) -> bool {
-    let Some(old) = old else {
-        return method == Method::ClientSide || (method != Method::Replace && !new.is("", "Secret"));
-    };
-    let manifests = [old, new].map(|object| object.annotation(names::LAST_APPLIED));
-    let records = [old, new].map(|object| apply_record(object).map(ManagedEntry::fields_text));
-    let drops_alias = |[was, now]: [Option<&str>; 2]| {
-        let count = |text: Option<&str>, alias| text.unwrap_or_default().matches(&format!("{alias}\"")).count();
-        was != now && builtin::ALIASES.iter().any(|alias| count(was, alias) > count(now, alias))
-    };
-    let is_plain = !new.is("", "Secret") && old.annotation(breaker::IDLE_SYNCS).is_none();
-    is_plain
-        && match method {
-            Method::ClientSide => records[0].is_none() && !drops_alias(manifests) && !may_repeat_keys(old),
-            Method::ServerSide | Method::Diff => {
-                let others = new.meta.managed_fields.iter().filter(|entry| entry.subresource != "status");
-                manifests == [None, None] && others.count() == 1 && !drops_alias(records)
-            }
-            Method::Replace => false,
-        }
-}
-
-fn may_repeat_keys(old: &Object) -> bool {
-    let has_lists = |text: &str| text.contains("\"ports\"") || text.contains("\"env\"");
-    builtin::is_built_in(old)
-        && old.annotation(names::LAST_APPLIED).is_some_and(has_lists)
-        && argocd::last_applied(old).is_some_and(|manifest| repeated::has_any(&manifest))
-}
-
-struct Sync<'s> {
-    write: &'s Write<'s>,
-    app: &'s Application,
-    method: Method,
-    old: Option<&'s Object<'s>>,
-    live: &'s Live<'s>,
-    owners: Owners<'s>,
-    report: Report<'s>,
-    edits: Edits,
-}
-
-/// The record that says what Argo CD declared before this write.
-struct Earlier {
-    paths: FieldSet,
-    manifest: Option<Value>,
-    tried: Tried,
+/// The object as the write found it.
+struct Found<'f> {
+    live: &'f Live<'f>,
+    note: StampNote,
+    owners: Owners<'f>,
+    earlier: Earlier,
 }
 
 impl Sync<'_> {
-    fn run(mut self) -> Edits {
-        let renews_stamp = match self.method {
-            Method::Replace => self.stamp_replace(),
-            Method::ClientSide | Method::Diff => {
-                self.prune();
-                false
-            }
-            Method::ServerSide => {
-                let (was, now) = self.prune();
-                self.stamp_apply(&was, &now)
-            }
-        };
-        // A diff's result is thrown away, and Argo CD reads its owners to tell its own changes from a webhook's.
-        if self.method != Method::Diff {
-            self.edits.managed_fields = self.owners.edited(self.live.object);
-            self.count_idle_sync(renews_stamp);
-        }
-        Edits { entries: self.report.entries, ..self.edits }
-    }
+    /// None if the object's `managedFields` cannot be read. With a reason to `keep_all`, it only takes stamps back.
+    pub fn edits(&self, keep_all: Option<Keep>, report: &mut Report) -> Option<Edits> {
+        let shape = Shape::of([self.old, self.new]);
+        let old_content = self.old.content();
+        let new_content = self.new.content();
+        let old = Live::new(self.old, &old_content, &shape, self.rules);
+        let sent = Live::new(self.new, &new_content, &shape, self.rules);
+        let keep_all = keep_all.or_else(|| self.rules.reason_to_keep_all(&sent));
 
-    /// A record is compared with its own earlier self, and with the other record only when it first appears.
-    fn earlier(&self) -> Option<Earlier> {
-        // After a migration the Apply entry also holds defaults, and whatever a person applied.
-        let old = self.old.filter(|old| !method::applies_last_applied(old))?;
-        let Declared { last_applied, applied } = Declared::of(old);
-        let (by_patch, by_apply) = match self.method {
-            Method::ClientSide => (Tried::Patch, Tried::Nothing),
-            _ => (Tried::Nothing, Tried::Apply),
-        };
-        // A diff must show only what the sync will go on to remove.
-        let is_client_side = self.method == Method::ClientSide
-            || (self.method == Method::Diff && !method::applies_server_side(self.app, self.live.object));
-        match (last_applied, applied) {
-            (Some(paths), applied) if is_client_side || applied.is_none() => {
-                Some(Earlier { paths, manifest: Some(argocd::last_applied(old)?), tried: by_patch })
-            }
-            (_, applied) => Some(Earlier { paths: applied?, manifest: None, tried: by_apply }),
-        }
-    }
+        let note = self.note(&old);
+        let staleness = Staleness::new(self.rules.stale_managers, self.old, &note, !self.is_client_side());
+        let owners = Owners::read(&old, &note, staleness)?;
+        let earlier = Earlier::of(self.old, &note, &owners, self.is_client_side());
+        let found = Found { live: &old, note, owners, earlier };
+        let now = self.declared_now(&sent)?;
 
-    /// Returns what was declared before, and what is now.
-    fn prune(&mut self) -> (FieldSet, FieldSet) {
-        let Declared { last_applied, applied } = Declared::of(self.live.object);
-        let now = if self.method == Method::ClientSide { last_applied } else { applied };
-        let (Some(now), earlier) = (now, self.earlier()) else { return Default::default() };
-        let Some(Earlier { paths: was, manifest, tried }) = earlier else { return (FieldSet::EMPTY, now) };
-
-        let normalized = self.method == Method::Diff;
-        let comparison = Comparison { was: &was, now: &now, tried, manifest: manifest.as_ref(), normalized };
-        let dropped = prune::find(&comparison, self.live, &self.owners);
-        let retries = breaker::retries(self.app);
-        if retries >= breaker::MOST_RETRIES && !normalized && !dropped.pruned.is_empty() {
-            self.report.withheld(&dropped.pruned, retries);
-            return (was, now);
-        }
-        self.report.dropped(&dropped, if manifest.is_some() { LAST_APPLIED } else { APPLY_ENTRY });
-        let removed = [dropped.pruned, dropped.emptied].concat();
-        self.owners.forget(&removed, self.live.object);
-        self.edits.removed.extend(removed);
-        if let (Tried::Patch, Some(manifest)) = (tried, &manifest) {
-            self.mend_repeated_keys(manifest);
-        }
-        (was, now)
-    }
-
-    fn mend_repeated_keys(&mut self, was: &Value) {
-        let new = self.live.object;
-        let old = self.old.filter(|_| builtin::is_built_in(new) && repeated::has_any(was));
-        let Some((old, now)) = old.and_then(|old| Some((old, argocd::last_applied(new)?))) else { return };
-        self.edits.lists = repeated::mended(self.live, old, was, &now);
-        self.edits.lists.iter().for_each(|(path, list)| self.report.mended(path, list));
-    }
-
-    /// True if this is a stamp that each sync undoes and needs again.
-    fn stamp_apply(&mut self, was: &FieldSet, now: &FieldSet) -> bool {
-        let new = self.live.object;
-        let moved = stamp::own_secret_keys(self.live, &mut self.owners);
-        if !moved.is_empty() {
-            stamp::hold_unowned_keys(self.live, &mut self.owners, &self.edits.removed);
-        }
-        let before = self.old.and_then(|old| apply_record(old)).map(ManagedEntry::fields);
-        if !moved.is_empty() && !before.is_some_and(|before| moved.iter().any(|path| before.contains(path))) {
-            self.report.stamped("its Apply entry now owns the keys that git gives as stringData", &[]);
-        }
-        let releases = stamp::release(self.live, &mut self.owners, was, now);
-        let others = releases.iter().map(|it| it.manager.as_str()).filter(|name| !names::may_write_records(name));
-        let others: Vec<_> = others.map(|name| format!("{name:?}")).collect();
-        if !others.is_empty() {
-            self.report.stamped(&format!("took the declared fields from {}", others.join(", ")), &releases);
-        }
-        // Nobody owns the annotation that a Replace was given, so no migration would ever remove it.
-        let annotation = Path::annotation(names::LAST_APPLIED);
-        if !self.owners.iter().any(|owner| owner.fields.contains(&annotation)) {
-            self.edits.annotate(new, names::LAST_APPLIED, None);
-        }
-        !moved.is_empty()
-    }
-
-    fn stamp_replace(&mut self) -> bool {
-        let (new, declared) = (self.live.object, replace::declared(self.live));
-        if declared.is_empty() || new.annotation(names::LAST_APPLIED).is_some() {
-            return false;
-        }
-        let had_record = if method::applies_server_side(self.app, new) {
-            self.owners.record().merge(&declared);
-            let others = self.owners.iter_mut().filter(|it| matches!(it.standing, Standing::Own | Standing::Stale));
-            others.for_each(|owner| owner.give_up(&declared));
-            self.old.and_then(|old| apply_record(old)).is_some()
+        let mut content = Content::new(new_content.clone());
+        if self.method == Method::Replace {
+            self.settle_replace(&found, &sent, keep_all.clone(), &mut content, report);
         } else {
-            let Some(manifest) = replace::last_applied(new, &declared) else { return false };
-            self.edits.annotate(new, names::LAST_APPLIED, Some(manifest));
-            self.old.and_then(|old| old.annotation(names::LAST_APPLIED)).is_some()
+            self.settle_apply(&found, &sent, &now, keep_all.clone(), &mut content, report);
+        }
+        let mut edits = Edits::of(&content);
+        // A diff's result is thrown away, and Argo CD reads its owners to tell its own changes from a webhook's.
+        if self.method == Method::Diff {
+            return Some(edits);
+        }
+
+        let result = Live::new(self.new, &content.value, &shape, self.rules);
+        let mut owners = self.owners_after(&found, &result, &content, staleness)?;
+        let note = self.stamp(&found, &result, &now, keep_all, &mut owners, &mut edits);
+        report.stamped(self.method, &found.note, &note);
+        edits.renews_stamp = note.wrote_annotation || !note.applied.is_empty();
+        edits.managed_fields = owners.managed_fields(&note, self.new);
+        Some(edits)
+    }
+
+    /// Whether the last-applied annotation is the record that counts. A diff must show only what the sync will remove.
+    fn is_client_side(&self) -> bool {
+        match self.method {
+            Method::ClientSide => true,
+            Method::ServerSide => false,
+            Method::Diff | Method::Replace => !method::applies_server_side(self.rules.app, self.new),
+        }
+    }
+
+    fn note(&self, old: &Live) -> StampNote {
+        let mut note = annotation::current_note(self.old);
+        if note.covers_apply_entry || self.is_client_side() {
+            return note;
+        }
+        if self.method == Method::Replace {
+            unnoted::add_replaced(&mut note, old, self.rules);
+            return note;
+        }
+        unnoted::add_installers(&mut note, old, self.rules);
+        if apply_record(self.new).is_some_and(|record| !record.fields().touches(&Path::of(["data"]))) {
+            unnoted::add_secret_keys(&mut note, old);
+        }
+        note
+    }
+
+    fn declared_now(&self, sent: &Live) -> Option<FieldSet> {
+        match self.method {
+            Method::ClientSide => Some(Declared::of_manifest(&last_applied(self.new)?, self.new)),
+            Method::ServerSide | Method::Diff => Declared::of(self.new).applied,
+            Method::Replace => Some(replace::declared(sent)),
+        }
+    }
+
+    /// What the write deletes, and what it would if no stamp had been made.
+    fn deletions(&self, found: &Found) -> [Deletions; 2] {
+        if self.method == Method::ClientSide {
+            let paths = |manifest: Option<Value>| FieldSet::of_value(&manifest.unwrap_or_default(), found.live.shape);
+            let manifest = paths(last_applied(self.new));
+            let own = if annotation::is_stamp(self.old) {
+                annotation::unstamped(self.old, &found.note)
+            } else {
+                last_applied(self.old)
+            };
+            return [last_applied(self.old), own].map(|record| Deletions::client_side(paths(record), &manifest));
+        }
+        let manifest = apply_record(self.new).map(|record| record.fields().clone()).unwrap_or_default();
+        [&found.owners, &found.owners.clone().unstamped()].map(|owners| Deletions::server_side(owners, &manifest))
+    }
+
+    fn settle_apply(
+        &self,
+        found: &Found,
+        sent: &Live,
+        now: &FieldSet,
+        mut keep_all: Option<Keep>,
+        content: &mut Content,
+        report: &mut Report,
+    ) {
+        let retries = breaker::retries(self.rules.app);
+        if method::applies_last_applied(self.old) {
+            // After a migration the Apply entry also holds defaults, and whatever a person applied.
+            keep_all = Some(Keep::NoEvidence);
+        } else if retries >= breaker::MOST_RETRIES && self.method != Method::Diff {
+            keep_all = keep_all.or(Some(Keep::Retries(retries)));
+        }
+        let may_edit = keep_all.is_none();
+        let [deletions, unstamped_deletions] = &self.deletions(found);
+        let check = Check::new(found.live, &found.owners, now, keep_all).during(Sent { live: sent, deletions });
+        let comparison = Comparison {
+            was: &found.earlier.paths,
+            now,
+            manifest: found.earlier.manifest.as_ref(),
+            is_normalized: self.method == Method::Diff,
+            sent,
+            deletions,
+            unstamped_deletions,
         };
-        if !had_record {
-            self.report.stamped("a Replace leaves no record, so it got one with its keys and list items", &[]);
+        let dropped = dropped::settle(&comparison, &check, content);
+        report.pruned(&dropped.pruned, found.earlier.name());
+        report.kept(&dropped.kept);
+
+        let was = found.earlier.manifest.as_ref().filter(|was| repeated::has_any(was));
+        if let (Method::ClientSide, Some(was), Some(now)) = (self.method, was, last_applied(self.new))
+            && may_edit
+            && builtin::is_built_in(self.new)
+        {
+            for (path, list) in repeated::mended(sent, self.old, was, &now) {
+                report.mended(&path, &list);
+                content.set(&path, list);
+            }
         }
-        true
     }
 
-    fn count_idle_sync(&mut self, renews_stamp: bool) {
-        let (Some(old), new) = (self.old, self.live.object) else { return };
-        let is_idle = renews_stamp
-            && self.edits.removed.is_empty()
-            && breaker::is_idle(self.write, self.app, self.method, old, new);
-        let count = is_idle.then(|| breaker::idle_syncs(old) + 1);
-        if count.is_some_and(|count| count >= breaker::MOST_IDLE_SYNCS) {
-            self.take_stamp_off();
+    fn settle_replace(
+        &self,
+        found: &Found,
+        sent: &Live,
+        keep_all: Option<Keep>,
+        content: &mut Content,
+        report: &mut Report,
+    ) {
+        let mut stamped = found.note.last_applied.clone();
+        stamped.merge(&found.owners.added);
+        found.owners.iter().for_each(|owner| stamped.merge(&owner.taken));
+        let check = Check::new(found.live, &found.owners, &found.live.tree.fields(), keep_all);
+        if method::is_replaced(self.rules.app, self.new) && replace::is_caused_by_stamp(&stamped, &check, sent) {
+            report.kept(&replace::put_back(&check, sent, content));
         }
-        self.edits.annotate(new, breaker::IDLE_SYNCS, count.map(|count| count.to_string()));
     }
 
-    /// Argo CD's write has already undone the stamp, except for the Apply entry that a Replace keeps.
-    fn take_stamp_off(&mut self) {
-        self.edits = Edits::default();
-        self.report.entries.clear();
-        self.report.tripped();
-        if self.method == Method::Replace && method::applies_server_side(self.app, self.live.object) {
-            self.owners.dissolve_record();
-            self.edits.managed_fields = self.owners.edited(self.live.object);
-        }
+    /// The owners after the write and its edits, with no stamps.
+    fn owners_after<'a>(
+        &self,
+        found: &Found<'a>,
+        result: &Live<'a>,
+        content: &Content,
+        staleness: Staleness,
+    ) -> Option<Owners<'a>> {
+        // A server-side apply has made its entry anew. Any other write has left the stamp in it.
+        let applied = if self.method == Method::ServerSide { FieldSet::EMPTY } else { found.owners.added.clone() };
+        let mut owners = Owners::read(result, &StampNote { applied, ..StampNote::default() }, staleness)?;
+        let is_unchanged = |path: &Path| match (found.live.tree.at(path), result.tree.at(path)) {
+            (Some(old), Some(new)) => old.value == new.value || (!old.is_leaf() && !result.is_atomic(path)),
+            _ => false,
+        };
+        owners.carry_over(&found.owners, &content.restored, is_unchanged);
+        owners.forget(&content.removed);
+        Some(owners.unstamped())
     }
+
+    fn stamp(
+        &self,
+        found: &Found,
+        result: &Live,
+        now: &FieldSet,
+        keep_all: Option<Keep>,
+        owners: &mut Owners,
+        edits: &mut Edits,
+    ) -> StampNote {
+        if self.method == Method::ServerSide {
+            self.unstamp_annotation(found, owners, edits);
+        }
+        let is_off = keep_all == Some(Keep::SwitchedOff);
+        if is_off || (self.is_client_side() && owners.record().is_empty()) {
+            owners.drop_note();
+        }
+        if is_off || self.method == Method::ClientSide {
+            return owners.note();
+        }
+        if self.is_client_side() {
+            let check = Check::new(result, owners, now, keep_all);
+            return self.stamp_annotation(&check, now, edits);
+        }
+        let reach = if self.method == Method::Replace { Reach::KeysAndItems } else { Reach::Everything };
+        stamp::apply_entry(
+            result,
+            owners,
+            &stamp::Request {
+                was: &found.earlier.paths,
+                recorded: found.owners.record(),
+                now,
+                exposed: &FieldSet::EMPTY,
+                reach,
+                keep_all,
+                listed: self.rules.stale_managers,
+            },
+        );
+        owners.note()
+    }
+
+    /// A server-side sync needs no annotation. kubectl's migration removes Argo CD's own, but would never see a stamp.
+    fn unstamp_annotation(&self, found: &Found, owners: &mut Owners, edits: &mut Edits) {
+        if !annotation::is_stamp(self.new) || method::applies_last_applied(self.new) {
+            return;
+        }
+        let path = Path::annotation(names::LAST_APPLIED);
+        let own = annotation::unstamped(self.old, &found.note);
+        owners.forget(std::slice::from_ref(&path));
+        let writer = owners.iter_mut().find(|it| it.class == OwnerClass::ArgoCd && it.manager == names::SYNC_MANAGER);
+        let text = writer.zip(own).map(|(writer, manifest)| {
+            writer.fields.insert(&path);
+            manifest.to_string()
+        });
+        edits.annotate(self.new, names::LAST_APPLIED, text);
+    }
+
+    /// A Replace leaves no record. The note gets its keys and items, and the annotation those that are safe there.
+    fn stamp_annotation(&self, check: &Check, now: &FieldSet, edits: &mut Edits) -> StampNote {
+        let live = check.live;
+        let declared = annotation::passing(check, now, Reach::KeysAndItems);
+        let is_always_replaced = method::is_replaced(self.rules.app, self.new);
+        let named = declared.filtered(|path| is_always_replaced || annotation::is_safe_key(live, path));
+        let text = annotation::naming(live, &named, None).and_then(|manifest| annotation::text(self.new, &manifest));
+        if text.is_none() || declared.is_empty() || self.new.annotation(names::LAST_APPLIED).is_some() {
+            return check.owners.note();
+        }
+        edits.annotate(self.new, names::LAST_APPLIED, text);
+        StampNote { last_applied: declared, wrote_annotation: true, ..check.owners.note() }
+    }
+}
+
+/// The last-applied annotation, whoever wrote it. kubectl does not ask.
+fn last_applied(object: &Object) -> Option<Value> {
+    serde_json::from_str(object.annotation(names::LAST_APPLIED)?).ok()
 }

@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use crate::argocd::AppId;
 use crate::config::{Redact, Removals, Scope};
 use crate::decide::redact::HIDDEN;
 use crate::decide::{ObjectRef, Redactor};
@@ -16,6 +17,22 @@ pub struct Briefing {
     pub manifests: Vec<Manifest>,
     /// Why there are no manifests, if Argo CD's API could not be asked.
     pub no_manifests: Option<String>,
+}
+
+/// The answer of `/api/v1/repair`.
+#[derive(Debug, Default, Deserialize, Serialize)]
+pub(crate) struct ServerAnswer {
+    #[serde(flatten)]
+    pub briefing: Briefing,
+    #[serde(default)]
+    pub shared: Vec<SharedObject>,
+}
+
+/// One of the app's objects that another app has too.
+#[derive(Debug, Deserialize, Serialize)]
+pub(crate) struct SharedObject {
+    pub object: ObjectRef,
+    pub app: AppId,
 }
 
 /// What git declares for one object, redacted like a ledger entry.

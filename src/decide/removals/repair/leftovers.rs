@@ -3,11 +3,11 @@
 use serde::Serialize;
 use serde_json::Value;
 
-use super::records::is_synced;
-use super::{Git, Subject};
+use super::Git;
 use crate::argocd::Declared;
-use crate::decide::removals::owners::{Owner, Owners, Standing};
-use crate::decide::removals::{Live, builtin};
+use crate::decide::removals::builtin;
+use crate::decide::removals::live::Live;
+use crate::decide::removals::owners::{Owner, OwnerClass, Owners};
 use crate::fields::{FieldSet, Path};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -19,10 +19,10 @@ pub struct Leftover {
     pub in_use: bool,
 }
 
-pub(super) fn find(subject: &Subject, live: &Live, owners: &Owners, git: Git) -> Vec<Leftover> {
+pub(super) fn find(live: &Live, owners: &Owners, git: Git, is_synced: bool) -> Vec<Leftover> {
     let content = live.object.content();
-    let mut walk = Walk { live, owners, git, is_synced: is_synced(subject), found: Vec::new() };
-    walk.visit(&Path::default(), &FieldSet::of_value(&content, &live.shape), Some(git.paths), &content);
+    let mut walk = Walk { live, owners, git, is_synced, found: Vec::new() };
+    walk.visit(&Path::default(), &FieldSet::of_value(&content, live.shape), Some(git.paths), &content);
     // The sync that is due removes what is on record.
     if !walk.is_synced {
         let recorded = Declared::of(live.object).union().into_owned();
@@ -43,10 +43,10 @@ impl Walk<'_> {
     fn visit(&mut self, at: &Path, present: &FieldSet, declared: Option<&FieldSet>, value: &Value) {
         for (step, part) in present.children() {
             let path = at.join(step.clone());
-            let Some(value) = step.get(value).filter(|_| !self.live.spared.holds(&path)) else { continue };
+            let Some(value) = step.get(value).filter(|_| !self.live.protected.holds(&path)) else { continue };
             match declared.and_then(|set| set.child(step)) {
                 Some(inner) if inner.is_leaf() && (part.is_leaf() || value.is_array()) => self.check_zero(path, value),
-                None if part.is_leaf() || !builtin::is_collection(&path, value) => self.check(path),
+                None if part.is_leaf() || !self.live.is_collection(&path) => self.check(path),
                 inner => self.visit(&path, part, inner, value),
             }
         }
@@ -63,14 +63,18 @@ impl Walk<'_> {
     fn check(&mut self, path: Path) {
         let object = self.live.object;
         let owners: Vec<_> = self.owners.iter().filter(|owner| owner.owns(&path, self.live)).collect();
-        // Argo CD's own entries hold a custom resource's defaults, which nothing here can tell from a leftover.
+        // Argo CD's own entries hold a custom resource's defaults, which only its CRD tells from a leftover.
+        let knows_defaults = !self.live.is_custom(&path) || self.live.schema.is_some();
         let is_telling = |owner: &&Owner| {
-            (!matches!(owner.standing, Standing::Own | Standing::Record) || builtin::is_built_in(object))
-                && owner.owns_more(&path, None, object)
+            let is_argocd = matches!(owner.class, OwnerClass::ArgoCd | OwnerClass::Record);
+            let leaves = self.live.tree.at(&path).map(|value| value.leaves(&path)).unwrap_or_default();
+            (knows_defaults || !is_argocd)
+                && !self.live.is_default(&path)
+                && leaves.iter().any(|(leaf, _)| owner.owns(leaf, self.live) && !self.live.is_default(leaf))
         };
         let is_alias = builtin::alias(object, &path).is_some_and(|alias| self.git.paths.touches(&alias));
         if !is_alias && (builtin::is_item(&path) || builtin::is_map_key(&path) || owners.iter().any(is_telling)) {
-            let in_use = owners.iter().any(|owner| owner.standing == Standing::Active);
+            let in_use = owners.iter().any(|owner| owner.class == OwnerClass::Active);
             let managers = owners.iter().map(|owner| owner.manager.to_owned()).collect();
             self.found.push(Leftover { path, managers, in_use });
         }

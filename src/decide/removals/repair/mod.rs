@@ -1,8 +1,9 @@
 //! What `driftgate repair` does to an object that no sync is going to write.
 
+mod annotation;
 mod briefing;
 mod leftovers;
-mod records;
+mod stamps;
 
 #[cfg(test)]
 mod tests;
@@ -12,14 +13,17 @@ use serde::Serialize;
 use serde_json::Value;
 
 pub use briefing::{Briefing, Manifest};
+pub(crate) use briefing::{ServerAnswer, SharedObject};
 pub use leftovers::Leftover;
 
-use super::owners::Owners;
-use super::{Edits, Live, breaker, builtin, is_exempt};
-use crate::argocd::{Application, Declared, Settings};
+use super::check::Keep;
+use super::live::Live;
+use super::{Edits, Rules, breaker, builtin, is_exempt};
+use crate::argocd::{AppId, Application, Declared, ResourceKey, Settings, SyncStatus};
 use crate::config::Globs;
 use crate::decide::Draft;
-use crate::fields::{FieldSet, Object, Path, Step};
+use crate::fields::{FieldSet, Object, Path, SchemaNode, Shape, Step};
+use stamps::Stamps;
 
 /// One of an app's live objects, and all that is known about it.
 pub struct Subject<'a> {
@@ -74,35 +78,74 @@ pub enum Refusal {
     Exempt(Path),
 }
 
-/// `remove` lists live paths to delete although no record declares them. One that is already gone is no error.
-pub fn plan(subject: &Subject, remove: &[Path]) -> Result<Plan, Refusal> {
-    let Subject { object, app, settings, .. } = *subject;
-    if is_exempt(object) || breaker::is_open(object) {
-        let plan = Plan { paused: breaker::is_open(object), ..Plan::default() };
-        return remove.first().map_or(Ok(plan), |path| Err(Refusal::Exempt(path.clone())));
-    }
-    let live = Live::new(object, None, app, settings);
-    let mut owners = Owners::new(&live, Some(object), subject.stale_managers).ok_or(Refusal::Unreadable)?;
-    let git = subject.git.map(|manifest| (manifest, Declared::of_manifest(manifest, object)));
-    let git = git.as_ref().map(|(manifest, paths)| Git { manifest, paths });
+/// What is known of an object from outside it and its app.
+#[derive(Default)]
+pub(crate) struct Circumstances<'a> {
+    /// The CRD's, for a custom resource.
+    pub schema: Option<&'a SchemaNode>,
+    /// Another app that has the same object.
+    pub other_app: Option<AppId>,
+    /// The mode of removals is `off` here, so stamps are only taken back.
+    pub is_off: bool,
+    /// The caller may not read the CRD, which is no reason to take back a stamp that was made with it.
+    pub is_crd_unreadable: bool,
+}
 
-    let (mut plan, mut edits) = (Plan::default(), Edits::default());
-    plan.leftovers = git.map(|git| leftovers::find(subject, &live, &owners, git)).unwrap_or_default();
+#[derive(Debug, Default, PartialEq, Serialize)]
+pub(crate) struct Repair {
+    #[serde(flatten)]
+    pub plan: Plan,
+    /// Paths whose stamp is no longer safe, and is taken back.
+    pub unstamps: Vec<Path>,
+}
+
+/// `remove` lists live paths to delete although no record declares them. One that is already gone is no error.
+///
+/// It knows no CRD, so it stamps only the metadata of a custom resource.
+pub fn plan(subject: &Subject, remove: &[Path]) -> Result<Plan, Refusal> {
+    Ok(plan_with(subject, &Circumstances::default(), remove)?.plan)
+}
+
+pub(crate) fn plan_with(subject: &Subject, around: &Circumstances, remove: &[Path]) -> Result<Repair, Refusal> {
+    let Subject { object, app, settings, stale_managers, .. } = *subject;
+    let rules = Rules { app, settings, stale_managers, schema: around.schema, other_app: around.other_app.clone() };
+    let content = object.content();
+    let shape = Shape::of([object]);
+    let live = Live::new(object, &content, &shape, &rules);
+    let is_off = around.is_off || is_exempt(object);
+    let keep_all = if is_off { Some(Keep::SwitchedOff) } else { rules.reason_to_keep_all(&live) };
+    match (remove.first(), &keep_all) {
+        (Some(path), Some(Keep::SwitchedOff)) => return Err(Refusal::Exempt(path.clone())),
+        (Some(path), Some(Keep::UnreadRule)) => return Err(Refusal::Spared(path.clone())),
+        _ => {}
+    }
+    let declared = subject.git.map(|manifest| Declared::of_manifest(manifest, object));
+    let git = subject.git.zip(declared.as_ref()).map(|(manifest, paths)| Git { manifest, paths });
+    let is_synced = app.resources.get(ResourceKey::of(object)).is_some_and(|it| it.status == SyncStatus::Synced);
+    let stamps = Stamps::read(&live, &rules, keep_all).ok_or(Refusal::Unreadable)?;
+
+    let mut repair = Repair::default();
+    let plan = &mut repair.plan;
+    plan.paused = breaker::is_open(object);
+    if let Some(git) = git.filter(|_| !is_off) {
+        plan.leftovers = leftovers::find(&live, &stamps.owners, git, is_synced);
+    }
     plan.absent = remove.iter().filter(|path| object.get(path).is_none()).cloned().collect();
     for path in remove.iter().filter(|path| object.get(path).is_some()) {
         check_removal(path, &live, git, &plan.leftovers)?;
         plan.removes.extend([path.clone()].into_iter().chain(builtin::alias(object, path)));
     }
-    records::mend(subject, &live, git, &mut owners, &mut plan, &mut edits);
+
+    let leaves_stamps = around.is_crd_unreadable && !is_off;
+    let mut edits = if leaves_stamps { Edits::default() } else { stamps.renew(git, is_synced, &mut repair) };
+    let plan = &mut repair.plan;
     let goes = |path: &Path| plan.exposes.iter().chain(&plan.removes).any(|above| path.starts_with(above));
     plan.leftovers.retain(|it| !goes(&it.path) && !plan.blocked.iter().any(|blocked| blocked.path == it.path));
-
-    edits.managed_fields = owners.edited(object);
     edits.removed.clone_from(&plan.removes);
     if !edits.is_empty() {
         plan.patch = Some(guarded_patch(object, edits).ok_or(Refusal::Unreadable)?);
     }
-    Ok(plan)
+    Ok(repair)
 }
 
 /// What git declares for the object.
@@ -114,9 +157,9 @@ struct Git<'g> {
 
 fn check_removal(path: &Path, live: &Live, git: Option<Git>, leftovers: &[Leftover]) -> Result<(), Refusal> {
     let git = git.ok_or_else(|| Refusal::NoManifest(path.clone()))?;
-    let is_declared = |path: &Path| git.paths.touches(path) || git.paths.covers(path, &live.shape);
+    let is_declared = |path: &Path| git.paths.touches(path) || git.paths.covers(path, live.shape);
     let is_identity = ["apiVersion", "kind"].iter().any(|field| path.is_under(&[field]));
-    if is_identity || live.spared.holds(path) || builtin::is_key_field(path) || builtin::is_frame(path) {
+    if is_identity || live.protected.holds(path) || builtin::is_key_field(path) || builtin::is_frame(path) {
         Err(Refusal::Spared(path.clone()))
     } else if leftovers.iter().any(|leftover| leftover.path == *path) {
         Ok(())
@@ -132,7 +175,7 @@ fn check_removal(path: &Path, live: &Live, git: Option<Git>, leftovers: &[Leftov
 /// Naming a whole map must not take the tracking mark with it.
 fn holds_something_spared(live: &Live, path: &Path, value: &Value) -> bool {
     let mut keys = value.as_object().into_iter().flatten().map(|(key, _)| path.join(Step::field(key)));
-    builtin::is_map(path) && keys.any(|key| live.spared.holds(&key))
+    live.protected.ignores_part_of(path) || (builtin::is_map(path) && keys.any(|key| live.protected.holds(&key)))
 }
 
 fn guarded_patch(object: &Object, edits: Edits) -> Option<Patch> {

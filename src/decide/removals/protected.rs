@@ -1,12 +1,10 @@
 //! The paths that no prune, stamp or repair touches, whatever the evidence.
 
-use std::cell::OnceCell;
-
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::builtin::{self, last_field};
 use crate::argocd::{Ignored, Settings, names};
-use crate::fields::{Object, Path};
+use crate::fields::{FieldSet, Object, Path, Scalar, Shape, Step, Tree};
 
 /// Fields that are allocated, immutable or filled by a controller, as dotted prefixes. `*` is all but the metadata.
 fn fixed_fields(object: &Object) -> &'static [&'static str] {
@@ -71,51 +69,94 @@ fn is_required_key(secret: &Object, key: &str) -> bool {
         ("kubernetes.io/tls", "tls.crt" | "tls.key")
             | ("kubernetes.io/dockerconfigjson", ".dockerconfigjson")
             | ("kubernetes.io/dockercfg", ".dockercfg")
+            | ("kubernetes.io/basic-auth", "username" | "password")
             | ("kubernetes.io/ssh-auth", "ssh-privatekey")
     )
 }
 
-pub(super) struct Spared<'a> {
-    object: &'a Object<'a>,
-    settings: &'a Settings,
-    ignored: Ignored<'a>,
-    fixed: &'static [&'static str],
-    /// What Argo CD compares: the object without its ignored paths.
-    compared: OnceCell<Value>,
+/// The paths of `content` that the ignore rules cover, under the names that the live object uses.
+fn ignored_paths(object: &Object, content: &Value, shape: &Shape, rules: &Ignored) -> FieldSet {
+    if rules.paths() == 0 {
+        return FieldSet::EMPTY;
+    }
+    // A jq expression may select by these.
+    let mut whole = content.clone();
+    let identity = json!({"name": object.meta.name, "namespace": object.meta.namespace});
+    json_patch::merge(
+        &mut whole,
+        &json!({"apiVersion": object.api_version, "kind": object.kind, "metadata": identity}),
+    );
+    // A rule may name a Secret's key as git has it, under `stringData`.
+    let string_data = Path::of(["stringData"]);
+    if let Some(data) = content.get("data").filter(|_| object.is("", "Secret")) {
+        string_data.set(&mut whole, data.clone());
+    }
+    let mut compared = whole.clone();
+    rules.strip(&mut compared);
+
+    let mut paths = Vec::new();
+    find_stripped(&Path::default(), &Tree::of(&whole, shape), &Tree::of(&compared, shape), &mut paths);
+    let mut ignored: FieldSet = paths.into_iter().collect();
+    if let Some(keys) = ignored.at(&string_data).cloned() {
+        ignored.merge(&keys.beneath(&Path::of(["data"])));
+    }
+    ignored
 }
 
-impl<'a> Spared<'a> {
-    pub fn new(object: &'a Object<'a>, settings: &'a Settings, ignored: Ignored<'a>) -> Self {
-        Self { object, settings, ignored, fixed: fixed_fields(object), compared: OnceCell::new() }
+fn find_stripped(at: &Path, whole: &Tree, stripped: &Tree, found: &mut Vec<Path>) {
+    if whole.is_leaf() && whole.value != stripped.value {
+        found.push(at.clone());
+    }
+    for (step, part) in whole.parts() {
+        match stripped.part(step) {
+            Some(rest) => find_stripped(&at.join(step.clone()), part, rest, found),
+            None => found.push(at.join(step.clone())),
+        }
+    }
+}
+
+/// What is protected in one version of an object.
+pub(super) struct Protected<'a> {
+    object: &'a Object<'a>,
+    settings: &'a Settings,
+    rules: Ignored<'a>,
+    fixed: &'static [&'static str],
+    ignored: FieldSet,
+}
+
+impl<'a> Protected<'a> {
+    pub fn new(
+        object: &'a Object<'a>,
+        content: &Value,
+        shape: &Shape,
+        settings: &'a Settings,
+        rules: Ignored<'a>,
+    ) -> Self {
+        let ignored = ignored_paths(object, content, shape, &rules);
+        Self { object, settings, rules, fixed: fixed_fields(object), ignored }
     }
 
     pub fn ignores_manager(&self, manager: &str) -> bool {
-        self.ignored.names_manager(manager)
+        self.rules.names_manager(manager)
+    }
+
+    /// Whether all but the object's metadata is immutable or a controller's.
+    pub fn is_body_fixed(&self) -> bool {
+        self.fixed.contains(&"*")
     }
 
     /// Whether this path, and so everything beneath it, must stay as it is.
     pub fn holds(&self, path: &Path) -> bool {
-        self.is_fixed(path) || self.is_ignored(path)
+        self.is_fixed(path) || (self.ignores_part_of(path) && self.ignored.at(path).is_none_or(FieldSet::is_member))
     }
 
-    /// Whether an ignore rule covers something beneath this path.
+    /// Whether an ignore rule covers this path or something beneath it, under either of its names.
     pub fn ignores_part_of(&self, path: &Path) -> bool {
-        self.ignored.paths() > 0 && path.get(self.compared()) != self.object.get(path)
+        self.ignored.overlaps(path) || builtin::alias(self.object, path).is_some_and(|it| self.ignored.overlaps(&it))
     }
 
-    fn is_ignored(&self, path: &Path) -> bool {
-        self.ignored.paths() > 0 && path.get(self.compared()).is_none()
-    }
-
-    fn compared(&self) -> &Value {
-        self.compared.get_or_init(|| {
-            let mut object = self.object.to_value().unwrap_or_default();
-            self.ignored.strip(&mut object);
-            object
-        })
-    }
-
-    fn is_fixed(&self, path: &Path) -> bool {
+    /// Whether it is on the list of what is never removed.
+    pub fn is_fixed(&self, path: &Path) -> bool {
         let in_metadata = path.is_under(&["metadata"]);
         let is_listed = |field: &&str| match *field {
             "*" => !in_metadata,
@@ -125,7 +166,9 @@ impl<'a> Spared<'a> {
             Some(key) if builtin::as_string_data(self.object, path).is_some() => is_required_key(self.object, key),
             Some(key) if builtin::is_map_key(path) => !path.is_under(&["data"]) && is_reserved(key),
             Some(name) => matches!(name, "caBundle" | "nodePort"),
-            None => in_metadata && self.object.get(path).and_then(Value::as_str).is_some_and(is_reserved),
+            None => {
+                in_metadata && matches!(path.steps().last(), Some(Step::Member(Scalar::Text(key))) if is_reserved(key))
+            }
         };
         by_name
             || self.fixed.iter().any(is_listed)

@@ -1,0 +1,142 @@
+//! Says whether the two sides of a history may differ as they do. It has the test of `docs/removals.md` in its own terms.
+
+use std::collections::BTreeSet;
+
+use serde_json::Value;
+
+use super::history::{FLUX, History, OPERATOR, Step};
+use super::kinds::Part;
+use super::{Sides, paths};
+
+#[derive(Default)]
+pub struct Oracle {
+    /// The parts that an app has had in git at a sync or a repair.
+    declared: BTreeSet<&'static str>,
+    /// The paths at which the sides already differ with good reason.
+    settled: BTreeSet<String>,
+    /// The parts that driftgate has rightly removed once. Their installer no longer owns them on its side.
+    removed: BTreeSet<&'static str>,
+    /// The listed managers that have written since Argo CD last did.
+    returned: BTreeSet<&'static str>,
+    /// Flux has applied since the install.
+    is_flux_running: bool,
+}
+
+impl Oracle {
+    /// How many parts driftgate has removed that Argo CD alone has left.
+    pub fn removals(&self) -> usize {
+        self.removed.len()
+    }
+
+    /// Judges what a step made of the objects that it `found`.
+    pub fn judge(
+        &mut self,
+        history: &History,
+        step: &Step,
+        found: &Sides<Value>,
+        left: &Sides<Value>,
+    ) -> Result<(), String> {
+        let with = paths::scalars(&left.with);
+        let alone = paths::scalars(&left.alone);
+        let differing: Vec<_> =
+            with.keys().chain(alone.keys()).filter(|path| with.get(*path) != alone.get(*path)).collect();
+        let mut removed = Vec::new();
+        for path in differing.iter().filter(|path| !self.settled.iter().any(|known| paths::is_within(path, known))) {
+            let values = format!("with driftgate {:?}, alone {:?}", with.get(*path), alone.get(*path));
+            if with.get(*path) == paths::scalars(&found.with).get(*path)
+                && may_keep_more(history, step, path, &left.alone)
+            {
+                removed.push((None, (*path).clone()));
+                continue;
+            }
+            let part = self
+                .dropped_part(history, step, path)
+                .ok_or(format!("{path} differs, and git did not drop it: {values}"))?;
+            if let Some(why) = self.reason_to_keep(history, step, part, found) {
+                return Err(format!("{path} differs, but {why}: {values}"));
+            }
+            removed.extend(part.paths().map(|path| (Some(part.name), path)));
+        }
+        if !matches!(step, Step::Diff) {
+            for (part, path) in removed {
+                self.removed.extend(part);
+                self.settled.insert(path);
+            }
+            self.settled.retain(|known| differing.iter().any(|path| paths::is_within(path, known)));
+        }
+        self.note(history, step, found, left);
+        Ok(())
+    }
+
+    /// Whether the sides differ already, so that one may accept what the other refuses.
+    pub fn have_parted(&self) -> bool {
+        !self.removed.is_empty() || !self.settled.is_empty()
+    }
+
+    fn note(&mut self, history: &History, step: &Step, found: &Sides<Value>, left: &Sides<Value>) {
+        match step {
+            Step::Sync(_) | Step::Repair => {
+                self.declared.extend(history.parts_of(&history.git).iter().map(|part| part.name));
+                self.returned.clear();
+            }
+            Step::SecondAppSync(manifest) => {
+                self.declared.extend(history.parts_of(manifest).iter().map(|part| part.name))
+            }
+            Step::Edit { manager, .. } if paths::scalars(&found.alone) != paths::scalars(&left.alone) => {
+                self.returned.insert(manager);
+            }
+            Step::Apply { manager: FLUX, .. } => self.is_flux_running = true,
+            _ => {}
+        }
+    }
+
+    /// The innermost part that holds `path`, if an app declared it and this sync does not.
+    fn dropped_part(&self, history: &History, step: &Step, path: &str) -> Option<&'static Part> {
+        let manifest = match step {
+            Step::Sync(_) | Step::Diff => &history.git,
+            Step::SecondAppSync(manifest) => manifest,
+            _ => return None,
+        };
+        let part = history.kind.optional().into_iter().chain(history.kind.required).find(|part| part.holds(path))?;
+        let is_declared_now = history.parts_of(manifest).iter().any(|declared| declared.name == part.name);
+        (self.declared.contains(part.name) && !is_declared_now).then_some(part)
+    }
+
+    fn reason_to_keep(&self, history: &History, step: &Step, part: &Part, found: &Sides<Value>) -> Option<String> {
+        // A stamp that is left alone can promise only that git declared the field.
+        if !history.has_driftgate() || self.removed.contains(part.name) {
+            return None;
+        }
+        let is_active = |manager: &str| {
+            manager == OPERATOR || self.returned.contains(manager) || (manager == FLUX && self.is_flux_running)
+        };
+        let entries = found.alone["metadata"]["managedFields"].as_array().into_iter().flatten();
+        let mut owners = entries.filter(|entry| paths::owned(entry).iter().any(|path| part.holds(path)));
+        let active = owners.find(|entry| is_active(entry["manager"].as_str().unwrap()));
+        let reasons = [
+            (part.name == "replicas", "it is never removed"),
+            (history.ignored.contains(part.name), "a rule ignores it"),
+            (history.is_switched_off, "removals are off"),
+            (history.second_app.is_some() || matches!(step, Step::SecondAppSync(_)), "two apps have the object"),
+            (history.is_partial(&history.git), "the manifest is partial"),
+            (
+                part.name == "account" && history.parts_of(&history.git).iter().any(|it| it.name == "account policy"),
+                "a policy sets it",
+            ),
+        ];
+        let reason = reasons.into_iter().find(|(holds, _)| *holds).map(|(_, why)| why.to_owned());
+        reason.or_else(|| Some(format!("{} owns it", active?["manager"])))
+    }
+}
+
+/// The two cases in which driftgate keeps a field that Argo CD alone deletes. The manual states both.
+fn may_keep_more(history: &History, step: &Step, path: &str, alone: &Value) -> bool {
+    // It cannot tell whether this Replace would have come without the stamp.
+    let is_replace = matches!(step, Step::Sync(options) if options.replace) && history.options.replace;
+    // The API server deletes all keys that nobody owns when an apply stops naming their map, and a stamp holds the map.
+    let is_unowned_key = history.kind.name == "Secret" && path.starts_with("data ") && {
+        let entries = alone["metadata"]["managedFields"].as_array().into_iter().flatten();
+        !entries.into_iter().any(|entry| entry["fieldsV1"].get("f:data").is_some())
+    };
+    (is_replace && history.has_driftgate()) || is_unowned_key
+}
