@@ -16,11 +16,12 @@ use proptest::test_runner::RngSeed;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-const FIELDS: &str = r#"{"f:spec":{"f:env":{"k:{\"name\":\"A\"}":{".":{},"f:value":{}}},"f:tags":{"v:\"x\"":{}}}}"#;
+const FIELDS: &str = r#"{"f:metadata":{"f:finalizers":{"v:\"a.io/x\"":{}}},"f:spec":{"f:template":{"f:spec":{"f:containers":{"k:{\"name\":\"web\"}":{".":{},"f:env":{"k:{\"name\":\"A\"}":{".":{},"f:name":{},"f:value":{}},"k:{\"name\":\"B\"}":{".":{},"f:name":{},"f:value":{}}}}}}}}}"#;
+const ARGOCD: &str = "system:serviceaccount:argocd:argocd-application-controller";
 const NOTE: &str = r#"{"v":1,"overrides":[{"source":"name=web","tool":"kustomize","key":"a.io/web","base":{"entry":"a.io/web:1"},"displaced":"web:1","by":"u","at":"2027-01-05T09:30:00Z"}]}"#;
 const USERS: [&str; 4] = [
     "alice",
-    "system:serviceaccount:argocd:argocd-application-controller",
+    ARGOCD,
     "system:serviceaccount:argocd:argocd-applicationset-controller",
     "system:serviceaccount:argocd:argocd-image-updater",
 ];
@@ -77,45 +78,90 @@ fn application(note: &str, image: &str) -> Value {
         "spec": {"sources": [source], "destination": {"name": "in-cluster"}}})
 }
 
-fn widget(fields: &Value, env: &Value) -> Value {
-    let spec = json!({"env": env, "tags": ["x"]});
-    let annotations = json!({
-        "argocd.argoproj.io/tracking-id": "shop:a.io/Widget:shop/w",
-        "kubectl.kubernetes.io/last-applied-configuration": json!({"spec": spec}).to_string(),
-    });
-    let owner =
-        |name, how| json!({"manager": name, "operation": how, "time": "2027-01-05T09:30:00Z", "fieldsV1": fields});
-    let owners = json!([owner("argocd-controller", "Apply"), owner("helm", "Update")]);
-    json!({"apiVersion": "a.io/v1", "kind": "Widget", "spec": spec,
-        "metadata": {"name": "w", "namespace": "shop", "uid": "2", "annotations": annotations, "managedFields": owners}})
+fn deployment(variables: &[&str], owners: &Value) -> Value {
+    let env: Vec<_> = variables.iter().map(|name| json!({"name": name, "value": "1"})).collect();
+    let annotations = json!({"argocd.argoproj.io/tracking-id": "shop:apps/Deployment:shop/w"});
+    json!({"apiVersion": "apps/v1", "kind": "Deployment",
+        "metadata": {"name": "w", "namespace": "shop", "uid": "2", "annotations": annotations,
+            "finalizers": ["a.io/x"], "managedFields": owners},
+        "spec": {"template": {"spec": {"containers": [{"name": "web", "env": env}]}}}})
+}
+
+fn owner(manager: &str, operation: &str, fields: &str) -> Value {
+    let fields: Value = serde_json::from_str(fields).unwrap_or_default();
+    json!({"manager": manager, "operation": operation, "time": "2027-01-05T09:30:00Z", "fieldsV1": fields})
 }
 
 fn review(old: &Value, new: &Value) -> Value {
-    let request = json!({"uid": "r", "operation": "UPDATE", "oldObject": old, "object": new});
+    let options = json!({"fieldManager": "argocd-controller"});
+    let request = json!({"uid": "r", "operation": "UPDATE", "options": options, "oldObject": old, "object": new});
     json!({"apiVersion": "admission.k8s.io/v1", "request": request})
 }
 
-fn review_of_widget(fields: &str) -> Value {
-    let fields = serde_json::from_str(fields).unwrap_or_default();
-    let (a, b) = (json!({"name": "A", "value": "1"}), json!({"name": "B", "value": "2"}));
-    review(&widget(&fields, &json!([a, b])), &widget(&fields, &json!([b])))
+/// Argo CD's Apply entry, once git has dropped the variable `A`.
+fn without_a() -> Value {
+    owner(
+        "argocd-controller",
+        "Apply",
+        &FIELDS.replace(r#""k:{\"name\":\"A\"}":{".":{},"f:name":{},"f:value":{}},"#, ""),
+    )
+}
+
+/// A sync that drops `A`, which Helm also owns and so keeps live.
+fn review_of_prune(helms_fields: &str) -> Value {
+    let helm = owner("helm", "Update", helms_fields);
+    let old = deployment(&["A", "B"], &json!([owner("argocd-controller", "Apply", FIELDS), helm]));
+    review(&old, &deployment(&["A", "B"], &json!([without_a(), helm])))
+}
+
+/// A sync that deletes `A` only because of a stamp, after removals were switched off.
+fn review_of_put_back() -> Value {
+    let adopted =
+        deployment(&["A", "B"], &json!([owner("argocd-controller", "Apply", FIELDS), owner("helm", "Update", FIELDS)]));
+    let mut stamped = mutated(&review(&adopted, &adopted).to_string(), ARGOCD).unwrap();
+    stamped["metadata"]["annotations"]["driftgate.io/removals"] = "off".into();
+    let mut owners = stamped["metadata"]["managedFields"].clone();
+    owners
+        .as_array_mut()
+        .unwrap()
+        .iter_mut()
+        .filter(|it| it["manager"] == "argocd-controller")
+        .for_each(|it| *it = without_a());
+    review(&stamped, &deployment(&["B"], &owners))
 }
 
 fn review_of_app(note: &str, image: &str) -> Value {
     review(&application(note, image), &application("", "a.io/web:1"))
 }
 
-/// Decides as each kind of writer. Whatever the input, a patch must apply.
-fn decide_on(body: &str) {
+/// Decides on a review, and returns its object after the patch, if there is one.
+///
+/// driftgate drops a patch that it finds not to apply, and warns. Whatever the input, that must not happen.
+fn mutated(body: &str, user: &str) -> Option<Value> {
     let mut snapshot = Snapshot::new(Arc::new(Config::load(Some("guard: deny"), []).unwrap()), DigestKey::default());
     snapshot.apps.insert(Arc::new(Application::deserialize(application("", "")).unwrap()));
-    let Ok(mut request) = Request::parse(body.as_bytes()) else { return };
+    let mut request = Request::parse(body.as_bytes()).ok()?;
+    request.user_info.username = user.into();
+    decide::validate(&request, None, &snapshot, Timestamp::UNIX_EPOCH);
+    let decision = decide::mutate(&request, &snapshot, Timestamp::UNIX_EPOCH);
+    assert!(!decision.warnings.iter().any(|warning| warning.contains("did not apply")), "{body}");
+    let mut object = serde_json::from_str::<Value>(body).ok()?["request"]["object"].take();
+    json_patch::patch(&mut object, &decision.patch?).unwrap();
+    Some(object)
+}
+
+fn decide_on(body: &str) {
     for user in USERS {
-        request.user_info.username = user.into();
-        decide::validate(&request, None, &snapshot, Timestamp::UNIX_EPOCH);
-        if let Some(patch) = decide::mutate(&request, &snapshot, Timestamp::UNIX_EPOCH).patch {
-            json_patch::patch(&mut request.object.as_ref().unwrap().to_value().unwrap(), &patch).unwrap();
-        }
+        mutated(body, user);
+    }
+}
+
+/// Damaged copies of these would prove nothing if the whole ones did not get that far.
+#[test]
+fn the_whole_reviews_are_pruned_and_put_back() {
+    for (review, variables) in [(review_of_prune(FIELDS), &["B"][..]), (review_of_put_back(), &["A", "B"])] {
+        let object = mutated(&review.to_string(), ARGOCD).unwrap();
+        assert_eq!(object["spec"], deployment(variables, &json!([]))["spec"]);
     }
 }
 
@@ -130,8 +176,10 @@ proptest! {
 
     #[test]
     fn reviews(body in prop_oneof![
-        damaged(&review_of_widget(FIELDS).to_string()),
-        misshapen(review_of_widget(FIELDS)),
+        damaged(&review_of_prune(FIELDS).to_string()),
+        misshapen(review_of_prune(FIELDS)),
+        damaged(&review_of_put_back().to_string()),
+        misshapen(review_of_put_back()),
         misshapen(review_of_app(NOTE, "a.io/web:2")),
     ]) {
         decide_on(&body);
@@ -145,7 +193,7 @@ proptest! {
                 prop_assert_eq!(path.to_string().parse::<Path>().ok(), Some(path));
             }
         }
-        decide_on(&review_of_widget(&text).to_string());
+        decide_on(&review_of_prune(&text).to_string());
     }
 
     #[test]
@@ -163,11 +211,11 @@ proptest! {
     }
 
     #[test]
-    fn jq_rules(text in damaged(r#".spec.env[]? | select(.name == "A" or (.value | startswith("2"))) | .["value"]"#)) {
+    fn jq_rules(text in damaged(r#".spec.template.spec.containers[].env[]? | select(.name == "A" or (.value | startswith("2"))) | .["value"]"#)) {
         let rule = IgnoreRule::deserialize(json!({"group": "*", "kind": "*", "jqPathExpressions": [text]}))?;
-        let whole = review_of_widget(FIELDS)["request"]["oldObject"].take();
+        let whole = review_of_prune(FIELDS)["request"]["oldObject"].take();
         let mut stripped = whole.clone();
-        Ignored::new([&rule], ResourceKey { group: "a.io", kind: "Widget", namespace: "", name: "" }).strip(&mut stripped);
+        Ignored::new([&rule], ResourceKey { group: "apps", kind: "Deployment", namespace: "", name: "" }).strip(&mut stripped);
         prop_assert!(stripped.to_string().len() <= whole.to_string().len());
     }
 

@@ -79,7 +79,10 @@ impl Draft {
     }
 
     pub fn finish(self, write: &Write) -> Decision {
-        let Some(patch) = self.patch() else { return Decision::default() };
+        let Some(patch) = self.patch() else {
+            let warning = "driftgate left this write alone: its own patch did not apply, which is a bug";
+            return Decision { warnings: vec![warning.into()], ..Decision::default() };
+        };
         if !patch.is_empty() && annotation_bytes(&self.object) > MOST_ANNOTATION_BYTES {
             let warning = "driftgate left this write alone: its annotations would outgrow the API server's 256 KiB";
             return Decision { warnings: vec![warning.into()], ..Decision::default() };

@@ -26,8 +26,12 @@ pub(super) fn is_stamp(object: &Object) -> bool {
     let owns_it = |manager: &str| {
         entries.iter().any(|entry| entry.manager == manager && entry.fields_text().contains(names::LAST_APPLIED))
     };
-    // The text search spares most objects a parse.
-    !owns_it(names::SYNC_MANAGER) && (owns_it(names::DRIFTGATE_MANAGER) || has_stamp(object))
+    if owns_it(names::SYNC_MANAGER) {
+        return false;
+    }
+    // Argo CD's own has the tracking mark, even if it has lost its owner.
+    let has_mark = object.annotation(names::LAST_APPLIED).is_some_and(|text| text.contains(names::TRACKING_ID));
+    owns_it(names::DRIFTGATE_MANAGER) || (!has_mark && has_stamp(object))
 }
 
 /// The object's note, without what it says of an annotation that has been replaced since.

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::fields::{Object, Path, Step};
+use crate::fields::{FieldSet, Object, Path, Step};
 
 /// The groups that Argo CD compares by strategic merge. It treats every other like a custom resource.
 pub(super) const GROUPS: [&str; 14] = [
@@ -112,4 +112,10 @@ pub(super) fn alias(object: &Object, path: &Path) -> Option<Path> {
 pub(super) fn as_string_data(object: &Object, path: &Path) -> Option<Path> {
     let [Step::Field(map), key] = path.steps() else { return None };
     (map == "data" && object.is("", "Secret")).then(|| Path::of(["stringData"]).join(key.clone()))
+}
+
+/// The names under `stringData` of a Secret's keys in `paths`.
+pub(super) fn string_data_keys(object: &Object, paths: &FieldSet) -> FieldSet {
+    let keys = paths.at(&Path::of(["data"])).filter(|_| object.is("", "Secret"));
+    keys.map(|keys| keys.beneath(&Path::of(["stringData"]))).unwrap_or_default()
 }

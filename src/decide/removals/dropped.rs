@@ -132,9 +132,12 @@ impl<'w> DroppedWalk<'w> {
         let given = manifest.and_then(|manifest| path.get(manifest));
         let is_filled = given.is_some_and(|given| builtin::is_zero(given) && given != value);
         let was_unset = !builtin::is_map_key(path) && (is_filled || (is_normalized && builtin::is_zero(value)));
+        // A policy that sets the account leaves no other sign: the alias restores its value before it looks.
+        let has_alias = builtin::alias(self.check.live.object, path).is_some();
+        let is_overridden = has_alias && given.is_some_and(|given| given != value);
         let is_still_declared = builtin::is_key_field(path)
             || builtin::alias(self.check.live.object, path).is_some_and(|alias| now.touches(&alias));
-        if was_unset || is_still_declared {
+        if was_unset || is_overridden || is_still_declared {
             return Some(Keep::NoEvidence);
         }
         let is_in_use = || required::is_in_use(path, self.check.live, &self.content.value);

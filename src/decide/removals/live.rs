@@ -50,6 +50,12 @@ impl<'a> Live<'a> {
         }
     }
 
+    /// Whether a manager may own this map or list without owning a part. A custom resource's would be left null when
+    /// its last part goes, and be refused.
+    pub fn can_be_held(&self, path: &Path) -> bool {
+        builtin::last_field(path).is_some() && self.is_collection(path) && !self.is_custom(path)
+    }
+
     /// Whether this map or struct is owned only as a whole.
     pub fn is_atomic(&self, path: &Path) -> bool {
         if self.is_custom(path) {

@@ -20,6 +20,8 @@ impl Method {
     pub fn of(write: &Write, app: &Application, new: &Object) -> Option<Self> {
         let (old, is_dry) = (write.old(), write.request.is_dry_run());
         match write.request.field_manager() {
+            // kubectl's migration gives the annotation to the Apply entry.
+            _ if applies_last_applied(new) && is_migration(old, new) => None,
             // Up to 3.3.1, Argo CD's migration is a client-side apply under kubectl's name.
             Some(_) if renews_last_applied(old, new) => (!is_dry).then_some(Self::ClientSide),
             Some(names::SYNC_MANAGER) if apply_record(new).is_some() && !is_update(old, new) => {

@@ -38,6 +38,8 @@ mod sync;
 mod unnoted;
 
 #[cfg(test)]
+mod stamp_tests;
+#[cfg(test)]
 mod tests;
 
 use serde_json::Value;

@@ -92,7 +92,7 @@ impl Owner<'_> {
 }
 
 /// When Argo CD last changed the object. None if it never wrote it. An apply that changes no value leaves no time.
-fn last_sync<'o>(object: &'o Object) -> Option<&'o str> {
+pub(super) fn last_sync<'o>(object: &'o Object) -> Option<&'o str> {
     let is_argocd = |entry: &&ManagedEntry| {
         [names::SYNC_MANAGER, names::CONTROLLER_MANAGER].contains(&&*entry.manager) && entry.subresource.is_empty()
     };
@@ -270,9 +270,19 @@ impl<'a> Owners<'a> {
     }
 
     /// The API server settles ownership before admission, so it does not learn of what a webhook removes.
-    pub fn forget(&mut self, removed: &[Path]) {
-        let removed = removed.iter().cloned().collect();
-        self.all.iter_mut().for_each(|owner| owner.fields.remove_all(&removed));
+    ///
+    /// A manager still holds the map or list that it loses a part of, or a later apply could delete the rest with it.
+    pub fn forget(&mut self, removed: &[Path], live: &Live) {
+        let all = removed.iter().cloned().collect();
+        for owner in &mut self.all {
+            let parents = removed.iter().filter(|path| owner.fields.touches(path)).map(Path::parent);
+            let parents: FieldSet = parents.filter(|parent| live.can_be_held(parent)).collect();
+            owner.fields.remove_all(&all);
+            if owner.class != OwnerClass::Record {
+                let lost = parents.filtered(|parent| !owner.fields.touches(parent));
+                owner.fields.merge(&lost);
+            }
+        }
     }
 
     /// The note for these owners. What it says of the last-applied annotation is for the caller to add.

@@ -137,12 +137,12 @@ impl StampWalk<'_> {
 
 /// What to stamp.
 pub(super) struct Request<'r> {
-    /// What the app declared before, and the Apply entry's own spelling of that.
+    /// What the app declared before. Argo CD takes over from the listed managers only what is new.
     pub was: &'r FieldSet,
-    pub recorded: &'r FieldSet,
     pub now: &'r FieldSet,
-    /// Fields that git has already dropped and that have passed the test, with the parts that git had.
+    /// Fields that git has already dropped and that have passed the test, and the parts of them that git had.
     pub exposed: &'r FieldSet,
+    pub exposed_parts: &'r FieldSet,
     pub reach: Reach,
     pub keep_all: Option<Keep>,
     pub listed: &'r Globs,
@@ -155,11 +155,15 @@ pub(super) fn apply_entry(live: &Live, owners: &mut Owners, request: &Request) {
         both.merge(other);
         both
     };
-    let mut declared = union(request.now, &request.was.along(request.exposed));
+    let mut declared = union(request.now, request.exposed_parts);
     // Beside a partial manifest, the tool that installed the object still keeps all of it.
     let taken_over =
         if required::is_partial(live, request.now) { FieldSet::EMPTY } else { union(&declared, owners.record()) };
-    owners.take_over(&union(request.was, request.recorded), &taken_over, request.listed);
+    owners.take_over(
+        &union(request.was, &builtin::string_data_keys(live.object, request.was)),
+        &taken_over,
+        request.listed,
+    );
     // Otherwise the keys of a Secret that git gives as `data` would be taken for a stamp that has no note.
     if live.object.is("", "Secret") {
         owners.keep_note();
@@ -174,8 +178,7 @@ pub(super) fn apply_entry(live: &Live, owners: &mut Owners, request: &Request) {
 /// Adds the stampable part of `declared` to the Apply entry, and takes it from the other managers.
 fn hand_over(live: &Live, owners: &mut Owners, stampable: &Stampable, declared: &FieldSet) {
     let record = owners.record().clone();
-    // An apply deletes a map whole, with its unowned keys, once nobody owns any of it. Holding the map prevents that,
-    // but a custom resource's would be left null.
+    // An apply deletes a map whole, with its unowned keys, once nobody owns any of it. Holding the map prevents that.
     let can_be_held = |path: &Path| !live.is_custom(path) || record.touches(&path.parent());
     owners.added = stampable.part_of(declared).filtered(|path| !record.touches(path) && can_be_held(path));
 
@@ -186,7 +189,7 @@ fn hand_over(live: &Live, owners: &mut Owners, stampable: &Stampable, declared: 
     };
     let parents_within = |set: &FieldSet| -> FieldSet {
         let parents = recorded.roots().filter(|path| set.touches(path)).map(|path| path.parent());
-        parents.filter(|parent| builtin::last_field(parent).is_some() && !live.is_custom(parent)).collect()
+        parents.filter(|parent| live.can_be_held(parent)).collect()
     };
     owners.held = parents_within(&owners.added).filtered(|parent| !record.touches(parent));
     for owner in owners.iter_mut().filter(|owner| matches!(owner.class, OwnerClass::ArgoCd | OwnerClass::Listed)) {

@@ -197,7 +197,7 @@ impl Sync<'_> {
             _ => false,
         };
         owners.carry_over(&found.owners, &content.restored, is_unchanged);
-        owners.forget(&content.removed);
+        owners.forget(&content.removed, result);
         Some(owners.unstamped())
     }
 
@@ -230,9 +230,9 @@ impl Sync<'_> {
             owners,
             &stamp::Request {
                 was: &found.earlier.paths,
-                recorded: found.owners.record(),
                 now,
                 exposed: &FieldSet::EMPTY,
+                exposed_parts: &FieldSet::EMPTY,
                 reach,
                 keep_all,
                 listed: self.rules.stale_managers,
@@ -248,7 +248,7 @@ impl Sync<'_> {
         }
         let path = Path::annotation(names::LAST_APPLIED);
         let own = annotation::unstamped(self.old, &found.note);
-        owners.forget(std::slice::from_ref(&path));
+        owners.iter_mut().for_each(|owner| owner.fields.remove(&path));
         let writer = owners.iter_mut().find(|it| it.class == OwnerClass::ArgoCd && it.manager == names::SYNC_MANAGER);
         let text = writer.zip(own).map(|(writer, manifest)| {
             writer.fields.insert(&path);

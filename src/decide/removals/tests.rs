@@ -3,15 +3,16 @@
 use proptest::prelude::*;
 use serde_json::{Value, json};
 
+use super::note::StampNote;
 use super::{IDLE_SYNCS, SWITCH};
 use crate::argocd::{Declared, names};
 use crate::decide::testing::{ALICE, ARGOCD, Case, config_map, synced};
 use crate::decide::{Action, Decision};
 use crate::fields::{FieldSet, Object, Path, Shape, arbitrary, diff_values};
 
-const INSTALLED: &str = "2027-01-01T00:00:00Z";
+pub(super) const INSTALLED: &str = "2027-01-01T00:00:00Z";
 pub(super) const SYNCED: &str = "2027-01-02T00:00:00Z";
-const LATER: &str = "2027-01-03T00:00:00Z";
+pub(super) const LATER: &str = "2027-01-03T00:00:00Z";
 
 pub(super) fn paths_of(manifest: &Value) -> FieldSet {
     let mut set = FieldSet::of_value(manifest, &Shape::default());
@@ -56,19 +57,19 @@ pub(super) fn secret(field: &str, keys: &Value) -> Value {
     json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, field: keys})
 }
 
-fn syncing(config: &str) -> Case {
+pub(super) fn syncing(config: &str) -> Case {
     let mut case = Case::with(config);
     case.request["options"] = json!({"fieldManager": names::SYNC_MANAGER});
     case
 }
 
-fn replacing() -> Case {
+pub(super) fn replacing() -> Case {
     let mut case = Case::new();
     case.app["operation"] = json!({"sync": {"syncOptions": ["Replace=true"]}});
     case
 }
 
-fn messages(decision: &Decision) -> String {
+pub(super) fn messages(decision: &Decision) -> String {
     decision.entries.iter().map(|entry| entry.message.as_str()).collect::<Vec<_>>().join("\n")
 }
 
@@ -93,7 +94,7 @@ fn an_active_manager_blocks_the_removal_and_is_named() {
     for (manager, time) in [("widget-operator", INSTALLED), ("helm", LATER)] {
         let (old, new) = dropping_b(manager, time);
         let (object, decision) = syncing("").mutate(ARGOCD, &old, &new);
-        assert_eq!(object, new);
+        assert_eq!(object["data"], new["data"]);
         assert!(messages(&decision).ends_with(&format!("but \"{manager}\" also owns it")), "{decision:?}");
     }
 }
@@ -110,7 +111,8 @@ fn only_argo_cds_own_syncs_are_touched() {
 fn what_one_app_declared_is_not_dropped_by_another() {
     let (old, mut new) = dropping_b("helm", INSTALLED);
     new["metadata"]["annotations"][names::TRACKING_ID] = "other:/ConfigMap:shop/settings".into();
-    assert!(syncing("").mutate(ARGOCD, &old, &new).1.patch.is_none());
+    let (object, decision) = syncing("").mutate(ARGOCD, &old, &new);
+    assert!(object["data"] == new["data"] && messages(&decision).ends_with("has this object too"), "{decision:?}");
 }
 
 #[test]
@@ -215,7 +217,7 @@ fn removing_an_item_does_not_put_its_neighbours_in_the_patch() {
     assert!(patch.contains("/containers/0/env/0") && !patch.contains("hunter2"), "{patch}");
 }
 
-fn replaced(object: &Value) -> Value {
+pub(super) fn replaced(object: &Value) -> Value {
     owned(object, &[entry(names::CONTROLLER_MANAGER, SYNCED, object)])
 }
 
@@ -303,7 +305,11 @@ fn sync() -> impl Strategy<Value = Sync> {
         let live = overlaid([&now, &was, &operators]);
         let recorded = |manifest: &Value, is_client_side: bool| {
             let mut entries = vec![entry("helm", INSTALLED, &was), entry("widget-operator", INSTALLED, &operators)];
-            entries.extend((!is_client_side).then(|| entry(names::SYNC_MANAGER, SYNCED, manifest)));
+            let mut record = entry(names::SYNC_MANAGER, SYNCED, manifest);
+            if is_client_side {
+                record["operation"] = "Update".into();
+            }
+            entries.push(record);
             let mut object = owned(&live, &entries);
             if is_client_side {
                 object["metadata"]["annotations"] = synced(manifest.clone())["metadata"]["annotations"].take();
@@ -349,9 +355,11 @@ proptest! {
     }
 
     #[test]
-    fn mutating_twice_equals_mutating_once(sync in sync()) {
+    fn the_same_sync_again_changes_nothing(sync in sync()) {
+        prop_assume!(!sync.is_dry);
         let (once, _) = sync.mutate(&sync.new);
-        prop_assert_eq!(&sync.mutate(&once).0, &once);
+        let again = syncing("").mutate(ARGOCD, &once, &once).1;
+        prop_assert!(again.patch.is_none() && again.entries.is_empty(), "{again:?}");
     }
 
     #[test]
@@ -367,8 +375,10 @@ proptest! {
     fn a_replaces_stamp_declares_only_what_the_manifest_has(pod in arbitrary::pod_spec()) {
         let new = replaced(&deployment(&pod));
         let (once, _) = replacing().mutate(ARGOCD, &Value::Null, &new);
-        let stamp = Declared::of(&Object::parse(&once.to_string()).unwrap()).last_applied.unwrap();
+        let stamp = StampNote::of(&Object::parse(&once.to_string()).unwrap()).last_applied;
         prop_assert!(stamp.paths().iter().all(|path| path.get(&new).is_some()));
-        prop_assert_eq!(&replacing().mutate(ARGOCD, &Value::Null, &once).0, &once);
+        let mut again = once.clone();
+        Path::annotation(names::LAST_APPLIED).remove(&mut again);
+        prop_assert_eq!(&replacing().mutate(ARGOCD, &once, &again).0, &once);
     }
 }

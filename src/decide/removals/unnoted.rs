@@ -2,9 +2,11 @@
 //!
 //! It may take something of Argo CD's own for a stamp. The cost is that a dropped field which fails the test is kept.
 
+use serde_json::Value;
+
 use super::live::Live;
 use super::note::{NotedManager, StampNote};
-use super::{Rules, builtin, defaults, method, required};
+use super::{Rules, builtin, defaults, method, owners, required};
 use crate::argocd::{Declared, apply_record, names};
 use crate::fields::{FieldSet, ManagedEntry, Object, Path};
 
@@ -56,7 +58,7 @@ pub(super) fn add_installers(note: &mut StampNote, live: &Live, rules: &Rules) {
     for entry in &live.object.meta.managed_fields {
         let is_listed = entry.subresource.is_empty() && rules.stale_managers.matches(&entry.manager);
         let values = entry.fields().filtered(|path| is_value(path) && !live.protected.holds(path)).paths();
-        if !is_listed || !is_installer(&entry.manager) || values.iter().any(|path| takeable.contains(path)) {
+        if !is_listed || !has_installed(entry, live) || values.iter().any(|path| takeable.contains(path)) {
             continue;
         }
         let has_own_values = values.iter().any(|path| !path.is_under(&["metadata"]) && !live.is_default(path));
@@ -65,6 +67,19 @@ pub(super) fn add_installers(note: &mut StampNote, live: &Live, rules: &Rules) {
         taken.merge(&mistaken_for_defaults(live));
         note.managers.push(NotedManager { taken, ..NotedManager::of(entry) });
     }
+}
+
+/// Whether this manager wrote the whole object before Argo CD did, and did not merely add a label afterwards.
+fn has_installed(entry: &ManagedEntry, live: &Live) -> bool {
+    const MARKS: [&str; 3] = ["meta.helm.sh/", "helm.toolkit.fluxcd.io/", "kustomize.toolkit.fluxcd.io/"];
+    let is_creator =
+        entry.time.is_some() && entry.time == live.object.metadata("creationTimestamp").and_then(Value::as_str);
+    let is_trace = |path: &Path| {
+        let is_mark = builtin::last_field(path).is_some_and(|key| MARKS.iter().any(|mark| key.starts_with(mark)));
+        is_mark || (live.get(path).is_some() && live.is_default(path))
+    };
+    let is_earlier = entry.time.is_some() && entry.time <= owners::last_sync(live.object);
+    is_installer(&entry.manager) && (is_creator || (is_earlier && entry.fields().paths().iter().any(is_trace)))
 }
 
 /// Fields that have a default were taken whatever their value, and so were left with no owner.

@@ -260,8 +260,16 @@ impl History {
         self.kind.required[..manifest.required].iter().chain(optional).collect()
     }
 
+    /// Whether the API server would refuse to create an object from it.
     pub fn is_partial(&self, manifest: &Manifest) -> bool {
-        manifest.required < self.kind.required.len()
+        let spec = self.render(manifest, WITH)["spec"].take();
+        let containers = spec["template"]["spec"]["containers"].as_array();
+        match self.kind.name {
+            _ if manifest.required == 0 => !self.kind.required.is_empty(),
+            "Deployment" => containers.is_none_or(|all| all.iter().any(|container| container["image"].is_null())),
+            "Service" => spec["ports"].is_null(),
+            _ => false,
+        }
     }
 
     pub fn render(&self, manifest: &Manifest, namespace: &str) -> Value {

@@ -28,7 +28,7 @@ use crate::driftgate_on;
 const WITH: &str = "with";
 const ALONE: &str = "alone";
 const THREADS: usize = 4;
-const FAILURES_SHOWN: usize = 5;
+const FAILURES_SHOWN: usize = 20;
 
 #[derive(Clone, Debug, Default)]
 struct Sides<T> {
@@ -150,7 +150,11 @@ impl Stage {
             args.extend(if server_side { &["--server-side", "--force-conflicts"][..] } else { &[] });
             self.cluster.kubectl_with(User::ArgoCd, &args, &json!({"apiVersion": "v1", "kind": "List", "items": items}))
         };
-        let outputs = Sides::of(|namespace| [apply(namespace, false), apply(namespace, true)]);
+        let outputs = thread::scope(|scope| {
+            let start = |namespace| [false, true].map(|server_side| scope.spawn(move || apply(namespace, server_side)));
+            let [with, alone] = [start(WITH), start(ALONE)].map(|started| started.map(|it| it.join().unwrap()));
+            Sides { with, alone }
+        });
         for run in runs.iter_mut().filter(|run| run.synced(WITH).is_some_and(|(_, options)| !options.replace)) {
             let name = &run.history.name;
             run.refusals = Sides::of(|namespace| {

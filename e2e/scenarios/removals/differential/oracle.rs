@@ -44,7 +44,7 @@ impl Oracle {
         for path in differing.iter().filter(|path| !self.settled.iter().any(|known| paths::is_within(path, known))) {
             let values = format!("with driftgate {:?}, alone {:?}", with.get(*path), alone.get(*path));
             if with.get(*path) == paths::scalars(&found.with).get(*path)
-                && may_keep_more(history, step, path, &left.alone)
+                && may_keep_more(history, step, path, &found.alone)
             {
                 removed.push((None, (*path).clone()));
                 continue;
@@ -133,10 +133,14 @@ impl Oracle {
 fn may_keep_more(history: &History, step: &Step, path: &str, alone: &Value) -> bool {
     // It cannot tell whether this Replace would have come without the stamp.
     let is_replace = matches!(step, Step::Sync(options) if options.replace) && history.options.replace;
-    // The API server deletes all keys that nobody owns when an apply stops naming their map, and a stamp holds the map.
-    let is_unowned_key = history.kind.name == "Secret" && path.starts_with("data ") && {
-        let entries = alone["metadata"]["managedFields"].as_array().into_iter().flatten();
-        !entries.into_iter().any(|entry| entry["fieldsV1"].get("f:data").is_some())
-    };
+    // An apply that stops naming a map deletes its unowned keys too, unless a stamp holds the map. Whoever applies a
+    // Secret's `stringData` owns no key of `data`.
+    let mut entries = alone["metadata"]["managedFields"].as_array().cloned().unwrap_or_default();
+    entries
+        .iter_mut()
+        .filter_map(|entry| entry["fieldsV1"].as_object_mut())
+        .for_each(|it| drop(it.remove("f:stringData")));
+    let is_unowned_key = ["data ", "metadata labels "].iter().any(|map| path.starts_with(map))
+        && !entries.iter().flat_map(paths::owned).any(|owned| owned == path);
     (is_replace && history.has_driftgate()) || is_unowned_key
 }

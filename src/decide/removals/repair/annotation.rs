@@ -115,7 +115,7 @@ fn made_anew(check: &Check, wanted: &Wanted, note: &mut StampNote) -> Option<Val
         None if wanted.is_always_replaced => annotation::passing(check, wanted.earlier, Reach::Everything),
         None => annotation::passing(check, wanted.earlier, Reach::KeysAndItems),
     };
-    declared.merge(&wanted.pruned.iter().cloned().collect());
+    declared.merge(&wanted.earlier.along(&wanted.pruned.iter().cloned().collect()));
     let named = declared.filtered(|path| wanted.is_always_replaced || annotation::is_safe_key(live, path));
     // Argo CD hides the defaults in a custom resource's list only if the annotation has that list.
     let is_missing_list = |path: &Path| live.get(path).is_some_and(Value::is_array) || builtin::is_item(path);

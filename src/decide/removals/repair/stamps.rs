@@ -41,8 +41,7 @@ impl<'s> Stamps<'s> {
         let staleness = Staleness::new(rules.stale_managers, live.object, &note, is_server_side);
         let mut owners = Owners::read(live, &note, staleness)?;
         if renames_keys {
-            let aliases = note.applied.paths().into_iter().filter_map(|key| builtin::as_string_data(live.object, &key));
-            owners.edit_record(|record| record.merge(&aliases.collect()));
+            owners.edit_record(|record| record.merge(&builtin::string_data_keys(live.object, &note.applied)));
         }
         Some(Self { live, rules, keep_all, note, owners, is_server_side })
     }
@@ -70,7 +69,7 @@ impl<'s> Stamps<'s> {
         } else if self.is_server_side {
             self.stamp_apply_entry(&mut owners, &earlier, git, &dropped);
         } else {
-            owners.take_over(&earlier.paths, now, self.rules.stale_managers);
+            owners.take_over(&self.declared_by_argocd(&earlier, git), now, self.rules.stale_managers);
         }
         let check = Check::new(self.live, &owners, now, self.keep_all.clone());
         let wanted = repaired::Wanted {
@@ -117,16 +116,29 @@ impl<'s> Stamps<'s> {
         dropped::settle(&comparison, &check, &mut Content::new(self.live.tree.value.clone()))
     }
 
+    /// What git declares and Argo CD's own record lacks is taken over afresh, whether or not it was stamped before.
+    fn declared_by_argocd(&self, earlier: &Earlier, git: Option<Git>) -> FieldSet {
+        if git.is_none() {
+            return earlier.paths.clone();
+        }
+        let mut declared = earlier.paths.difference(&self.note.last_applied).difference(&self.owners.added);
+        if self.is_server_side {
+            declared.merge(&Declared::of_paths(self.owners.record().clone(), self.live.object));
+        }
+        declared
+    }
+
     fn stamp_apply_entry(&self, owners: &mut Owners, earlier: &Earlier, git: Option<Git>, dropped: &Dropped) {
         let now = git.map_or(&earlier.paths, |git| git.paths);
         // An apply would leave null for a custom resource's emptied map or list.
         let can_go = |path: &&Path| !self.live.is_custom(path) || now.touches(&path.parent());
         let is_replaced = method::is_replaced(self.rules.app, self.live.object);
+        let exposed = dropped.pruned.iter().filter(can_go).cloned().collect();
         let request = stamp::Request {
-            was: &earlier.paths,
-            recorded: self.owners.record(),
+            was: &self.declared_by_argocd(earlier, git),
             now,
-            exposed: &dropped.pruned.iter().filter(can_go).cloned().collect(),
+            exposed: &exposed,
+            exposed_parts: &earlier.paths.along(&exposed),
             reach: if is_replaced { Reach::KeysAndItems } else { Reach::Everything },
             keep_all: self.keep_all.clone(),
             listed: self.rules.stale_managers,

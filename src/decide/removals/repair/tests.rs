@@ -7,7 +7,7 @@ use crate::argocd::{Application, ResourceKey, Settings, names};
 use crate::config::Config;
 use crate::decide::removals::tests::{SYNCED, deployment, entry, owned, secret};
 use crate::decide::testing::{ALICE, Case, application, config_map, synced};
-use crate::fields::{Object, Path, arbitrary};
+use crate::fields::{FieldSet, Object, Path, arbitrary};
 
 const SERVER_SIDE: &[&str] = &["ServerSideApply=true"];
 
@@ -35,6 +35,15 @@ fn repair(options: &[&str], live: &Value, git: Option<&Value>, remove: &[&str]) 
     let plan = plan(&subject, &remove.iter().map(|path| path.parse().unwrap()).collect::<Vec<_>>())?;
     let mut repaired = live.clone();
     json_patch::patch(&mut repaired, plan.patch.as_deref().unwrap_or_default()).unwrap();
+    // The API server gives the annotation to whoever changes it.
+    let annotation = Path::annotation(names::LAST_APPLIED);
+    if annotation.get(&repaired).is_some_and(|text| Some(text) != annotation.get(live)) {
+        let fields = FieldSet::from_iter([annotation]);
+        let writer = json!({"manager": names::DRIFTGATE_MANAGER, "operation": "Update", "fieldsV1": fields});
+        let mut entries = repaired["metadata"]["managedFields"].as_array().cloned().unwrap_or_default();
+        entries.push(writer);
+        repaired["metadata"]["managedFields"] = entries.into();
+    }
     Ok((plan, repaired))
 }
 
@@ -78,9 +87,10 @@ fn a_field_that_git_lacks_is_listed_and_removed_only_by_name() {
 fn defaults_are_not_listed_but_a_struct_with_anything_else_is() {
     let with = |container: Value| deployment(&json!({"containers": [container]}));
     let probe = json!({"httpGet": {"path": "/", "port": 80}, "periodSeconds": 10});
-    let mut web = json!({"name": "web", "imagePullPolicy": "Always", "resources": {}, "livenessProbe": probe});
+    let mut web =
+        json!({"name": "web", "image": "web", "imagePullPolicy": "Always", "resources": {}, "livenessProbe": probe});
     web["startupProbe"] = json!({"grpc": {"port": 81, "service": ""}});
-    let (live, git) = (with(web), with(json!({"name": "web", "startupProbe": {"grpc": {"port": 81}}})));
+    let (live, git) = (with(web), with(json!({"name": "web", "image": "web", "startupProbe": {"grpc": {"port": 81}}})));
     let live = owned(&live, &[entry("helm", SYNCED, &live)]);
     let (plan, _) = repair(&[], &live, Some(&git), &[]).unwrap();
     let listed: Vec<_> = plan.leftovers.iter().map(|leftover| leftover.path.to_string()).collect();

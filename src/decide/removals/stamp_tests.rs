@@ -1,0 +1,291 @@
+//! What a stamp covers, and what becomes of it at later syncs. The random histories of `e2e/scenarios/removals` hold the
+//! same against a real API server.
+
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::note::StampNote;
+use super::tests::{
+    INSTALLED, LATER, SYNCED, deployment, entry, messages, owned, replaced, replacing, secret, syncing,
+};
+use crate::argocd::names;
+use crate::decide::testing::{ARGOCD, Case, config_map};
+use crate::fields::{FieldSet, Object, Path, SchemaNode};
+use crate::review::Request;
+
+fn note(object: &Value) -> StampNote {
+    StampNote::of(&Object::parse(&object.to_string()).unwrap())
+}
+
+fn taken(object: &Value) -> Vec<String> {
+    note(object).managers.iter().flat_map(|manager| manager.taken.outline()).map(|path| path.to_string()).collect()
+}
+
+fn entries(object: &mut Value) -> &mut Vec<Value> {
+    object["metadata"]["managedFields"].as_array_mut().unwrap()
+}
+
+fn entry_of<'o>(object: &'o mut Value, manager: &str) -> &'o mut Value {
+    entries(object).iter_mut().find(|entry| entry["manager"] == manager).unwrap()
+}
+
+fn applier(manager: &str, time: &str, manifest: &Value) -> Value {
+    let mut entry = entry(manager, time, manifest);
+    entry["operation"] = "Apply".into();
+    entry
+}
+
+/// The two objects of the server-side sync that adopts what `installer` created.
+fn adoption(installed: &Value, installer: &Value, git: &Value) -> (Value, Value) {
+    let record = entry(names::SYNC_MANAGER, SYNCED, git);
+    (owned(installed, std::slice::from_ref(installer)), owned(installed, &[record, installer.clone()]))
+}
+
+fn adopted(installed: &Value, installer: &Value, git: &Value) -> Value {
+    let (old, new) = adoption(installed, installer, git);
+    syncing("").mutate(ARGOCD, &old, &new).0
+}
+
+fn both_keys() -> Value {
+    config_map(&json!({"a": "1", "b": "2"}))
+}
+
+/// What the API server makes of a sync that drops `b`, once Argo CD alone owns it.
+fn without_b(stamped: &Value) -> Value {
+    let mut new = stamped.clone();
+    Path::of(["data", "b"]).remove(&mut new);
+    *entry_of(&mut new, names::SYNC_MANAGER) = entry(names::SYNC_MANAGER, SYNCED, &config_map(&json!({"a": "1"})));
+    new
+}
+
+fn ignoring(kind: &str, pointer: &str) -> Case {
+    let mut case = syncing("");
+    case.app["spec"]["ignoreDifferences"] = json!([{"group": "*", "kind": kind, "jsonPointers": [pointer]}]);
+    case
+}
+
+#[test]
+fn a_stamped_field_that_fails_the_test_is_put_back_and_returns_to_its_owner() {
+    let stamped = adopted(&both_keys(), &entry("helm", INSTALLED, &both_keys()), &both_keys());
+    assert_eq!(taken(&stamped), ["data.a", "data.b"]);
+    assert_eq!(syncing("").mutate(ARGOCD, &stamped, &without_b(&stamped)).0["data"], json!({"a": "1"}));
+
+    let mut upgraded = stamped.clone();
+    entry_of(&mut upgraded, "helm")["time"] = LATER.into();
+    let annotated = |key: &str, value: &str| {
+        let mut object = stamped.clone();
+        object["metadata"]["annotations"][key] = value.into();
+        object
+    };
+    for (case, old, why) in [
+        (ignoring("ConfigMap", "/data/b"), stamped.clone(), "an ignore rule covers it"),
+        (ignoring("{ConfigMap,", "/data/x"), stamped.clone(), "cannot be read"),
+        (syncing("removals: off"), stamped.clone(), "removals are off"),
+        (syncing("removals: observe"), stamped.clone(), "removals are off"),
+        (syncing(""), annotated(super::SWITCH, "false"), "removals are off"),
+        (syncing(""), annotated(names::HELM_HOOK, "pre-install"), "removals are off"),
+        (syncing("removals: {staleManagers: []}"), stamped.clone(), "\"helm\" also owns it"),
+        (syncing(""), upgraded, "\"helm\" also owns it"),
+    ] {
+        let (mut object, decision) = case.mutate(ARGOCD, &old, &without_b(&old));
+        assert_eq!(object["data"], both_keys()["data"], "{why}");
+        assert!(messages(&decision).contains(why), "{decision:?}");
+        assert!(entry_of(&mut object, "helm")["fieldsV1"]["f:data"]["f:b"].is_object(), "{why}");
+    }
+}
+
+#[test]
+fn what_argo_cd_would_delete_by_itself_is_not_put_back() {
+    let only_a = config_map(&json!({"a": "1"}));
+    let stamped = adopted(&both_keys(), &entry("helm", INSTALLED, &only_a), &both_keys());
+    let (object, _) = ignoring("ConfigMap", "/data/b").mutate(ARGOCD, &stamped, &without_b(&stamped));
+    assert_eq!(object["data"], only_a["data"]);
+}
+
+#[test]
+fn a_manager_that_applies_again_is_active_although_its_time_has_not_moved() {
+    let flux = applier("kustomize-controller", INSTALLED, &both_keys());
+    let mut old = adopted(&both_keys(), &flux, &both_keys());
+    assert_eq!(taken(&old), ["data.a", "data.b"]);
+    *entry_of(&mut old, "kustomize-controller") = flux;
+    let mut new = without_b(&old);
+    new["data"] = old["data"].clone();
+    let (object, _) = syncing("").mutate(ARGOCD, &old, &new);
+    assert_eq!((&object["data"], taken(&object)), (&old["data"], vec![]));
+}
+
+#[test]
+fn an_object_that_another_app_lists_is_not_stamped() {
+    let (old, new) = adoption(&both_keys(), &entry("helm", INSTALLED, &both_keys()), &both_keys());
+    let case = syncing("");
+    let mut other = crate::decide::testing::application("other");
+    other["status"] = json!({"resources": [{"kind": "ConfigMap", "namespace": "shop", "name": "settings"}]});
+    let mut snapshot = case.snapshot();
+    snapshot.apps.insert(crate::argocd::Application::deserialize(other).unwrap().into());
+    let review = case.review(ARGOCD, &old, &new);
+    let decision = crate::decide::mutate(&Request::parse(review.as_bytes()).unwrap(), &snapshot, case.now);
+    let mut object = new.clone();
+    json_patch::patch(&mut object, decision.patch.as_deref().unwrap_or_default()).unwrap();
+    assert_eq!(taken(&object), [""; 0]);
+}
+
+#[test]
+fn no_stamp_leaves_a_required_field_to_argo_cd_alone() {
+    let web = json!({
+        "name": "web", "image": "web:1", "tty": true, "livenessProbe": {"httpGet": {"port": 80}},
+        "volumeMounts": [{"name": "v", "mountPath": "/v"}],
+    });
+    let mut whole = deployment(&json!({
+        "containers": [{"name": "proxy", "image": "proxy:1"}, web], "volumes": [{"name": "v", "emptyDir": {}}],
+    }));
+    whole["spec"]["selector"] = json!({"matchLabels": {"app": "web"}});
+    whole["spec"]["template"]["metadata"] = json!({"labels": {"app": "web", "tier": "gold"}});
+    let helm = entry("helm", INSTALLED, &whole);
+    let containers = "spec.template.spec.containers";
+    assert_eq!(
+        taken(&adopted(&whole, &helm, &whole)),
+        [
+            "spec.template.metadata.labels.tier".to_owned(),
+            format!("{containers}[name=proxy]"),
+            format!("{containers}[name=web].tty"),
+            format!("{containers}[name=web].volumeMounts[mountPath=/v]"),
+        ]
+    );
+
+    let partial = deployment(&json!({"containers": [{"name": "web", "tty": true}]}));
+    assert_eq!(taken(&adopted(&whole, &helm, &partial)), [""; 0]);
+}
+
+#[test]
+fn a_custom_resource_is_stamped_as_far_as_its_crd_allows() {
+    let mut widget = deployment(&json!({}));
+    widget["apiVersion"] = "example.com/v1".into();
+    widget["spec"] = json!({"size": 1, "note": "n", "tls": {"issuer": "ca"}, "settings": {"a": "1", "b": "2"}});
+    let (old, new) = adoption(&widget, &entry("helm", INSTALLED, &widget), &widget);
+    let stamped = |spec: Option<Value>| {
+        let schema = spec.map(|spec| SchemaNode::deserialize(json!({"properties": {"spec": spec}})).unwrap());
+        let case = syncing("");
+        let review = case.review(ARGOCD, &old, &new);
+        let request = Request::parse(review.as_bytes()).unwrap();
+        let decision = crate::decide::mutate_with(&request, schema.as_ref(), &case.snapshot(), case.now);
+        let mut object = new.clone();
+        json_patch::patch(&mut object, decision.patch.as_deref().unwrap_or_default()).unwrap();
+        taken(&object)
+    };
+    let mut spec = json!({
+        "required": ["size"],
+        "properties": {"tls": {"required": ["issuer"]}, "settings": {"additionalProperties": {}}},
+    });
+    assert_eq!(stamped(Some(spec.clone())), ["spec.note", "spec.settings.b"]);
+    spec["x-kubernetes-validations"] = json!([{"rule": "has(self.note) || self.size > 1"}]);
+    assert_eq!(stamped(Some(spec)), [""; 0]);
+    assert_eq!(stamped(None), [""; 0]);
+}
+
+fn always_replacing() -> Case {
+    let mut case = Case::new();
+    case.app["spec"]["syncPolicy"] = json!({"syncOptions": ["Replace=true"]});
+    case
+}
+
+fn annotation(object: &Value) -> Value {
+    serde_json::from_str(object["metadata"]["annotations"][names::LAST_APPLIED].as_str().unwrap_or("null")).unwrap()
+}
+
+#[test]
+fn a_single_replace_gets_an_annotation_by_which_kubectl_deletes_nothing() {
+    let mut object = replaced(&both_keys());
+    object["metadata"]["labels"] = json!({"tier": "gold"});
+    entry_of(&mut object, names::CONTROLLER_MANAGER)["fieldsV1"]["f:metadata"] = json!({"f:labels": {"f:tier": {}}});
+    let stamped = replacing().mutate(ARGOCD, &Value::Null, &object).0;
+    assert_eq!(
+        annotation(&stamped),
+        json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "settings"}, "stringData": {"a": "", "b": ""}})
+    );
+    assert!(note(&stamped).last_applied.contains(&Path::of(["metadata", "labels", "tier"])));
+}
+
+#[test]
+fn an_object_that_cannot_be_replaced_is_not_stamped() {
+    let mut claim = replaced(&both_keys());
+    claim["metadata"]["labels"] = json!({"tier": "gold"});
+    entry_of(&mut claim, names::CONTROLLER_MANAGER)["fieldsV1"] = json!({"f:metadata": {"f:labels": {"f:tier": {}}}});
+    assert!(always_replacing().mutate(ARGOCD, &Value::Null, &claim).1.patch.is_some());
+    let mut forced = claim.clone();
+    forced["metadata"]["annotations"][names::SYNC_OPTIONS] = "Force=true".into();
+    claim["kind"] = "PersistentVolumeClaim".into();
+    claim["metadata"]["annotations"][names::TRACKING_ID] = "shop:/PersistentVolumeClaim:shop/settings".into();
+    for object in [claim, forced] {
+        assert!(always_replacing().mutate(ARGOCD, &Value::Null, &object).1.patch.is_none());
+    }
+}
+
+#[test]
+fn a_replace_that_only_the_stamp_caused_wipes_nobody_elses_field() {
+    let mut old = always_replacing().mutate(ARGOCD, &Value::Null, &replaced(&both_keys())).0;
+    old["data"]["theirs"] = "3".into();
+    entries(&mut old).push(entry("widget-operator", LATER, &json!({"data": {"theirs": ""}})));
+    let replace = |data: Value| always_replacing().mutate(ARGOCD, &old, &replaced(&config_map(&data))).0["data"].take();
+    assert_eq!(replace(json!({"a": "1"})), json!({"a": "1", "theirs": "3"}));
+    assert_eq!(replace(json!({"a": "changed"})), json!({"a": "changed"}), "this one would have come anyway");
+}
+
+#[test]
+fn a_secrets_key_is_ignored_under_either_name() {
+    let with_keys = |keys: Value| {
+        let live = secret("data", &json!({"user": "dQ==", "password": "cA=="}));
+        owned(&live, &[entry(names::SYNC_MANAGER, SYNCED, &secret("stringData", &keys))])
+    };
+    let old = with_keys(json!({"user": "u", "password": "p"}));
+    let new = with_keys(json!({"user": "u"}));
+    assert_eq!(syncing("").mutate(ARGOCD, &old, &new).0["data"], json!({"user": "dQ=="}));
+    for pointer in ["/data/password", "/stringData/password", "/stringData"] {
+        assert_eq!(ignoring("Secret", pointer).mutate(ARGOCD, &old, &new).0["data"], old["data"], "{pointer}");
+    }
+}
+
+/// Each old object is as driftgate 0.1.0 left it.
+mod without_a_note {
+    use super::*;
+
+    #[test]
+    fn a_secret_keeps_the_keys_that_its_next_apply_wipes() {
+        let mine = secret("data", &json!({"user": "dQ=="}));
+        let pipeline = applier("pipeline", LATER, &secret("stringData", &json!({"token": ""})));
+        let both = secret("data", &json!({"user": "dQ==", "token": "dA=="}));
+        let old = owned(&both, &[entry(names::SYNC_MANAGER, SYNCED, &mine), pipeline.clone()]);
+        let record = entry(names::SYNC_MANAGER, SYNCED, &secret("stringData", &json!({"user": "u"})));
+        let (object, _) = syncing("").mutate(ARGOCD, &old, &owned(&mine, &[record, pipeline]));
+        assert_eq!(object["data"], both["data"]);
+        assert_eq!(note(&object).held, FieldSet::from_iter([Path::of(["data"])]));
+    }
+
+    #[test]
+    fn the_replicas_that_repair_recorded_are_put_back() {
+        let with_replicas = |replicas: u32, declared: Value, writer: &str| {
+            let mut object = deployment(&json!({"containers": [{"name": "web"}]}));
+            let mut manifest = object.clone();
+            manifest["spec"]["replicas"] = declared;
+            object["spec"]["replicas"] = replicas.into();
+            let annotation = json!({"f:metadata": {"f:annotations": {format!("f:{}", names::LAST_APPLIED): {}}}});
+            let mut object =
+                owned(&object, &[json!({"manager": writer, "operation": "Update", "fieldsV1": annotation})]);
+            manifest["spec"].as_object_mut().unwrap().retain(|_, value| !value.is_null());
+            object["metadata"]["annotations"][names::LAST_APPLIED] = manifest.to_string().into();
+            object
+        };
+        let old = with_replicas(5, 2.into(), names::DRIFTGATE_MANAGER);
+        let new = with_replicas(1, Value::Null, names::SYNC_MANAGER);
+        assert_eq!(syncing("").mutate(ARGOCD, &old, &new).0["spec"]["replicas"], 5);
+    }
+
+    #[test]
+    fn what_was_taken_from_helm_counts_as_stamped() {
+        let mut helm = entry("helm", INSTALLED, &json!({}));
+        helm["fieldsV1"] = json!({"f:metadata": {"f:annotations": {"f:meta.helm.sh/release-name": {}}}});
+        let mut old = owned(&both_keys(), &[entry(names::SYNC_MANAGER, SYNCED, &both_keys()), helm]);
+        old["metadata"]["annotations"]["meta.helm.sh/release-name"] = "shop".into();
+        let (object, _) = ignoring("ConfigMap", "/data/b").mutate(ARGOCD, &old, &without_b(&old));
+        assert_eq!(object["data"], old["data"]);
+    }
+}
