@@ -91,6 +91,7 @@ impl Draft {
         // A new object has no uid yet, so an entry about it could never be settled. A stale copy is never stored.
         entries.retain(|_| write.old().is_some() && !write.is_stale());
         for entry in &mut entries {
+            write.redactor().paths_of(entry);
             entry.evidence = Some(write.evidence(Role::Rider, (entry.action, &entry.message)));
         }
         Decision { denial: None, warnings, patch: (!patch.is_empty()).then_some(patch), entries }

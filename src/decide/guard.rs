@@ -1,11 +1,14 @@
 //! The guard: what to say about drift, and whether to allow it. See `docs/guard.md`.
 
+use std::fmt;
+
 use super::drift::Drift;
 use super::text::{clipped, listed};
 use super::unlock::Unlock;
-use super::{Decision, Entry, Evidence, Outcome, Verdict, Write};
+use super::{Decision, Entry, Evidence, Outcome, Redactor, Verdict, Write};
 use crate::argocd::{Application, Writer, names};
 use crate::config::GuardMode;
+use crate::fields::Path;
 
 /// The characters that a message gives to paths, a URL or a name, so that a line fits on a terminal.
 const ROOM: usize = 72;
@@ -24,16 +27,18 @@ pub(super) fn judge(write: &Write, drift: &Drift, mut entry: Entry, evidence: im
             if let Some(leave) = leave(write, unlock.as_ref()) {
                 entry.message = leave;
             } else {
-                decision.denial = Some(denial(app, drift));
+                decision.denial = Some(denial(write, app, drift));
                 (entry.verdict, entry.outcome) = (Verdict::Denied, Outcome::Denied);
             }
         }
         if mode != GuardMode::Audit && decision.denial.is_none() {
-            let warned = entry.drift.then(|| [finding(app, drift), fate(app, unlock.as_ref()), advice(app, drift)]);
+            let warned =
+                entry.drift.then(|| [finding(write, app, drift), fate(app, unlock.as_ref()), advice(app, drift)]);
             decision.warnings = warned.into_iter().flatten().chain(addition(write, app, drift)).collect();
             entry.verdict = if decision.warnings.is_empty() { Verdict::Allowed } else { Verdict::Warned };
         }
     }
+    write.redactor().paths_of(&mut entry);
     entry.evidence = decision.denial.is_none().then(evidence);
     decision.entries.push(entry);
     decision
@@ -71,24 +76,42 @@ fn leave(write: &Write, unlock: Option<&Unlock>) -> Option<String> {
     unlocked.or_else(|| Some(format!("Allowed for the break-glass group {}", group()?)))
 }
 
-fn denial(app: &Application, drift: &Drift) -> String {
+fn denial(write: &Write, app: &Application, drift: &Drift) -> String {
     let healing = if app.self_heals() { "Self-heal" } else { "The next sync" };
     let pause = if app.automated.is_some() { " --pause-sync" } else { "" };
     format!(
         "\n  {}.\n  {healing} would revert this.\n  {}.\n  In an emergency: driftgate unlock {} --for 30m{pause} --reason TEXT",
-        finding(app, drift),
+        finding(write, app, drift),
         advice(app, drift),
         app.id,
     )
 }
 
-fn finding(app: &Application, drift: &Drift) -> String {
+fn finding(write: &Write, app: &Application, drift: &Drift) -> String {
     let what = match drift {
         Drift { deletion: true, .. } => "declares this object".to_owned(),
-        Drift { declared, .. } if !declared.is_empty() => format!("declares {}", listed(declared, ROOM)),
-        Drift { bookkeeping, .. } => format!("keeps its records in {}", listed(bookkeeping, ROOM)),
+        Drift { declared, .. } if !declared.is_empty() => format!("declares {}", paths(write, declared)),
+        Drift { bookkeeping, .. } => format!("keeps its records in {}", paths(write, bookkeeping)),
     };
     format!("Argo CD app {} {what}", app.id)
+}
+
+/// Warnings and denials end up in pipelines' logs, and a path may have a set's member in it.
+fn paths(write: &Write, paths: &[Path]) -> String {
+    let redactor = write.redactor();
+    listed(&paths.iter().map(|path| Shown { redactor, path }).collect::<Vec<_>>(), ROOM)
+}
+
+/// Redacts only when it is printed, which few of a long list are.
+struct Shown<'a> {
+    redactor: Redactor<'a>,
+    path: &'a Path,
+}
+
+impl fmt::Display for Shown<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        self.redactor.path(self.path).fmt(f)
+    }
 }
 
 fn fate(app: &Application, unlock: Option<&Unlock>) -> String {
@@ -108,7 +131,7 @@ fn advice(app: &Application, drift: &Drift) -> String {
 
 fn addition(write: &Write, app: &Application, drift: &Drift) -> Option<String> {
     (write.is_by_person() && !drift.additions.is_empty()).then(|| {
-        let (app, paths) = (&app.id, listed(&drift.additions, ROOM));
+        let (app, paths) = (&app.id, paths(write, &drift.additions));
         format!("Argo CD app {app} does not declare {paths}, so it will never show or remove it")
     })
 }
@@ -120,7 +143,7 @@ fn git(app: &Application) -> String {
     let place = [source.path.as_str(), &source.chart].into_iter().find(|place| !matches!(*place, "" | "."));
     let place = place.map(|place| format!(" ({})", clipped(place, ROOM))).unwrap_or_default();
     let others = if app.sources.len() > 1 { ", or another of the app's sources" } else { "" };
-    format!("{}{place}{others}", clipped(&super::redact::without_password(&source.repo_url), ROOM))
+    format!("{}{place}{others}", clipped(&super::redact::without_credentials(&source.repo_url), ROOM))
 }
 
 #[cfg(test)]

@@ -151,13 +151,28 @@ fn marked(write: &Write, role: Role, differences: &[Difference]) -> Evidence {
         let found = if value.is_some_and(Value::is_array) { object.and_then(|it| it.get(path)) } else { value };
         Mark::digest(found, &write.snapshot.digest_key)
     };
-    let mark = |Difference { path, before, after }: &Difference| Mark {
-        path: path.clone(),
-        before: digest(path, before.as_deref(), write.old()),
-        after: digest(path, after.as_deref(), write.request.object.as_ref()),
+    let redactor = write.redactor();
+    let mark = |Difference { path, before, after }: &Difference| {
+        let shown = redactor.path(path);
+        if shown != *path {
+            // The ledger stores a mark's path, and this one has a credential in it. So the list above that is marked.
+            let shared = path.steps().iter().zip(shown.steps()).take_while(|(step, shown)| step == shown);
+            return whole_list(write, shared.map(|(step, _)| step.clone()).collect());
+        }
+        Mark {
+            path: shown,
+            before: digest(path, before.as_deref(), write.old()),
+            after: digest(path, after.as_deref(), write.request.object.as_ref()),
+        }
     };
     let intent: Vec<_> = differences.iter().map(|difference| (&difference.path, &difference.after)).collect();
     Evidence { marks: differences.iter().take(MOST_MARKS).map(mark).collect(), ..write.evidence(role, intent) }
+}
+
+fn whole_list(write: &Write, path: Path) -> Mark {
+    let digest =
+        |object: Option<&Object>| Mark::digest(object.and_then(|it| it.get(&path)), &write.snapshot.digest_key);
+    Mark { before: digest(write.old()), after: digest(write.request.object.as_ref()), path }
 }
 
 /// Set when a controller rewrites fields that git is known to leave alone.

@@ -33,6 +33,7 @@ pub struct Sides<'a> {
 impl<'a> Sides<'a> {
     /// Whole objects are redacted, because a value's siblings can be what makes it secret.
     pub fn new(git: Value, live: Value, redactor: Redactor<'a>) -> Self {
+        let redactor = redactor.with_manifest(&git);
         let shown = [&git, &live].map(|side| redactor.value(&Path::default(), Some(side)));
         Self { git, live, shown, redactor }
     }
@@ -46,6 +47,17 @@ impl<'a> Sides<'a> {
         let value = spot.get(side, if side == Side::Git { git } else { live })?;
         // Alone, the redactor does not know a custom resource's list keys, and `redact.paths` may name them.
         Some(self.redactor.value(&spot.path(), Some(value)))
+    }
+
+    /// The spot, without any credential among the keys of its items.
+    pub fn shown_spot(&self, spot: &Spot) -> Spot {
+        let mut shown = spot.clone();
+        for (hop, step) in shown.0.iter_mut().zip(self.redactor.path(&spot.path()).steps()) {
+            if let Hop::Item(item) = hop {
+                item.name = Some(step.clone());
+            }
+        }
+        shown
     }
 
     /// Whether some of the value must not be written down.

@@ -256,6 +256,26 @@ fn a_credential_inside_a_list_is_shown_nowhere() {
 }
 
 #[test]
+fn a_credential_in_a_set_is_in_no_path_and_no_rule() {
+    let mut scene = Scene::new(&json!({"tokens": ["hunter2"]}), &json!({"tokens": ["hunter2", "swordfish"]}));
+    let fields = json!({"f:spec": {"f:tokens": {r#"v:"swordfish""#: {}}}});
+    let owners = json!([{"manager": "widgets", "operation": "Update", "fieldsV1": fields}]);
+    (scene.git["metadata"]["managedFields"], scene.live["metadata"]["managedFields"]) = (owners.clone(), owners);
+    let explanation = scene.explain();
+    let said = json!(explanation).to_string() + &explanation.headline();
+    assert!(said.contains(r#"spec.tokens[="(redacted)"]"#), "{said}");
+    assert!(!said.contains("hunter2") && !said.contains("swordfish"), "{said}");
+}
+
+#[test]
+fn the_annotation_in_git_hides_the_live_values_before_it_is_synced() {
+    let mut scene = Scene::new(&json!({"motto": "hunter2"}), &json!({"motto": "swordfish"}));
+    scene.git["metadata"]["annotations"] = json!({"driftgate.io/redact": "true"});
+    let said = json!(scene.explain()).to_string();
+    assert!(said.contains("spec.motto") && !said.contains("hunter2") && !said.contains("swordfish"), "{said}");
+}
+
+#[test]
 fn a_configured_path_is_hidden_in_a_custom_keyed_list() {
     let users = |pin| json!({"users": [{"id": "a", "pin": pin}]});
     let mut scene =

@@ -34,9 +34,10 @@ pub fn findings(
 ) -> Vec<Finding> {
     let (declared, shape) = (Declared::of(live), Shape::of([live]));
     let target = comparison.and_then(|it| serde_json::from_str::<Value>(it.target).ok());
+    let redactor = target.as_ref().map_or(redactor, |target| redactor.with_manifest(target));
     let added = added_by_hand(live, history);
     let is_unseen = |path: &Path| {
-        let text = path.to_string();
+        let text = redactor.path(path).to_string();
         let mut below = known.iter().flat_map(|it| &it.differences).filter_map(|it| it.path.strip_prefix(&text));
         let is_known = below.any(|rest| rest.is_empty() || rest.starts_with(['.', '[']));
         let is_declared = match &target {
@@ -58,7 +59,7 @@ pub fn findings(
         let Some(finding) = findings.get_mut(at) else { continue };
         if index < MOST_FIELDS {
             let live = Some(redactor.value(path, Some(value)));
-            finding.differences.push(Difference { path: path.to_string(), git: None, live });
+            finding.differences.push(Difference { path: redactor.path(path).to_string(), git: None, live });
         } else {
             finding.omitted += 1;
         }

@@ -244,6 +244,11 @@ impl<'a> Object<'a> {
         self.enter(path).is_some_and(|(section, _)| section.value().is_string() && !section.text.starts_with('"'))
     }
 
+    /// False if the map at `path` surely has no field called `name`. It parses nothing.
+    pub(crate) fn may_have_field(&self, path: &Path, name: &str) -> bool {
+        self.enter(path).is_some_and(|(section, _)| section.text.contains(&format!("\"{name}\"")))
+    }
+
     /// What writers set: all but identity, the API server's own metadata and `status`.
     pub fn content(&self) -> Value {
         assemble(self.content_sections().map(|section| (section, section.value().clone())))

@@ -31,6 +31,9 @@ pub struct Field {
     pub time: Option<Timestamp>,
     pub entry: Option<i64>,
     pub drift: bool,
+    /// `path` before redaction. Hidden members of a set all look alike, so the ledger cannot say who added which.
+    #[serde(skip)]
+    live_path: Path,
     /// No older entry can say more.
     #[serde(skip)]
     closed: bool,
@@ -59,7 +62,8 @@ impl Blame {
                 declared: Some(declared.covers(&path, &shape)).filter(|covers| *covers || is_whole),
                 manager: owner.map(|entry| entry.manager.to_string()),
                 time: owner.and_then(|entry| entry.time?.parse().ok()),
-                path,
+                path: redactor.path(&path),
+                live_path: path,
                 ..Field::default()
             }
         };
@@ -141,7 +145,7 @@ impl Field {
         if entry.outcome != Outcome::Stored {
             return;
         }
-        if entry.drift && entry.changes.iter().any(|change| change.declared && change.path == self.path) {
+        if entry.drift && entry.changes.iter().any(|change| change.declared && change.path == self.live_path) {
             (self.declared, self.drift) = (Some(true), true);
         }
         self.closed = self.drift || entry.writer == Some(Writer::ArgoCd);
@@ -149,7 +153,7 @@ impl Field {
 
     /// The value that the change gave to this field, if it changed it.
     fn set_by<'c>(&self, change: &'c Change) -> Option<&'c Value> {
-        let below = self.path.steps().strip_prefix(change.path.steps())?;
+        let below = self.live_path.steps().strip_prefix(change.path.steps())?;
         let inside = |value| below.iter().try_fold(value, |value, step| step.get(value));
         inside(&change.after).filter(|after| below.is_empty() || inside(&change.before) != Some(after))
     }
@@ -204,6 +208,20 @@ mod tests {
         assert_eq!((a.user.as_deref(), a.declared, a.drift), (Some(ALICE), Some(true), true));
         assert_eq!((b.user.as_deref(), b.declared, b.drift), (Some(ALICE), Some(false), false));
         assert_eq!((password.user.as_deref(), password.value), (Some(ARGOCD), json!("(redacted)")));
+    }
+
+    #[test]
+    fn a_credential_in_a_set_is_in_no_path() {
+        let mut live = with(&json!({}));
+        live["spec"] = json!({"tokens": ["hunter2"]});
+        let fields = json!({"f:spec": {"f:tokens": {r#"v:"hunter2""#: {}}}});
+        live["metadata"]["managedFields"] = json!([{"manager": "helm", "fieldsV1": fields}]);
+        let text = live.to_string();
+        let live = Object::parse(&text).unwrap();
+        let report = Blame::new(&live, Redactor::new(&Redact::default(), ResourceKey::of(&live))).report();
+        let member = report.fields.iter().find(|field| field.path.is_under(&["spec", "tokens"])).unwrap();
+        assert_eq!(member.manager.as_deref(), Some("helm"));
+        assert!(!json!(report).to_string().contains("hunter2"));
     }
 
     #[test]

@@ -187,7 +187,8 @@ pub struct Listed {
 /// The overrides that an Application's note lists.
 pub fn list(app: &Object, config: &Config) -> Result<Vec<Listed>, BadNote> {
     let overrides = app.annotation(names::OVERRIDES).map(note::read).transpose()?.unwrap_or_default();
-    let (content, redactor) = (app.content(), super::Redactor::new(&config.redact, ResourceKey::of(app)));
+    let content = app.content();
+    let redactor = super::Redactor::new(&config.redact, ResourceKey::of(app)).within([Some(app), None]);
     let sources = sources(&content);
     let listed = |it: note::Override| {
         let source = sources.iter().find(|source| source.is_named(&it.source));
@@ -196,7 +197,7 @@ pub fn list(app: &Object, config: &Config) -> Result<Vec<Listed>, BadNote> {
         let template = if let Base::Entry(entry) = &it.base { value_of(entry) } else { it.displaced.as_deref() };
         Listed {
             app: AppId::new(&app.meta.namespace, &app.meta.name),
-            source: super::redact::without_password(&it.source).into_owned(),
+            source: super::redact::without_credentials(&it.source).into_owned(),
             live: shown(source.and_then(|source| source.entry(it.tool, &it.key)).and_then(value_of)),
             template: shown(template),
             template_known: it.base != Base::Unknown,

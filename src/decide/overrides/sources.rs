@@ -128,7 +128,7 @@ impl<'a> Source<'a> {
         let item = |field: &str, value: &str| Step::Item(Key::new([(field.into(), Scalar::Text(value.into()))]));
         let mut path = self.owned_path(tool);
         if self.pointer.starts_with("/spec/sources/") {
-            path.push(item("source", &crate::decide::redact::without_password(self.name())));
+            path.push(item("source", &crate::decide::redact::without_credentials(self.name())));
             let fields = home(tool).map_or(vec![REVISION], |(block, list)| vec![block, list]);
             path = fields.into_iter().fold(path, |path, field| path.join(Step::field(field)));
         }

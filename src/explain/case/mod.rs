@@ -163,6 +163,6 @@ impl Case<'_> {
     fn difference(&self, spot: &Spot) -> Difference {
         let blank = self.target_at(spot).filter(|written| spelling::is_blank(written));
         let git = blank.cloned().or_else(|| self.sides.shown(Side::Git, spot));
-        Difference { path: spot.to_string(), git, live: self.sides.shown(Side::Live, spot) }
+        Difference { path: self.sides.shown_spot(spot).to_string(), git, live: self.sides.shown(Side::Live, spot) }
     }
 }

@@ -35,6 +35,9 @@ pub struct Target {
 impl Target {
     /// Whether a rule can name it without quoting a secret, and on both sides at once.
     pub fn can_be_named(&self, sides: &Sides) -> bool {
+        if sides.shown_spot(&self.spot) != self.spot {
+            return false;
+        }
         let whole_item = self.spot.field().is_none();
         let stays = |(at, hop): (usize, &Hop)| match hop {
             Hop::Item(item @ Item { name: None, .. }) if item.git != item.live => {
