@@ -26,6 +26,8 @@ pub(super) const SIGNS: &[&str] = &["IDENTIFIED", "identified"];
 /// As the names of variables these hold passwords, but as directives or commands they take something else.
 const LOOKALIKE_DIRECTIVES: &[&str] =
     &["proxy_pass", "fastcgi_pass", "uwsgi_pass", "grpc_pass", "ProxyPass", "sshpass"];
+/// How Terraform says `kind: Secret`.
+const TERRAFORM_SECRET: &str = "kubernetes_secret";
 /// How much of the value of a bare `key` is looked at.
 const MAX_KEY_SAMPLE: usize = 128;
 
@@ -34,7 +36,7 @@ pub(super) fn find(text: &str, names: &Globs, found: &mut Vec<Span>) {
         text,
         names,
         found,
-        has_secret: has_secret_manifest(text),
+        has_secret: has_secret_manifest(text) || text.contains(TERRAFORM_SECRET),
         last_closing_tag: text.rfind("</"),
         at: 0,
         line: Line::at(text, 0),
@@ -63,6 +65,7 @@ struct Line {
     is_comment: bool,
     /// After the indentation, a list's dash and an opening quote.
     content: usize,
+    /// Or else the first redirection.
     first_pipe: Option<usize>,
 }
 
@@ -70,7 +73,7 @@ impl Line {
     fn at(text: &str, start: usize) -> Self {
         let line = slice(text, &(start..position_or_end(text, start, "\n")));
         let content = line.trim_start_matches([' ', '\t', '#', '-', '"', '\'']);
-        let first_pipe = line.find('|').map(|column| start + column);
+        let first_pipe = line.find('|').or_else(|| line.find(" >")).map(|column| start + column);
         let is_comment = line.trim_start().starts_with('#');
         Self {
             start,
@@ -79,6 +82,10 @@ impl Line {
             content: start + line.len() - content.len(),
             first_pipe,
         }
+    }
+
+    fn begins_with(&self, name: &Span) -> bool {
+        name.start <= self.content
     }
 }
 
@@ -158,9 +165,11 @@ impl Reader<'_> {
                 let both = names::meaning(slice(self.text, &(self.previous.start..name.end)), self.names);
                 if both == Meaning::Credential { both } else { Meaning::Key }
             }
-            // SQL's `IDENTIFIED BY 'x'`. In a sentence, nobody writes it in capitals or goes on with a quote.
+            // SQL's `IDENTIFIED BY 'x'`.
             "IDENTIFIED" => Meaning::Credential,
-            "identified" if from(self.text, name.end).starts_with(" by '") => Meaning::Credential,
+            "identified" if [" by ", " with "].iter().any(|it| from(self.text, name.end).starts_with(it)) => {
+                Meaning::Credential
+            }
             _ => names::meaning(word.trim_start_matches('-'), self.names),
         }
     }
@@ -203,17 +212,20 @@ impl Reader<'_> {
             }
         }
         // `<entry key="password">x</entry>`
-        if from(self.text, label.end).starts_with("\">") {
+        if ["\">", "'>"].iter().any(|end| from(self.text, label.end).starts_with(end)) {
             let start = label.end + 2;
             self.hide(start..position_or_end(self.text, start, "<"));
         }
     }
 
-    /// In `echo x | chpasswd` and `echo x | docker login --password-stdin`, the credential comes first.
+    /// In `echo x | docker login --password-stdin` and `echo x > /run/token`, the credential comes before its name.
     fn hide_piped_input(&mut self, name: &Span, meaning: Meaning) {
         let word = slice(self.text, name);
         let reads_input = meaning != Meaning::Ordinary && (word.ends_with("stdin") || word.ends_with("passwd"));
-        if reads_input && let Some(pipe) = self.line.first_pipe.take_if(|pipe| *pipe < name.start) {
+        let is_echoed = meaning.is_credential() && from(self.text, self.line.content).starts_with("echo ");
+        if (reads_input || is_echoed)
+            && let Some(pipe) = self.line.first_pipe.take_if(|pipe| *pipe < name.start)
+        {
             self.hide(self.line.content..pipe);
         }
     }
@@ -250,36 +262,47 @@ impl Reader<'_> {
         let text = self.text;
         let Some(after_separator) = value_start(text, name) else { return };
         let start = run_end(text, after_separator, is_blank);
-        let (before, value) = (until(text, name.start), from(text, start));
-        let separator = slice(text, &(name.end..start));
+        let value = from(text, start);
         // An image, a host with its port, or an ARN: `example.com/token-service:2`.
-        if separator == ":" && (meaning == Meaning::Probable || before.ends_with(['/', ':', '@'])) {
+        let may_be_address = meaning == Meaning::Probable || until(text, name.start).ends_with(['/', ':', '@']);
+        if may_be_address && slice(text, &(name.end..start)) == ":" {
             return;
         }
-        if let Some(inside) = extent::quoted(text, start) {
-            // A shell joins `'a'b` into one word.
-            let after = run_end(text, inside.end, |c| "\"'`\\".contains(c));
-            let goes_on = from(text, after).starts_with(|c: char| !c.is_whitespace() && !",;)]}/>&|".contains(c));
-            return self.hide(if goes_on { start..extent::shell_word(text, start).max(after) } else { inside });
-        }
-        let opens_block = is_end_of_header(value);
-        let opens_map = value.starts_with(['\n', '\r']) && !value.trim_start().starts_with("- ");
-        let opens_section = value.starts_with('{') || opens_map;
-        if meaning == Meaning::Ambiguous && opens_section {
+        let opens_yaml_map = value.starts_with(['\n', '\r']) && !value.trim_start().starts_with("- ");
+        if meaning == Meaning::Ambiguous && (value.starts_with('{') || opens_yaml_map) {
             return;
         }
-        let is_first = name.start <= self.line.content;
+        let Some(inside) = extent::quoted(text, start) else {
+            return self.hide(start..self.end_of_unquoted(name, start));
+        };
+        // A shell joins `'a'b` into one word.
+        let after = run_end(text, inside.end, |c| "\"'`\\".contains(c));
+        let goes_on = from(text, after).starts_with(|c: char| !c.is_whitespace() && !",;)]}/>&|".contains(c));
+        self.hide(if goes_on { start..extent::shell_word(text, start).max(after) } else { inside });
+    }
+
+    /// Where the value at `start` ends, going by what stands before its name.
+    fn end_of_unquoted(&self, name: &Span, start: usize) -> usize {
+        let text = self.text;
+        let before = until(text, name.start);
+        let separator = slice(text, &(name.end..start));
+        let is_first = self.line.begins_with(name);
         let column = if is_first {
             before.trim_end_matches(['"', '\'']).len().saturating_sub(self.line.start)
         } else {
             self.line.indentation
         };
+        if is_end_of_header(from(text, start)) {
+            return extent::block(text, extent::line(text, start), column, self.line.is_comment);
+        }
         let group_end = extent::group(text, start);
-        let end = if opens_block {
-            extent::block(text, extent::line(text, start), column, self.line.is_comment)
-        } else if before.ends_with('"') && group_end > start {
+        let is_in_string = before.ends_with(['"', '\'']) && !separator.contains(['"', '\'']);
+        if before.ends_with('"') && group_end > start {
             // JSON's map or list.
             group_end
+        } else if is_in_string && separator.starts_with(':') && !is_first {
+            // `curl -H "Authorization: Basic x" URL`
+            extent::quoted(text, name.start - 1).map_or(text.len(), |inside| inside.end).max(group_end)
         } else if before.ends_with(['?', '&']) || before.ends_with("&amp;") {
             extent::list_item(text, group_end, '&')
         } else if before.trim_end_matches(' ').ends_with(';') {
@@ -294,53 +317,19 @@ impl Reader<'_> {
             extent::shell_word(text, group_end)
         } else {
             extent::line(text, group_end)
-        };
-        self.hide(start..end);
+        }
     }
 
     /// After a name without `=` or `:`. Nothing says where a value would end, so the rest of the line goes.
     fn hide_what_follows(&mut self, name: &Span, meaning: Meaning) {
         let text = self.text;
-        let (before, word, after) = (until(text, name.start), slice(text, name), from(text, name.end));
-        let is_first = name.start <= self.line.content;
-        if before.ends_with('[')
-            && name.start == self.line.content + 1
-            && (after.starts_with("]\n") || after.starts_with("]\r"))
-        {
-            if meaning == Meaning::Credential {
-                // A whole section of an INI or TOML file.
-                self.hide(name.end + 1..position_or_end(text, name.end, "\n["));
-            }
-            return;
+        if meaning == Meaning::Credential && self.is_section_header(name) {
+            return self.hide(name.end + 1..position_or_end(text, name.end, "\n["));
         }
-        let is_path = before.ends_with(['/', '@']) || after.starts_with(['/', '@']);
-        let is_value = before.ends_with(['=', ':']);
-        let is_variable = ["$", "${", "$(", "%"].iter().any(|sign| before.ends_with(sign))
-            || (word.starts_with(".Values.") && !after.starts_with(" | default"));
-        if LOOKALIKE_DIRECTIVES.contains(&word) {
+        let is_quoted = until(text, name.start).ends_with(['"', '\'']);
+        let start = run_end(text, name.end, |c| is_blank(c) || c == ',' || (is_quoted && matches!(c, '"' | '\'')));
+        if !self.may_have_value(name, meaning, from(text, start)) {
             return;
-        }
-        // A flag takes one word, which `commands` finds.
-        if is_path || is_value || is_variable || word.starts_with('-') || meaning == Meaning::Probable {
-            return;
-        }
-        let start = run_end(text, name.end, |c| is_blank(c) || c == ',');
-        let start = if before.ends_with(['"', '\'']) { run_end(text, start, |c| "\"', ".contains(c)) } else { start };
-        let rest = from(text, start);
-        // In Kubernetes this word is mostly the kind: `kubectl get secret db`, "the Secret must exist".
-        let is_kind = matches!(word, "secret" | "secrets" | "Secret" | "Secrets")
-            && !matches!(slice(text, &self.previous), "create" | "patch")
-            && !rest.starts_with("is ");
-        if meaning == Meaning::Ambiguous || is_kind {
-            let next_word = slice(text, &(start..run_end(text, start, |c| is_in_name(c) || c == ':')));
-            // Alone, these words are common in sentences: "the auth server".
-            let is_setting = word.contains(['_', '-']) || !word.contains(|c: char| c.is_ascii_lowercase());
-            let begins_statement = is_first && !self.line.is_comment;
-            let is_directive =
-                begins_statement || is_setting || extent::opening_quote(rest).is_some() || next_word.contains(':');
-            if !is_directive || !after.starts_with([' ', '\t', ',']) || (rest.starts_with('{') && !is_kind) {
-                return;
-            }
         }
         if std::mem::take(&mut self.in_insert) {
             return self.hide(start..position_or_end(text, start, ";\n"));
@@ -353,6 +342,55 @@ impl Reader<'_> {
             let string = run_end(text, next, char::is_whitespace);
             self.hide(string..extent::line(text, string));
         }
+    }
+
+    /// As `[credentials]` is, in INI and TOML.
+    fn is_section_header(&self, name: &Span) -> bool {
+        let after = from(self.text, name.end);
+        slice(self.text, &(self.line.content..name.start)) == "["
+            && (after.starts_with("]\n") || after.starts_with("]\r"))
+    }
+
+    /// Whether `rest` may be the value of a name that has no `=` or `:` after it.
+    fn may_have_value(&self, name: &Span, meaning: Meaning, rest: &str) -> bool {
+        let before = until(self.text, name.start);
+        let word = slice(self.text, name);
+        let after = from(self.text, name.end);
+        let previous = slice(self.text, &self.previous);
+
+        let is_path = before.ends_with(['/', '@']) || after.starts_with(['/', '@']);
+        let is_value = before.ends_with(['=', ':']);
+        // nginx defines one with `set $token x`.
+        let is_variable = ["$", "${", "$(", "%"].iter().any(|sign| before.ends_with(sign)) && previous != "set";
+        let is_helm_value = word.starts_with(".Values.") && !after.starts_with(" | default");
+        // A flag takes one word, which `commands` finds.
+        let is_flag = word.starts_with('-');
+        if is_path || is_value || is_variable || is_helm_value || is_flag || LOOKALIKE_DIRECTIVES.contains(&word) {
+            return false;
+        }
+        // In Kubernetes this word is mostly the kind: `kubectl get secret db`, "the Secret must exist".
+        let is_kind = matches!(word, "secret" | "secrets" | "Secret" | "Secrets")
+            && !matches!(previous, "create" | "patch")
+            && !rest.starts_with("is ");
+        match meaning {
+            Meaning::Credential if is_kind => self.is_directive(name, rest),
+            Meaning::Credential => true,
+            Meaning::Ambiguous => !rest.starts_with('{') && self.is_directive(name, rest),
+            _ => false,
+        }
+    }
+
+    /// Whether a word that is common in sentences, as in "the auth server", stands as a setting's name does.
+    fn is_directive(&self, name: &Span, rest: &str) -> bool {
+        if !from(self.text, name.end).starts_with([' ', '\t', ',']) {
+            return false;
+        }
+        let word = slice(self.text, name);
+        let begins_statement = self.line.begins_with(name) && !self.line.is_comment;
+        let is_identifier = word.contains(['_', '-']) || !word.contains(|c: char| c.is_ascii_lowercase());
+        // HAProxy's `stats auth user:password`.
+        let is_before_login = rest.trim_start_matches(is_in_name).starts_with(':');
+        begins_statement || is_identifier || is_before_login || extent::opening_quote(rest).is_some()
     }
 
     /// Hides the span without the space around it, and goes on after it.

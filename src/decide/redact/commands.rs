@@ -25,6 +25,7 @@ const PROGRAMS: &[(&str, Takes)] = &[
     ("mariadb", Takes::Flag("-p")),
     ("mongo", Takes::Flag("-p")),
     ("cqlsh", Takes::Flag("-p")),
+    ("useradd", Takes::Flag("-p")),
     ("sshpass", Takes::Flag("-p")),
     // The subcommand of docker, helm, az, oc and others.
     ("login", Takes::Flag("-p")),

@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 
 use super::assignments::{self, has_secret_manifest};
+use super::commands;
 use super::search::{Span, merged, slice, until};
 use super::structure::{Context, Node as _, Rule, Siblings};
 use super::text::Reader;
@@ -80,14 +81,14 @@ impl Walk<'_> {
             }
             let mut inside = Vec::new();
             assignments::find(comment, &self.reader.config.names, &mut inside);
-            super::commands::find(comment, &self.reader.config.names, &mut inside);
+            commands::find(comment, &self.reader.config.names, &mut inside);
             self.found.extend(inside.into_iter().map(|it| span.start + it.start..span.start + it.end));
         }
     }
 }
 
-/// Where the `spans` of a scalar's value stand in its source. None unless the two differ only in white space, as they do
-/// when the source is indented or folded.
+/// Where the `spans` of a scalar's value stand in its source. None unless the two differ only in white space, as they
+/// do when the source is indented or folded.
 fn in_source(value: &str, spans: &[Span], source: &str) -> Option<Vec<Span>> {
     fn visible(text: &str) -> impl Iterator<Item = (usize, u8)> {
         text.bytes().enumerate().filter(|(_, byte)| !byte.is_ascii_whitespace())

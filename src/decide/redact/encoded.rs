@@ -32,7 +32,8 @@ pub(super) fn find(text: &str, has_credential: impl Fn(&str) -> bool, found: &mu
         let bytes = decoded(slice(text, &(start..at)));
         // A word on the line after the run may have been taken for its end, so only the beginning need be text.
         let beginning = bytes.utf8_chunks().next().map_or("", |chunk| chunk.valid());
-        if may_be_key(&bytes) || (beginning.len() >= MIN_TEXT_LENGTH && has_credential(beginning)) {
+        let is_login = until(text, start).ends_with("Basic ") && beginning.contains(':');
+        if is_login || may_be_key(&bytes) || (beginning.len() >= MIN_TEXT_LENGTH && has_credential(beginning)) {
             found.push(start..run_end(text, at, |c| c == '='));
         }
     }

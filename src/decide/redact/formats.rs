@@ -14,7 +14,7 @@ const PREFIXES: &[&str] = &[
     "AKIA", "AIza", "ya29.", "GOCSPX-", "dop_v1_",                         // AWS, Google, DigitalOcean
     "sk_live_", "sk_test_", "rk_live_", "whsec_", "shpat_",                // Stripe, Shopify
     "sk-ant-", "sk-proj-", "hvs.", "hvb.", "AGE-SECRET-KEY-", "tskey-",    // Anthropic, OpenAI, Vault, age, Tailscale
-    "dckr_pat_", "pypi-AgE", "glsa_", "glc_", "NRAK-", "ATATT",            // Docker, PyPI, Grafana, New Relic, Atlassian
+    "dckr_pat_", "pypi-AgE", "glsa_", "glc_", "NRAK-", "ATATT",            // Docker, PyPI, Grafana, New Relic, Jira
     "$2a$", "$2b$", "$2y$", "$apr1$", "$argon2", "$pbkdf2", "$scrypt$", "SCRAM-SHA-256$", "{SSHA}", "{SHA}",
 ];
 

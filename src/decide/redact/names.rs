@@ -14,18 +14,19 @@ const CREDENTIALS: &[&str] = &[
     "password", "passwd", "passphrase", "passcode", "secret", "token", "credential", "authorization", "bearer",
     "apikey", "accesskey", "accountkey", "privatekey", "signingkey", "encryptionkey", "licensekey", "masterkey",
     "connectionstring", "stringdata", "dockerconfig", "dockercfg", "mnemonic", "requirepass", "masterauth",
+    "securejsondata",
 ];
 
 /// These count only as the last word. Each also names harmless things, such as a chart's whole `auth` section.
 #[rustfmt::skip]
 const AMBIGUOUS: &[&str] = &[
     "key", "keys", "pass", "passin", "passout", "pw", "pwd", "pat", "psk", "dsn", "auth", "basicauth", "cred", "creds",
-    "salt", "pepper", "cookie", "jwt", "sig", "signature", "hmac", "otp", "totp", "community", "webhook", "keytab",
-    "connstr", "userlist",
+    "salt", "pepper", "cookie", "jwt", "sig", "signature", "hmac", "otp", "totp", "webhook", "keytab",
+    "connstr", "userlist", "authtok", "encrypt",
 ];
 
 /// These count at the end of the last word too, as in `storepass`, `bindpw` and `authkey`.
-const AMBIGUOUS_ENDINGS: &[&str] = &["pass", "pw", "pwd", "key"];
+const AMBIGUOUS_ENDINGS: &[&str] = &["pass", "pw", "pwd", "key", "community"];
 
 /// Names of products and of other things, which have a credential's name in them by chance.
 #[rustfmt::skip]
@@ -109,7 +110,9 @@ pub(super) fn is_in_name(c: char) -> bool {
 
 /// Every name that is not ordinary has one of these in it. The last three are for words that a name may split.
 static STEMS: LazyLock<Words> = LazyLock::new(|| {
-    Words::in_any_case(CREDENTIALS.iter().chain(AMBIGUOUS).copied().chain(["conn", "string", "docker"]))
+    Words::in_any_case(
+        CREDENTIALS.iter().chain(AMBIGUOUS).chain(AMBIGUOUS_ENDINGS).copied().chain(["conn", "string", "docker"]),
+    )
 });
 
 /// `configured` is `redact.names`.
@@ -120,6 +123,10 @@ pub(super) fn meaning(name: &str, configured: &Globs) -> Meaning {
     }
     if !STEMS.are_in(name) {
         return Meaning::Ordinary;
+    }
+    // Kubernetes' own annotations name Secrets, as an Ingress's `auth-secret` does, and never hold one.
+    if name.contains("kubernetes.io/") && name.ends_with("-secret") {
+        return Meaning::Reference;
     }
     // A Helm parameter spells out a path, and `secrets.url` is as secret as `url` in a map called `secrets`.
     let is_inside_credential = |(map, field)| Name::new(map).meaning() == Meaning::Credential && !is_description(field);

@@ -112,7 +112,7 @@ pub(super) struct Siblings {
     patches_secret: bool,
     /// Its `key` selects one of a Secret's keys.
     selects_key: bool,
-    /// It is an item of an ExternalSecret's `data`, whose `secretKey` names the key to make.
+    /// It is an item of an `ExternalSecret`'s `data`, whose `secretKey` names the key to make.
     has_remote_ref: bool,
     program: Option<Takes>,
 }

@@ -5,7 +5,7 @@
 use std::sync::LazyLock;
 
 use super::search::{Span, Words, from, run_end, slice, until};
-use super::values::is_placeholder;
+use super::values::{is_placeholder, looks_random};
 
 /// What follows one of these lets anybody call the service.
 #[rustfmt::skip]
@@ -15,10 +15,13 @@ const WEBHOOKS: &[&str] = &[
     "/open-apis/bot/v2/hook/", "hc-ping.com/", "nosnch.in/",
 ];
 
+/// Self-hosted chats have these in any host's path, and so do other things. What follows must look generated.
+const COMMON_WEBHOOKS: &[&str] = &["/hooks/", "/webhook/", "/webhooks/"];
+
 /// `group:ops@example.com` names a principal, and has no password in it.
 const PRINCIPALS: &[&str] = &["mailto", "user", "group", "serviceAccount", "oidc", "sip", "email"];
 
-static WEBHOOK_HOSTS: LazyLock<Words> = LazyLock::new(|| Words::exact(WEBHOOKS.iter().copied()));
+static WEBHOOK_HOSTS: LazyLock<Words> = LazyLock::new(|| Words::exact(WEBHOOKS.iter().chain(COMMON_WEBHOOKS).copied()));
 
 fn is_in_address(c: char) -> bool {
     !c.is_whitespace() && c != '"'
@@ -28,7 +31,10 @@ pub(super) fn find(text: &str, found: &mut Vec<Span>) {
     let mut at = 0;
     while let Some(host) = WEBHOOK_HOSTS.find(text, at) {
         at = run_end(text, host.end, |c| is_in_address(c) && c != '\'' && c != '<');
-        found.push(host.end..at);
+        let path = host.end..at;
+        if !COMMON_WEBHOOKS.contains(&slice(text, &host)) || looks_random(slice(text, &path)) {
+            found.push(path);
+        }
     }
     let mut at = 0;
     while let Some(distance) = from(text, at).find('@') {

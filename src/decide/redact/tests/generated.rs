@@ -68,7 +68,7 @@ fn wrapped(Planted { document, mut traces }: Planted, wrapping: Wrapping) -> Pla
         Wrapping::Yaml => serde_saphyr::to_string(&in_map).unwrap().into(),
         Wrapping::Base64 => {
             let encoded = BASE64_STANDARD.encode(in_map.to_string());
-            traces.push(encoded[..20].to_owned());
+            traces.push(encoded.chars().take(20).collect());
             encoded.into()
         }
     };
@@ -76,7 +76,7 @@ fn wrapped(Planted { document, mut traces }: Planted, wrapping: Wrapping) -> Pla
 }
 
 fn planted() -> impl Strategy<Value = Planted> {
-    // One sample has no credential in it, and base64 of that may stay.
+    // A few samples have no credential in them, and base64 of that may stay.
     let sample = sample()
         .prop_filter("has a credential", |it| it.traces.iter().any(|trace| it.document.to_string().contains(trace)));
     (sample, prop::collection::vec(wrapping(), 0..5)).prop_map(|(sample, all)| all.into_iter().fold(sample, wrapped))

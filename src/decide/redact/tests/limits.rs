@@ -1,4 +1,4 @@
-//! Input that is built to cost much. None of these tests is timed: a quadratic reader would just never finish them.
+//! Input that is built to cost much. None of these tests is timed: they check the answers, and that one comes.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 
@@ -29,7 +29,7 @@ fn text_that_is_encoded_too_often_is_hidden_unread() {
 }
 
 #[test]
-fn a_long_run_of_any_one_thing_does_not_hide_the_credential_after_it_from_the_readers() {
+fn a_credential_is_found_after_a_long_run_of_any_one_thing() {
     let things = [
         "https://a.example.com/b\n",
         "a://",

@@ -18,6 +18,7 @@ pub(super) const SETTINGS_FILES: &[&str] = &[
     "tokens = [\n\"a]\",\n\"§\",\n]\nhost = \"¤\"",
     "db = { password = \"§\", host = \"¤\" }",
     "password = <<EOT\n§\nEOT\nhost = \"¤\"",
+    "resource \"kubernetes_secret\" \"a\" {\n data = {\n  url = \"§\"\n }\n}",
     "credentials {\n shop = \"§\"\n}\nhost = \"¤\"",
     "export DB_PASS=§\nexport HOST=¤",
     "export API_KEY='a §'",
@@ -44,6 +45,9 @@ pub(super) const DIRECTIVES: &[&str] = &[
     "masterauth \"a §\"",
     "sentinel auth-pass main §",
     "[OUTPUT]\n    HTTP_Passwd §\n    Shared_Key\t§\n    Time_Key ¤",
+    "rocommunity §",
+    "set $api_key \"§\";",
+    "create user ¤ identified by §;",
     "rootpw §\nsuffix ¤",
     "stats auth admin:§",
     "user admin insecure-password §",
@@ -76,6 +80,7 @@ pub(super) const XML: &[&str] = &[
     "<property name=\"db.password\" value=\"§\"/><property name=\"host\" value=\"¤\"/>",
     "<Environment value=\"§\" name=\"db.password\"/>",
     "<Environment name=\"jdbc/password\" type=\"String\" value=\"§\"/>",
+    "<property name='password'>§</property>",
     "<add key=\"ApiKey\" value=\"§\" />",
     "<entry key=\"password\">§</entry><entry key=\"host\">¤</entry>",
     "<name>fs.s3a.secret.key</name>\n<value>§</value>\n<name>host</name>\n<value>¤</value>",
@@ -103,6 +108,7 @@ pub(super) const COMMANDS: &[&str] = &[
     "sshpass -p § ssh ¤",
     "docker login -p § ¤",
     "echo § | docker login --password-stdin ¤",
+    "echo -n § > /run/¤/password",
     "echo 'root:§' | chpasswd",
     "/opt/bin/sqlcmd -S ¤ -U sa -P §",
     "ldapsearch -D ¤ -w §",
@@ -117,6 +123,7 @@ pub(super) const COMMANDS: &[&str] = &[
     "curl --user 'admin:a §' https://¤",
     "curl -u §: https://¤",
     "curl -H 'Authorization: Bearer §' https://x",
+    "set -e\ncurl -H 'Authorization: Bearer §' https://¤",
     "curl -H \"X-Api-Key:§\" https://x",
     r#"curl -d "{\"password\":\"§\"}" https://¤"#,
     "curl -d 'user=¤&password=§'",
@@ -160,6 +167,7 @@ pub(super) const ADDRESSES: &[&str] = &[
     "https://a.example.com/b?key=§&v=¤",
     "https://a.example.com/b?access_token=§",
     "https://hooks.slack.com/services/T0/B0/§",
+    "https://¤.example.com/hooks/0123456789§",
     "https://discord.com/api/webhooks/1/§",
     "https://api.telegram.org/bot1:§/send",
 ];
@@ -267,6 +275,7 @@ fn base64_is_read_too() {
         assert_eq!(shown_text(&format!("a: {encoded}\nb: c")), "a: (redacted)\nb: c");
         assert_eq!(shown_text(&wrapped(&encoded)), "(redacted)");
     }
+    assert_eq!(shown_text(&format!("Basic {}", BASE64_STANDARD.encode("somebody:something"))), "Basic (redacted)");
     let certificate = BASE64_STANDARD.encode(pem("CERTIFICATE", "abcd"));
     assert_eq!(shown_text(&certificate), certificate);
 }
@@ -309,6 +318,8 @@ fn ordinary_text_stays() {
         "server_tokens off;\nssl_certificate_key /etc/tls/tls.key;\nproxy_pass http://web;",
         "sum(rate(tokens_total{job=\"a\"}[5m])) by (key)",
         "max_tokens = 4096\npassword_encryption = scram-sha-256\nkey = name",
+        "nginx.ingress.kubernetes.io/auth-secret: users",
+        "https://example.com/hooks/deploy",
         "npm_config_cache=out sk-learn-model-server-v2",
     ];
     let changed = |sample| Some(shown_text(sample)).filter(|shown| shown != sample);
