@@ -218,12 +218,17 @@ fn cases() -> Vec<Case> {
         case("replace-struct", &[REPLACE], probe(), ByName("spec.template.spec.containers[name=a].livenessProbe")),
         case("replace-custom", &[REPLACE], widget_field(), EarlyRepair),
         Case { then: replace_once, ..case("replace-once", &[], key(), Itself) },
+        Case {
+            then: replace_once,
+            ..case("replace-once-container", &[], a_container(), ByName("spec.template.spec.containers[name=b]"))
+        },
         Case { then: to_client_side, ..case("left-server-synced", &[SERVER_SIDE], key_and_more(), Itself) },
         Case { then: to_client_side, ..case("left-server-idle", &[SERVER_SIDE], key(), Repair) },
         Case { then: adopt_hand_edit, ..case("adopted-client", &[], hand_added_key(), EarlyRepair) },
         Case { then: adopt_hand_edit, ..case("adopted-server", &[SERVER_SIDE], hand_added_key(), EarlyRepair) },
         Case { then: adopt_hand_edit, ..case("adopted-late", &[], hand_added_key(), ByName("data.b")) },
-        Case { install: by_helm, ..case("helm-struct", &[SERVER_SIDE], probe(), Itself) },
+        Case { install: by_helm, ..case("helm-struct", &[SERVER_SIDE], probe(), Repair) },
+        Case { install: by_helm, ..case("helm-struct-diff", &[SERVER_SIDE, DIFF], probe(), Itself) },
         Case { install: by_helm, ..case("helm-custom", &[SERVER_SIDE], widget_field(), Itself) },
         Case { install: by_flux, ..case("flux", &[SERVER_SIDE], a_container(), Itself) },
         Case { install: by_kubectl, then: sync_server_side, ..case("kubectl-to-server", &[], key(), Itself) },

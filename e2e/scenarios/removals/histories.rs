@@ -133,9 +133,15 @@ pub fn stamped_objects_need_no_driftgate(stage: &Stage) {
     for name in ADOPTED {
         assert_lean(stage, name, |manifest| {
             let mut live = stage.sync(manifest, Apply::ServerSide);
-            // Only a prune can remove a field that the API server restores from its alias.
-            if let Some(pod) = live.pointer_mut("/spec/template/spec").and_then(Value::as_object_mut) {
-                pod.retain(|field, _| !field.starts_with("serviceAccount"));
+            // No stamp covers a field that has an alias, that others refer to, or that holds a required one.
+            for (parent, fields) in [
+                ("/spec/template/spec", &["serviceAccountName", "serviceAccount", "volumes"][..]),
+                ("/spec/template/spec/containers/0", &["livenessProbe"]),
+                ("/spec", &["tls"]),
+            ] {
+                if let Some(parent) = live.pointer_mut(parent).and_then(Value::as_object_mut) {
+                    parent.retain(|field, _| !fields.contains(&field.as_str()));
+                }
             }
             live
         });

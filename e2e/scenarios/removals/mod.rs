@@ -5,6 +5,7 @@ mod differential;
 mod histories;
 mod manifests;
 mod records;
+mod settings;
 mod survivors;
 
 use driftgate_e2e::{ApiPath, Apply, Client, Cluster, PlayedArgoCd, Reply, User};

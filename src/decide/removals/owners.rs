@@ -137,8 +137,6 @@ impl<'s> Staleness<'s> {
 
     fn may_still_apply(&self, entry: &ManagedEntry, noted: Option<&NotedManager>) -> bool {
         let is_back = match noted {
-            // If nothing was taken from it, its next apply would leave no sign.
-            Some(noted) if noted.taken.is_empty() => !noted.left.is_empty(),
             Some(noted) => noted.taken.difference(entry.fields()) != noted.taken,
             None => !self.trusts_apply_times,
         };
@@ -252,7 +250,7 @@ impl<'a> Owners<'a> {
         for owner in self.all.iter_mut().filter(|owner| owner.class == OwnerClass::Listed) {
             let shared = owner.fields.filtered(|path| now.touches(path));
             owner.yielded = shared.filtered(|path| owner.yielded.contains(path) || !was.touches(path));
-            owner.is_noted = !shared.is_empty() || owner.is_apply() || unnoted::is_installer(owner.manager);
+            owner.is_noted = !shared.is_empty() || unnoted::is_installer(owner.manager);
         }
         // Without a note, a manager that applies would be judged by its time again.
         self.needs_note |= self.all.iter().any(|owner| owner.is_apply() && listed.matches(owner.manager));
@@ -292,7 +290,9 @@ impl<'a> Owners<'a> {
             Some(NotedManager { taken: owner.taken.clone(), left, ..NotedManager::of(owner.entry?.parsed) })
         };
         let is_to_note = |owner: &&Owner| {
-            !owner.taken.is_empty() || (owner.is_noted && owner.class == OwnerClass::Listed && !owner.fields.is_empty())
+            // If nothing was taken from a manager that applies, its next apply would leave no sign. Unnoted, it is active.
+            let is_listed = owner.class == OwnerClass::Listed && !owner.is_apply() && !owner.fields.is_empty();
+            !owner.taken.is_empty() || (owner.is_noted && is_listed)
         };
         let managers: Vec<_> = self.iter().filter(is_to_note).filter_map(noted).collect();
         let is_about_applies = self.needs_note || !managers.is_empty() || !self.added.is_empty();

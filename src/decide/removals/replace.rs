@@ -33,8 +33,9 @@ pub(super) fn is_caused_by_stamp(stamped: &FieldSet, check: &Check, sent: &Live)
         let is_reset = sent.is_default(path) && (is_anothers(path) || old.tree.at(path).is_none_or(|it| !it.is_leaf()));
         old.get(path) != Some(*value) && !is_reset && !sent.protected.ignores_part_of(path)
     };
-    stamped.paths().iter().any(|path| old.get(path).is_some() && sent.get(path).is_none())
-        && !sent.tree.leaves(&Path::default()).iter().any(is_new)
+    // Argo CD sees no difference in what it ignores.
+    let is_dropped = |path: &Path| old.get(path).is_some() && sent.get(path).is_none() && !old.protected.holds(path);
+    stamped.paths().iter().any(is_dropped) && !sent.tree.leaves(&Path::default()).iter().any(is_new)
 }
 
 /// Puts back what the Replace has wiped and that is protected, or that somebody else wants.

@@ -17,10 +17,6 @@ use crate::fields::{Object, Path};
 const MOST_LISTED: usize = 100;
 const MOST_NAMED: usize = 5;
 
-fn named<'p>(paths: impl ExactSizeIterator<Item = &'p Path>) -> String {
-    first_few(paths, MOST_NAMED)
-}
-
 pub(super) struct Report<'r> {
     write: &'r Write<'r>,
     new: &'r Object<'r>,
@@ -42,6 +38,12 @@ impl<'r> Report<'r> {
         if self.observed { observed } else { done }
     }
 
+    /// A path names a set's member by its value, which may be a credential.
+    fn named<'p>(&self, paths: impl ExactSizeIterator<Item = &'p Path>) -> String {
+        let redactor = self.write.redactor();
+        first_few(paths.map(|path| redactor.path(path)), MOST_NAMED)
+    }
+
     fn change(&self, path: &Path, after: Option<&Value>) -> Change {
         let redactor = self.write.redactor();
         let before = self.write.old().and_then(|old| old.get(path)).or_else(|| self.new.get(path));
@@ -59,7 +61,7 @@ impl<'r> Report<'r> {
             return;
         }
         let verb = self.verb("Pruned", "Would prune");
-        let paths = named(pruned.iter());
+        let paths = self.named(pruned.iter());
         let changes = pruned.iter().take(MOST_LISTED).map(|path| self.change(path, None)).collect();
         let message = format!("{verb} {paths} from {}: declared in {record}, but not by this sync", self.write.key());
         if let Some(entry) = self.add(Action::Prune, message) {
@@ -78,19 +80,23 @@ impl<'r> Report<'r> {
                 Keep::Undeclared(part) if part == path => {
                     "the sync would have deleted it, and git never had it".to_owned()
                 }
+                Keep::Undeclared(part) => {
+                    format!("git dropped it, but {}", Keep::Undeclared(self.write.redactor().path(part)))
+                }
                 _ if *was_put_back => format!("the sync would have deleted it, but {reason}"),
                 _ => format!("git dropped it, but {reason}"),
             };
             by_reason.entry(why).or_default().push(path);
         }
         for (why, paths) in by_reason.into_iter().take(MOST_LISTED) {
-            self.add(Action::Prune, format!("Kept {} in {}: {why}", named(paths.into_iter()), self.write.key()));
+            self.add(Action::Prune, format!("Kept {} in {}: {why}", self.named(paths.into_iter()), self.write.key()));
         }
     }
 
     pub fn mended(&mut self, path: &Path, list: &Value) {
         let (verb, object) = (self.verb("Rebuilt", "Would rebuild"), self.write.key());
         let change = self.change(path, Some(list));
+        let path = self.write.redactor().path(path);
         let why = "git dropped one of two items that share a merge key";
         if let Some(entry) =
             self.add(Action::Prune, format!("{verb} {path} of {object} from this sync's manifest: {why}"))

@@ -244,6 +244,30 @@ fn a_secrets_key_is_ignored_under_either_name() {
     }
 }
 
+#[test]
+fn a_member_that_is_a_credential_is_hidden_in_messages() {
+    let member = "https://bot:hunter2@example.com/cleanup";
+    let with = |finalizers: Value| {
+        let mut object = both_keys();
+        object["metadata"]["finalizers"] = finalizers;
+        object
+    };
+    let owning = |manager: &str, time: &str, members: Value| {
+        let mut entry = entry(manager, time, &both_keys());
+        entry["fieldsV1"]["f:metadata"] = json!({"f:finalizers": members});
+        entry
+    };
+    let both = json!({format!("v:{}", json!(member)): {}, r#"v:"other""#: {}});
+    for other in ["helm", "widget-operator"] {
+        let synced = |members| {
+            let entries = [owning(names::SYNC_MANAGER, SYNCED, members), owning(other, INSTALLED, both.clone())];
+            owned(&with(json!([member, "other"])), &entries)
+        };
+        let decision = syncing("").mutate(ARGOCD, &synced(both.clone()), &synced(json!({r#"v:"other""#: {}}))).1;
+        assert!(messages(&decision).contains("finalizers") && !json!(decision.entries).to_string().contains("hunter2"));
+    }
+}
+
 /// Each old object is as driftgate 0.1.0 left it.
 mod without_a_note {
     use super::*;

@@ -52,20 +52,26 @@ pub(super) fn add_replaced(note: &mut StampNote, live: &Live, rules: &Rules) {
 /// The declared paths were taken from whoever installed the object. The trace is an installer that shares none.
 pub(super) fn add_installers(note: &mut StampNote, live: &Live, rules: &Rules) {
     let Some(record) = apply_record(live.object).map(ManagedEntry::fields) else { return };
+    let declared = Declared::of_paths(record.clone(), live.object);
     let takeable = record.filtered(|path| live.get(path).is_some() && !live.protected.is_fixed(path));
     let is_value =
         |path: &Path| live.tree.at(path).is_some_and(|value| value.is_leaf()) && !builtin::is_key_field(path);
     for entry in &live.object.meta.managed_fields {
         let is_listed = entry.subresource.is_empty() && rules.stale_managers.matches(&entry.manager);
         let values = entry.fields().filtered(|path| is_value(path) && !live.protected.holds(path)).paths();
-        if !is_listed || !has_installed(entry, live) || values.iter().any(|path| takeable.contains(path)) {
+        if !is_listed || !has_installed(entry, live) || values.iter().any(|path| declared.contains(path)) {
             continue;
         }
         let has_own_values = values.iter().any(|path| !path.is_under(&["metadata"]) && !live.is_default(path));
         // Beside a partial manifest, what Argo CD owns alone is most often what it added.
         let mut taken = takeable.filtered(|path| !has_own_values || required::is_required(live, path));
         taken.merge(&mistaken_for_defaults(live));
-        note.managers.push(NotedManager { taken, ..NotedManager::of(entry) });
+        let mut noted = NotedManager { taken, left: entry.fields().clone(), ..NotedManager::of(entry) };
+        if !is_before_last_sync(entry, live.object) {
+            // It has written since the stamp, whenever that was made.
+            noted.time.clear();
+        }
+        note.managers.push(noted);
     }
 }
 
@@ -78,8 +84,12 @@ fn has_installed(entry: &ManagedEntry, live: &Live) -> bool {
         let is_mark = builtin::last_field(path).is_some_and(|key| MARKS.iter().any(|mark| key.starts_with(mark)));
         is_mark || (live.get(path).is_some() && live.is_default(path))
     };
-    let is_earlier = entry.time.is_some() && entry.time <= owners::last_sync(live.object);
+    let is_earlier = is_before_last_sync(entry, live.object);
     is_installer(&entry.manager) && (is_creator || (is_earlier && entry.fields().paths().iter().any(is_trace)))
+}
+
+fn is_before_last_sync(entry: &ManagedEntry, object: &Object) -> bool {
+    entry.time.is_some() && entry.time <= owners::last_sync(object)
 }
 
 /// Fields that have a default were taken whatever their value, and so were left with no owner.

@@ -81,7 +81,6 @@ pub struct History {
     pub git: Manifest,
     pub options: Options,
     pub ignored: BTreeSet<&'static str>,
-    pub is_switched_off: bool,
     /// What the second app's git has, once there is one.
     pub second_app: Option<Manifest>,
     /// What each manager that applies has applied so far.
@@ -112,7 +111,6 @@ impl History {
             git,
             options: Options::random(&mut dice),
             ignored: BTreeSet::new(),
-            is_switched_off: false,
             second_app: None,
             applied: BTreeMap::new(),
             has_installer: dice.below(3) < 2,
@@ -166,13 +164,10 @@ impl History {
                 self.git.optional.remove(part.name);
                 Step::Sync(self.options)
             }
-            60..62 => {
-                self.is_switched_off = true;
-                Step::Edit {
-                    manager: PERSON,
-                    change: json!({"metadata": {"annotations": {"driftgate.io/removals": "off"}}}),
-                }
-            }
+            60..62 => Step::Edit {
+                manager: PERSON,
+                change: json!({"metadata": {"annotations": {"driftgate.io/removals": "off"}}}),
+            },
             62..65 if may_change_options => self.second_app_sync(),
             65..80 => self.edit(),
             80..92 => self.apply(),

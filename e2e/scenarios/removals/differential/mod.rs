@@ -53,7 +53,6 @@ struct Run {
     /// Why this round's step was refused, on each side.
     refusals: Sides<Option<String>>,
     failure: Option<String>,
-    is_over: bool,
 }
 
 impl Run {
@@ -90,9 +89,11 @@ impl Stage {
         cluster.ensure_namespace(ALONE);
         policies::install(&cluster);
         let argocd_api = PlayedArgoCdApi::start();
-        // A webhook that answered late would be skipped, as if driftgate had stopped.
-        let config =
-            json!({"argocdUrl": argocd_api.url(), "registration": {"excludeNamespaces": [ALONE], "timeout": "30s"}});
+        let config = json!({
+            "argocdUrl": argocd_api.url(), "refresh": "off", "rescue": "off", "explain": "off",
+            // A webhook that answered late would be skipped, as if driftgate had stopped.
+            "registration": {"excludeNamespaces": [ALONE], "timeout": "30s"},
+        });
         let driftgate = driftgate_on(&cluster).config(&config.to_string()).start();
         Self { driftgate, argocd_api, cluster }
     }
@@ -184,7 +185,7 @@ impl Stage {
         let verdict = match &run.refusals {
             Sides { with: Some(why), alone: None } | Sides { with: None, alone: Some(why) } => {
                 // The sides can no longer be compared. That is no fault if a rightful removal has led to it.
-                run.is_over = true;
+                run.oracle.is_over = true;
                 if run.oracle.have_parted() { Ok(()) } else { Err(format!("refused on one side only: {why}")) }
             }
             _ => run.oracle.judge(&run.history, &run.step, &run.live, &left),
@@ -261,14 +262,13 @@ fn random_histories_differ_only_in_what_git_dropped() {
         live: Sides::default(),
         refusals: Sides::default(),
         failure: None,
-        is_over: false,
     };
     let mut runs: Vec<_> = (first..first + setting("E2E_HISTORIES", 50)).map(start).collect();
     for has_driftgate in [true, false] {
         loop {
             let last_step = |run: &Run| if has_driftgate { run.history.steps_with_driftgate } else { History::STEPS };
             let is_due =
-                |run: &&mut Run| run.failure.is_none() && !run.is_over && run.history.log.len() < last_step(run);
+                |run: &&mut Run| run.failure.is_none() && !run.oracle.is_over && run.history.log.len() < last_step(run);
             let mut due: Vec<_> = runs.iter_mut().filter(is_due).collect();
             if due.is_empty() {
                 break;

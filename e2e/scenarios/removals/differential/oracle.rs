@@ -20,6 +20,8 @@ pub struct Oracle {
     returned: BTreeSet<&'static str>,
     /// Flux has applied since the install.
     is_flux_running: bool,
+    /// The sides have rightly come to differ in a way that says nothing of later steps.
+    pub is_over: bool,
 }
 
 impl Oracle {
@@ -43,9 +45,13 @@ impl Oracle {
         let mut removed = Vec::new();
         for path in differing.iter().filter(|path| !self.settled.iter().any(|known| paths::is_within(path, known))) {
             let values = format!("with driftgate {:?}, alone {:?}", with.get(*path), alone.get(*path));
-            if with.get(*path) == paths::scalars(&found.with).get(*path)
-                && may_keep_more(history, step, path, &found.alone)
-            {
+            // The manual states two cases in which driftgate keeps a field that Argo CD alone deletes.
+            let is_kept = with.get(*path) == paths::scalars(&found.with).get(*path);
+            if is_kept && may_be_caused_by_stamp(history, step) {
+                self.is_over = true;
+                continue;
+            }
+            if is_kept && is_unowned_key(path, &found.alone) {
                 removed.push((None, (*path).clone()));
                 continue;
             }
@@ -116,7 +122,7 @@ impl Oracle {
         let reasons = [
             (part.name == "replicas", "it is never removed"),
             (history.ignored.contains(part.name), "a rule ignores it"),
-            (history.is_switched_off, "removals are off"),
+            (found.with["metadata"]["annotations"]["driftgate.io/removals"] == "off", "removals are off"),
             (history.second_app.is_some() || matches!(step, Step::SecondAppSync(_)), "two apps have the object"),
             (history.is_partial(&history.git), "the manifest is partial"),
             (
@@ -129,18 +135,18 @@ impl Oracle {
     }
 }
 
-/// The two cases in which driftgate keeps a field that Argo CD alone deletes. The manual states both.
-fn may_keep_more(history: &History, step: &Step, path: &str, alone: &Value) -> bool {
-    // It cannot tell whether this Replace would have come without the stamp.
-    let is_replace = matches!(step, Step::Sync(options) if options.replace) && history.options.replace;
-    // An apply that stops naming a map deletes its unowned keys too, unless a stamp holds the map. Whoever applies a
-    // Secret's `stringData` owns no key of `data`.
-    let mut entries = alone["metadata"]["managedFields"].as_array().cloned().unwrap_or_default();
-    entries
-        .iter_mut()
-        .filter_map(|entry| entry["fieldsV1"].as_object_mut())
-        .for_each(|it| drop(it.remove("f:stringData")));
-    let is_unowned_key = ["data ", "metadata labels "].iter().any(|map| path.starts_with(map))
-        && !entries.iter().flat_map(paths::owned).any(|owned| owned == path);
-    (is_replace && history.has_driftgate()) || is_unowned_key
+/// driftgate cannot tell whether a Replace would have come without its stamp, and then keeps what the Replace wipes.
+fn may_be_caused_by_stamp(history: &History, step: &Step) -> bool {
+    matches!(step, Step::Sync(options) if options.replace) && history.options.replace && history.has_driftgate()
+}
+
+/// An apply that stops naming a map deletes its unowned keys too, unless a stamp holds the map.
+fn is_unowned_key(path: &str, object: &Value) -> bool {
+    // Whoever applies a Secret's `stringData` owns no key of `data`.
+    let mut entries = object["metadata"]["managedFields"].as_array().cloned().unwrap_or_default();
+    for fields in entries.iter_mut().filter_map(|entry| entry["fieldsV1"].as_object_mut()) {
+        fields.remove("f:stringData");
+    }
+    ["data ", "metadata labels "].iter().any(|map| path.starts_with(map))
+        && !entries.iter().flat_map(paths::owned).any(|owned| owned == path)
 }
