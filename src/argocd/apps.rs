@@ -11,7 +11,7 @@ pub struct Apps {
     /// Who lists each CRD, the one kind that Argo CD never marks. Indexing every kind would double the memory.
     by_crd: BTreeMap<String, Vec<AppId>>,
     /// Each namespace with each app that lists something in it, so that a search for an object asks only a few apps.
-    by_namespace: BTreeSet<(String, AppId)>,
+    namespaces: BTreeSet<(String, AppId)>,
 }
 
 fn is_crd(key: ResourceKey) -> bool {
@@ -22,7 +22,7 @@ fn crds(app: &Application) -> impl Iterator<Item = &str> {
     app.resources.iter().filter(|listed| is_crd(listed.key)).map(|listed| listed.key.name)
 }
 
-fn namespaces(app: &Application) -> impl Iterator<Item = (String, AppId)> {
+fn listed_namespaces(app: &Application) -> impl Iterator<Item = (String, AppId)> {
     let distinct: BTreeSet<_> = app.resources.iter().map(|listed| listed.key.namespace).collect();
     distinct.into_iter().map(|namespace| (namespace.to_owned(), app.id.clone()))
 }
@@ -33,14 +33,14 @@ impl Apps {
         for crd in crds(&app) {
             self.by_crd.entry(crd.to_owned()).or_default().push(app.id.clone());
         }
-        self.by_namespace.extend(namespaces(&app));
+        self.namespaces.extend(listed_namespaces(&app));
         self.by_id.insert(app.id.clone(), app);
     }
 
     pub fn remove(&mut self, id: &AppId) {
         let Some(app) = self.by_id.remove(id) else { return };
-        for listing in namespaces(&app) {
-            self.by_namespace.remove(&listing);
+        for listing in listed_namespaces(&app) {
+            self.namespaces.remove(&listing);
         }
         for crd in crds(&app) {
             if let Some(listers) = self.by_crd.get_mut(crd) {
@@ -66,7 +66,7 @@ impl Apps {
 
     /// The apps whose git has this object.
     pub(crate) fn declaring(&self, key: ResourceKey) -> impl Iterator<Item = &Arc<Application>> {
-        let from_namespace = self.by_namespace.range((key.namespace.to_owned(), AppId::first())..);
+        let from_namespace = self.namespaces.range((key.namespace.to_owned(), AppId::first())..);
         let in_namespace = from_namespace.take_while(move |(namespace, _)| namespace == key.namespace);
         let apps = in_namespace.filter_map(|(_, id)| self.get(id));
         apps.filter(move |app| app.resources.get(key).is_some_and(|listed| !listed.requires_pruning))

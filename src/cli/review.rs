@@ -14,10 +14,11 @@ use super::flags::read_text;
 use super::output::{BOLD, GREEN, RED, YELLOW, plain, shown};
 use super::{Global, ServerFlags};
 use crate::argocd::{AppId, Application, Project, ResourceKey, Settings};
+use crate::cluster;
 use crate::config::parse_yaml;
 use crate::decide::{self, Decision, Entry, Snapshot};
-use crate::fields::{DigestKey, Object};
-use crate::review::Request;
+use crate::fields::{DigestKey, Object, SchemaNode};
+use crate::review::{Request, Resource};
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -26,8 +27,8 @@ use crate::review::Request;
 pub struct Args {
     /// An AdmissionReview in JSON or YAML, or - for standard input
     file: PathBuf,
-    /// Applications, AppProjects, ImageUpdaters, argocd-cm, or a Scale's parent. Without any Application, the one
-    /// that the object's mark names is taken to exist
+    /// Applications, AppProjects, ImageUpdaters, argocd-cm, the object's CRD, or a Scale's parent. Without any
+    /// Application, the one that the object's mark names is taken to exist
     #[arg(long, value_name = "FILE")]
     with: Vec<PathBuf>,
     #[command(flatten)]
@@ -45,6 +46,7 @@ pub fn run(global: &Global, args: &Args) -> anyhow::Result<ExitCode> {
     let mut snapshot = Snapshot::new(Arc::new(args.flags.config(global)?), DigestKey::default());
     snapshot.updaters_known = true;
     let mut parent = None;
+    let mut crds = Vec::new();
     for path in &args.with {
         let documents = documents(path)?;
         let objects = documents
@@ -53,6 +55,9 @@ pub fn run(global: &Global, args: &Args) -> anyhow::Result<ExitCode> {
         for object in objects {
             match add(&mut snapshot, object) {
                 Ok(true) => {}
+                Ok(false) if object.get("kind").is_some_and(|kind| kind == "CustomResourceDefinition") => {
+                    crds.push(object.clone());
+                }
                 Ok(false) => parent = Some(object.to_string()),
                 Err(_) => bail!("{} holds a malformed object: save it as kubectl prints it", path.display()),
             }
@@ -63,7 +68,8 @@ pub fn run(global: &Global, args: &Args) -> anyhow::Result<ExitCode> {
         Err(many) => bail!("{} holds {} documents: give one AdmissionReview", args.file.display(), many.len()),
     };
     let parent = parent.as_deref().and_then(|text| Object::parse(text).ok());
-    let decision = replay(review, parent.as_ref(), &mut snapshot).with_context(|| args.file.display().to_string())?;
+    let decision =
+        replay(review, parent.as_ref(), &crds, &mut snapshot).with_context(|| args.file.display().to_string())?;
     global.output.print(&Replay { allowed: decision.denial.is_none(), decision }, text)?;
     Ok(ExitCode::SUCCESS)
 }
@@ -95,7 +101,12 @@ fn add(snapshot: &mut Snapshot, object: &Value) -> serde_json::Result<bool> {
 }
 
 /// Mutates, then validates the result, as the API server would.
-fn replay(mut review: Value, parent: Option<&Object>, snapshot: &mut Snapshot) -> anyhow::Result<Decision> {
+fn replay(
+    mut review: Value,
+    parent: Option<&Object>,
+    crds: &[Value],
+    snapshot: &mut Snapshot,
+) -> anyhow::Result<Decision> {
     let (sent, now) = (review.to_string(), Timestamp::now());
     let request = Request::parse(sent.as_bytes())?;
     if request.is_scale() && parent.is_none() {
@@ -104,7 +115,7 @@ fn replay(mut review: Value, parent: Option<&Object>, snapshot: &mut Snapshot) -
     if snapshot.apps.count() == 0 {
         assume_app(snapshot, parent.into_iter().chain(&request.old_object).chain(&request.object));
     }
-    let mut mutation = decide::mutate(&request, snapshot, now);
+    let mut mutation = decide::mutate_with(&request, schema(crds, &request.resource).as_ref(), snapshot, now);
     if let (Some(patch), Some(object)) = (&mutation.patch, review.pointer_mut("/request/object")) {
         json_patch::patch(object, patch)?;
     }
@@ -113,6 +124,12 @@ fn replay(mut review: Value, parent: Option<&Object>, snapshot: &mut Snapshot) -
     mutation.warnings.extend(validation.warnings);
     mutation.entries.extend(validation.entries);
     Ok(Decision { denial: validation.denial, ..mutation })
+}
+
+fn schema(crds: &[Value], resource: &Resource) -> Option<SchemaNode> {
+    let name = format!("{}.{}", resource.resource, resource.group);
+    let crd = crds.iter().find(|crd| crd.pointer("/metadata/name").is_some_and(|it| *it == name))?;
+    serde_json::from_str(cluster::schema_text(&crd.to_string(), &resource.version)?).ok()
 }
 
 fn assume_app<'o, 'a: 'o>(snapshot: &mut Snapshot, mut objects: impl Iterator<Item = &'o Object<'a>>) {

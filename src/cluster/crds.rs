@@ -81,7 +81,8 @@ impl Crds {
     }
 }
 
-fn schema_text<'t>(crd: &'t str, version: &str) -> Option<&'t str> {
+/// The schema that a CRD gives one of its versions.
+pub(crate) fn schema_text<'t>(crd: &'t str, version: &str) -> Option<&'t str> {
     #[derive(Deserialize)]
     struct Crd<'t> {
         #[serde(borrow)]

@@ -15,6 +15,6 @@ pub(crate) use api::is_safe_in_url;
 pub use api::{Api, ApiError, ApiResult, Kubeconfig, Patch, application_path, describe};
 pub use briefing::briefing;
 pub use context::Context;
-pub(crate) use crds::Crds;
+pub(crate) use crds::{Crds, schema_text};
 pub use digest_key::random;
 pub use shared::Shared;

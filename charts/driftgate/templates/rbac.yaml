@@ -33,14 +33,15 @@ rules:
   - apiGroups: [argocd-image-updater.argoproj.io]
     resources: [imageupdaters]
     verbs: [list, watch]
-  # Rescue asks whether a Namespace is back, and explain reads defaults.
+  # Rescue asks whether a Namespace is back.
   - apiGroups: [""]
     resources: [namespaces]
     verbs: [get]
+  {{- end }}
+  # Removals and explain read a custom resource's defaults and required fields.
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]
     verbs: [get]
-  {{- end }}
   {{- with $v.rbac.settle }}
   {{- if and .enabled (has "*" .apiGroups) }}
   - apiGroups: ["*"]

@@ -242,7 +242,10 @@ fn cases() -> Vec<Case> {
         Case { then: set_env, ..case("never-in-git", &[], variable(&["new"]), ByName(debug)) },
         case("alias-client", &[], account(), Itself),
         case("alias-server", &[SERVER_SIDE], account(), Itself),
-        Case { install: with_host_network, ..case("zero-value", &[], host_network(), Repair) },
+        Case {
+            install: with_host_network,
+            ..case("zero-value", &[], host_network(), ByName("spec.template.spec.hostNetwork"))
+        },
         case("repeated-port", &[], port(), Itself),
         case("repeated-variable", &[], variable(&["old", "new"]), Itself),
         Case { then: ignore_the_key, ..case("ignored", &[], key(), Cure::None) },

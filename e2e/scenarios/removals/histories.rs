@@ -143,6 +143,9 @@ pub fn stamped_objects_need_no_driftgate(stage: &Stage) {
                     parent.retain(|field, _| !fields.contains(&field.as_str()));
                 }
             }
+            if let Some(routes) = live.pointer_mut("/spec/routes").and_then(Value::as_array_mut) {
+                routes.retain(|route| route["host"] == "a");
+            }
             live
         });
     }

@@ -14,6 +14,10 @@ pub fn widgets() -> Value {
         "zones": {"type": "array", "x-kubernetes-list-type": "set", "items": text()},
         "limits": {"type": "object", "properties": {"rate": text(), "burst": text()}},
         "steps": {"type": "array", "items": text()},
+        "lanes": {
+            "type": "array", "x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["name"],
+            "items": {"type": "object", "required": ["name"], "properties": {"name": text(), "speed": text()}},
+        },
         "routes": {
             "type": "array", "x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["host"],
             "items": {"type": "object", "required": ["host", "to"], "properties": {"host": text(), "to": text()}},

@@ -43,6 +43,7 @@ fn needs(config: &Config) -> Vec<Need> {
         "renewing its certificate",
     );
     add(config.settle.get, &["get"], "deployments.apps", ["", ""], "settling outcomes (rbac.settle)");
+    add(true, &["get"], "customresourcedefinitions.apiextensions.k8s.io", ["", ""], "removals from custom resources");
 
     let applications = format!("applications.{}", names::GROUP);
     add(hub, &["watch"], &applications, ["", ""], "knowing what is managed");

@@ -11,7 +11,7 @@ use serde_json::{Map, Value, json};
 use super::check::Check;
 use super::live::Live;
 use super::note::StampNote;
-use super::stamp::Reach;
+use super::stampable::Reach;
 use super::{builtin, repeated, unnoted};
 use crate::argocd::{self, has_stamp, names};
 use crate::decide::draft::MOST_ANNOTATION_BYTES;

@@ -11,7 +11,8 @@
 //! 3. Take every stamp back.
 //! 4. [`stamp`] afresh what passes the test today, and write the note.
 //!
-//! The one risk is that driftgate may be gone when a stamp takes effect. So step 4 stamps only what is safe alone.
+//! The one risk is that driftgate may be gone when a stamp takes effect. So step 4 keeps to what is
+//! [`stampable`], which is what is safe alone.
 
 mod annotation;
 mod breaker;
@@ -34,6 +35,7 @@ mod replace;
 mod report;
 mod required;
 mod stamp;
+mod stampable;
 mod sync;
 mod unnoted;
 

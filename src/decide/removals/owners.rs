@@ -7,7 +7,7 @@ use super::note::{self, NotedManager, StampNote};
 use super::{builtin, unnoted};
 use crate::argocd::{is_apply_record, names};
 use crate::config::Globs;
-use crate::fields::{FieldSet, ManagedEntry, Object, Path};
+use crate::fields::{FieldSet, ManagedEntry, Object, Path, Tree};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum OwnerClass {
@@ -54,13 +54,12 @@ impl Owner<'_> {
             OwnerClass::Record | OwnerClass::ArgoCd => false,
             OwnerClass::Active => self.owns(path, live),
             OwnerClass::Listed => {
-                let alias = builtin::as_string_data(live.object, path).filter(|alias| self.fields.contains(alias));
-                let claims_alias = alias.is_some_and(|alias| !self.yielded.contains(&alias));
-                claims_alias
-                    || match self.fields.at(path) {
-                        Some(owned) => self.claims(path, owned, Some(declared), live),
-                        None => self.fields.covers(path, live.shape),
-                    }
+                // Whoever applied `stringData` keeps that name, which no stamp can take.
+                let owns_alias = builtin::as_string_data(live.object, path).is_some_and(|it| self.fields.contains(&it));
+                match self.fields.at(path) {
+                    Some(owned) if !owns_alias => self.claims(path, owned, Some(declared), live),
+                    _ => self.owns(path, live),
+                }
             }
         }
     }
@@ -72,6 +71,17 @@ impl Owner<'_> {
             return owned.children().any(|(step, part)| self.claims(&at.join(step.clone()), part, inner(step), live));
         }
         if declared.is_some() { !self.yielded.contains(at) } else { !live.is_default(at) }
+    }
+
+    /// Stops owning `path` if it owns none of its parts, and so on upwards.
+    fn let_go(&mut self, mut path: Path) {
+        while !builtin::is_frame(&path)
+            && !builtin::is_item(&path)
+            && self.fields.at(&path).is_none_or(FieldSet::is_leaf)
+        {
+            self.fields.remove(&path);
+            path.pop();
+        }
     }
 
     /// What its entry holds, with the stamp.
@@ -267,18 +277,38 @@ impl<'a> Owners<'a> {
         self.all.iter_mut().for_each(|owner| owner.is_noted = false);
     }
 
+    /// A client-side stamp takes nothing from anybody, so it could not tell if a manager applied again.
+    pub fn distrust_appliers(&mut self) {
+        for owner in self.iter_mut().filter(|owner| owner.class == OwnerClass::Listed && owner.is_apply()) {
+            owner.class = OwnerClass::Active;
+        }
+    }
+
+    /// Whether the map, list or struct at `path` has a part that nobody owns, such as one that a webhook added.
+    pub fn has_unowned_part(&self, path: &Path, live: &Live) -> bool {
+        let mut parts = live.tree.at(path).into_iter().flat_map(Tree::parts).map(|(step, _)| path.join(step.clone()));
+        parts.any(|part| !self.iter().any(|owner| owner.fields.touches(&part)))
+    }
+
     /// The API server settles ownership before admission, so it does not learn of what a webhook removes.
-    ///
-    /// A manager still holds the map or list that it loses a part of, or a later apply could delete the rest with it.
     pub fn forget(&mut self, removed: &[Path], live: &Live) {
         let all = removed.iter().cloned().collect();
-        for owner in &mut self.all {
-            let parents = removed.iter().filter(|path| owner.fields.touches(path)).map(Path::parent);
-            let parents: FieldSet = parents.filter(|parent| live.can_be_held(parent)).collect();
-            owner.fields.remove_all(&all);
-            if owner.class != OwnerClass::Record {
-                let lost = parents.filtered(|parent| !owner.fields.touches(parent));
-                owner.fields.merge(&lost);
+        let parents: FieldSet = removed.iter().map(Path::parent).collect();
+        let holders: Vec<_> =
+            self.iter().map(|owner| parents.filtered(|parent| owner.fields.touches(parent))).collect();
+        self.iter_mut().for_each(|owner| owner.fields.remove_all(&all));
+        // A custom resource would be refused with null for a value that has an owner and has lost its last part.
+        let to_let_go = parents.filtered(|parent| {
+            live.is_custom(parent) && !builtin::is_frame(parent) && !self.has_unowned_part(parent, live)
+        });
+        for (owner, held) in self.all.iter_mut().zip(holders).filter(|(owner, _)| owner.class != OwnerClass::Record) {
+            for parent in held.paths() {
+                if to_let_go.contains(&parent) {
+                    owner.let_go(parent);
+                } else if live.can_be_held(&parent) && !owner.fields.touches(&parent) {
+                    // Otherwise a later apply could delete the map whole, with its unowned keys.
+                    owner.fields.insert(&parent);
+                }
             }
         }
     }

@@ -93,8 +93,9 @@ fn is_name_of_one_of_several_ports(live: &Live, path: &Path) -> bool {
         && ports().is_some_and(|ports| ports.len() > 1)
 }
 
+/// No manifest can have an item without its key, so that does not count.
 pub(super) fn is_required(live: &Live, path: &Path) -> bool {
-    builtin::is_key_field(path) || alternatives(live, path).is_some()
+    !builtin::is_key_field(path) && alternatives(live, path).is_some()
 }
 
 /// Whether the value at `path` is required, or has a required field somewhere inside.

@@ -176,7 +176,7 @@ fn a_custom_resource_is_stamped_as_far_as_its_crd_allows() {
         "required": ["size"],
         "properties": {"tls": {"required": ["issuer"]}, "settings": {"additionalProperties": {}}},
     });
-    assert_eq!(stamped(Some(spec.clone())), ["spec.note", "spec.settings.b"]);
+    assert_eq!(stamped(Some(spec.clone())), ["spec.note", "spec.settings.a", "spec.settings.b"]);
     spec["x-kubernetes-validations"] = json!([{"rule": "has(self.note) || self.size > 1"}]);
     assert_eq!(stamped(Some(spec)), [""; 0]);
     assert_eq!(stamped(None), [""; 0]);

@@ -12,8 +12,8 @@ use super::note::StampNote;
 use super::owners::{OwnerClass, Owners, Staleness};
 use super::records::Earlier;
 use super::report::Report;
-use super::stamp::{self, Reach};
-use super::{Edits, Rules, annotation, breaker, builtin, repeated, replace, unnoted};
+use super::stampable::Reach;
+use super::{Edits, Rules, annotation, breaker, builtin, repeated, replace, stamp, unnoted};
 use crate::argocd::{Declared, apply_record, names};
 use crate::fields::{FieldSet, Object, Path, Shape};
 
@@ -43,7 +43,7 @@ impl Sync<'_> {
         let sent = Live::new(self.new, &new_content, &shape, self.rules);
         let keep_all = keep_all.or_else(|| self.rules.reason_to_keep_all(&sent));
 
-        let note = self.note(&old);
+        let note = self.note(&old, keep_all.as_ref());
         let staleness = Staleness::new(self.rules.stale_managers, self.old, &note, !self.is_client_side());
         let owners = Owners::read(&old, &note, staleness)?;
         let earlier = Earlier::of(self.old, &note, &owners, self.is_client_side());
@@ -80,7 +80,7 @@ impl Sync<'_> {
         }
     }
 
-    fn note(&self, old: &Live) -> StampNote {
+    fn note(&self, old: &Live, keep_all: Option<&Keep>) -> StampNote {
         let mut note = annotation::current_note(self.old);
         if note.covers_apply_entry || self.is_client_side() {
             return note;
@@ -90,7 +90,9 @@ impl Sync<'_> {
             return note;
         }
         unnoted::add_installers(&mut note, old, self.rules);
-        if apply_record(self.new).is_some_and(|record| !record.fields().touches(&Path::of(["data"]))) {
+        let applies = |map| apply_record(self.new).is_some_and(|record| record.fields().touches(&Path::of([map])));
+        // With removals off no Secret gets a note, so one that loses all its keys is most likely not stamped at all.
+        if !applies("data") && (applies("stringData") || keep_all != Some(&Keep::SwitchedOff)) {
             unnoted::add_secret_keys(&mut note, old);
         }
         note
@@ -221,6 +223,7 @@ impl Sync<'_> {
             return owners.note();
         }
         if self.is_client_side() {
+            owners.distrust_appliers();
             let check = Check::new(result, owners, now, keep_all);
             return self.stamp_annotation(&check, now, edits);
         }

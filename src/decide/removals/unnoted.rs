@@ -8,7 +8,7 @@ use super::live::Live;
 use super::note::{NotedManager, StampNote};
 use super::{Rules, builtin, defaults, method, owners, required};
 use crate::argocd::{Declared, apply_record, names};
-use crate::fields::{FieldSet, ManagedEntry, Object, Path};
+use crate::fields::{FieldSet, ManagedEntry, Object, Path, Tree};
 
 /// The entry that held a Secret's unowned keys. The note holds the map itself instead.
 pub(super) const HOLDER: &str = "driftgate-holder";
@@ -54,8 +54,7 @@ pub(super) fn add_installers(note: &mut StampNote, live: &Live, rules: &Rules) {
     let Some(record) = apply_record(live.object).map(ManagedEntry::fields) else { return };
     let declared = Declared::of_paths(record.clone(), live.object);
     let takeable = record.filtered(|path| live.get(path).is_some() && !live.protected.is_fixed(path));
-    let is_value =
-        |path: &Path| live.tree.at(path).is_some_and(|value| value.is_leaf()) && !builtin::is_key_field(path);
+    let is_value = |path: &Path| live.tree.at(path).is_some_and(Tree::is_leaf) && !builtin::is_key_field(path);
     for entry in &live.object.meta.managed_fields {
         let is_listed = entry.subresource.is_empty() && rules.stale_managers.matches(&entry.manager);
         let values = entry.fields().filtered(|path| is_value(path) && !live.protected.holds(path)).paths();

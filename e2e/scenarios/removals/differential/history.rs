@@ -38,7 +38,7 @@ pub struct Manifest {
     required: usize,
     /// Each optional part that it has, with the digit in its value.
     optional: BTreeMap<&'static str, u8>,
-    uses_string_data: bool,
+    pub uses_string_data: bool,
 }
 
 impl Manifest {

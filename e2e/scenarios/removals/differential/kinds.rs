@@ -157,6 +157,8 @@ pub const WIDGET: Kind = Kind {
         part("west", r#""spec": {"zones": ["west"]}"#, &["spec zones =west"]),
         part("shop", r#""spec": {"routes": [{"host": "shop", "to": "t$"}]}"#, &["spec routes host=shop"]),
         part("blog", r#""spec": {"routes": [{"host": "blog", "to": "t$"}]}"#, &["spec routes host=blog"]),
+        part("left", r#""spec": {"lanes": [{"name": "left", "speed": "$"}]}"#, &["spec lanes name=left"]),
+        part("right", r#""spec": {"lanes": [{"name": "right", "speed": "$"}]}"#, &["spec lanes name=right"]),
         part("their setting", r#""spec": {"settings": {"theirs": "$"}}"#, &["spec settings theirs"]),
         part("their burst", r#""spec": {"limits": {"burst": "$"}}"#, &["spec limits burst"]),
     ],

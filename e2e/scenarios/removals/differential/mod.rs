@@ -182,13 +182,10 @@ impl Stage {
             Some(reply) if reply.is_success() => reply.json(),
             _ => self.cluster.admin().find(&run.history.kind.bare(namespace, &run.history.name)).unwrap_or_default(),
         });
-        let verdict = match &run.refusals {
-            Sides { with: Some(why), alone: None } | Sides { with: None, alone: Some(why) } => {
-                // The sides can no longer be compared. That is no fault if a rightful removal has led to it.
-                run.oracle.is_over = true;
-                if run.oracle.have_parted() { Ok(()) } else { Err(format!("refused on one side only: {why}")) }
-            }
-            _ => run.oracle.judge(&run.history, &run.step, &run.live, &left),
+        let verdict = if run.refusals.with.is_some() == run.refusals.alone.is_some() {
+            run.oracle.judge(&run.history, &run.step, &run.live, &left)
+        } else {
+            run.oracle.judge_refusal(&run.history, &run.step, &run.refusals)
         };
         if let Err(why) = verdict {
             run.failure =
@@ -296,6 +293,7 @@ fn random_histories_differ_only_in_what_git_dropped() {
         runs.len(),
         failed.len()
     );
+    println!("{} ended early", runs.iter().filter(|run| run.oracle.is_over).count());
     assert!(failed.is_empty());
     assert!(removals >= runs.len() / 5, "a driftgate that removes nothing does no harm either");
 }

@@ -45,9 +45,9 @@ impl Oracle {
         let mut removed = Vec::new();
         for path in differing.iter().filter(|path| !self.settled.iter().any(|known| paths::is_within(path, known))) {
             let values = format!("with driftgate {:?}, alone {:?}", with.get(*path), alone.get(*path));
-            // The manual states two cases in which driftgate keeps a field that Argo CD alone deletes.
+            // The manual states the cases in which driftgate keeps a field that Argo CD alone deletes.
             let is_kept = with.get(*path) == paths::scalars(&found.with).get(*path);
-            if is_kept && may_be_caused_by_stamp(history, step) {
+            if is_kept && (may_be_caused_by_stamp(history, step) || looks_stamped(history, &found.with)) {
                 self.is_over = true;
                 continue;
             }
@@ -74,9 +74,18 @@ impl Oracle {
         Ok(())
     }
 
-    /// Whether the sides differ already, so that one may accept what the other refuses.
-    pub fn have_parted(&self) -> bool {
-        !self.removed.is_empty() || !self.settled.is_empty()
+    /// Judges a step that the API server has refused on one side only. The sides cannot be compared after it.
+    pub fn judge_refusal(
+        &mut self,
+        history: &History,
+        step: &Step,
+        refusals: &Sides<Option<String>>,
+    ) -> Result<(), String> {
+        self.is_over = true;
+        // A write may be valid only with a part that git has dropped and that driftgate has rightly removed.
+        let is_other_object = !self.settled.is_empty();
+        let was_put_back = refusals.alone.is_some() && may_be_caused_by_stamp(history, step);
+        if is_other_object || was_put_back { Ok(()) } else { Err(format!("refused on one side only: {refusals:?}")) }
     }
 
     fn note(&mut self, history: &History, step: &Step, found: &Sides<Value>, left: &Sides<Value>) {
@@ -86,7 +95,7 @@ impl Oracle {
                 self.returned.clear();
             }
             Step::SecondAppSync(manifest) => {
-                self.declared.extend(history.parts_of(manifest).iter().map(|part| part.name))
+                self.declared.extend(history.parts_of(manifest).iter().map(|part| part.name));
             }
             Step::Edit { manager, .. } if paths::scalars(&found.alone) != paths::scalars(&left.alone) => {
                 self.returned.insert(manager);
@@ -138,6 +147,14 @@ impl Oracle {
 /// driftgate cannot tell whether a Replace would have come without its stamp, and then keeps what the Replace wipes.
 fn may_be_caused_by_stamp(history: &History, step: &Step) -> bool {
     matches!(step, Step::Sync(options) if options.replace) && history.options.replace && history.has_driftgate()
+}
+
+/// A Secret that has no stamp note and turns from `data` to `stringData` looks like one that the first release stamped.
+fn looks_stamped(history: &History, object: &Value) -> bool {
+    let mut entries = object["metadata"]["managedFields"].as_array().into_iter().flatten();
+    history.git.uses_string_data
+        && history.has_driftgate()
+        && !entries.any(|entry| entry["manager"] == "driftgate-stamp")
 }
 
 /// An apply that stops naming a map deletes its unowned keys too, unless a stamp holds the map.

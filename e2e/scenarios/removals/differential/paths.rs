@@ -47,9 +47,9 @@ pub fn owned(entry: &Value) -> Vec<String> {
             };
             let path = format!("{at} {word}").trim_start().to_owned();
             if inner.as_object().is_some_and(serde_json::Map::is_empty) {
-                found.push(path)
+                found.push(path);
             } else {
-                walk(&path, inner, found)
+                walk(&path, inner, found);
             }
         }
     }

@@ -7,7 +7,7 @@ use crate::argocd::{self, Declared, names};
 use crate::decide::removals::check::Check;
 use crate::decide::removals::live::Live;
 use crate::decide::removals::note::StampNote;
-use crate::decide::removals::stamp::{Reach, Stampable};
+use crate::decide::removals::stampable::{Reach, Stampable};
 use crate::decide::removals::{annotation, builtin};
 use crate::fields::{FieldSet, Path, Step};
 

@@ -10,8 +10,8 @@ use crate::decide::removals::native::Deletions;
 use crate::decide::removals::note::StampNote;
 use crate::decide::removals::owners::{OwnerClass, Owners, Staleness};
 use crate::decide::removals::records::Earlier;
-use crate::decide::removals::stamp::{self, Reach};
-use crate::decide::removals::{Edits, Rules, annotation, builtin, method, unnoted};
+use crate::decide::removals::stampable::Reach;
+use crate::decide::removals::{Edits, Rules, annotation, builtin, method, stamp, unnoted};
 use crate::fields::{FieldSet, Path};
 
 /// An object's records as they are.
@@ -69,6 +69,7 @@ impl<'s> Stamps<'s> {
         } else if self.is_server_side {
             self.stamp_apply_entry(&mut owners, &earlier, git, &dropped);
         } else {
+            owners.distrust_appliers();
             owners.take_over(&self.declared_by_argocd(&earlier, git), now, self.rules.stale_managers);
         }
         let check = Check::new(self.live, &owners, now, self.keep_all.clone());
@@ -121,8 +122,9 @@ impl<'s> Stamps<'s> {
         if git.is_none() {
             return earlier.paths.clone();
         }
-        let mut declared = earlier.paths.difference(&self.note.last_applied).difference(&self.owners.added);
-        if self.is_server_side {
+        let mut declared = earlier.paths.difference(&self.owners.added);
+        declared.remove_all(&self.note.last_applied);
+        if earlier.manifest.is_none() {
             declared.merge(&Declared::of_paths(self.owners.record().clone(), self.live.object));
         }
         declared
@@ -130,7 +132,7 @@ impl<'s> Stamps<'s> {
 
     fn stamp_apply_entry(&self, owners: &mut Owners, earlier: &Earlier, git: Option<Git>, dropped: &Dropped) {
         let now = git.map_or(&earlier.paths, |git| git.paths);
-        // An apply would leave null for a custom resource's emptied map or list.
+        // A custom resource's map or list that git has dropped whole is left to a prune.
         let can_go = |path: &&Path| !self.live.is_custom(path) || now.touches(&path.parent());
         let is_replaced = method::is_replaced(self.rules.app, self.live.object);
         let exposed = dropped.pruned.iter().filter(can_go).cloned().collect();
