@@ -34,6 +34,11 @@ impl Scalar {
         }
     }
 
+    fn bytes(&self) -> usize {
+        let (Self::Text(text) | Self::Literal(text)) = self;
+        text.len()
+    }
+
     fn is(&self, value: &Value) -> bool {
         match (self, value) {
             (Self::Text(mine), Value::String(theirs)) => mine == theirs,
@@ -138,6 +143,16 @@ impl Step {
         }
     }
 
+    /// About how much memory a copy takes.
+    pub(super) fn bytes(&self) -> usize {
+        let text = match self {
+            Self::Field(name) => name.len(),
+            Self::Item(key) => key.fields().map(|(name, value)| name.len() + value.bytes()).sum(),
+            Self::Member(member) => member.bytes(),
+        };
+        size_of::<Self>() + text
+    }
+
     /// Where this step's item stands in a list.
     pub fn position(&self, list: &[Value]) -> Option<usize> {
         match self {
@@ -197,6 +212,11 @@ impl Path {
     /// The path above this one. The empty path is its own.
     pub(crate) fn parent(&self) -> Self {
         self.0.split_last().map_or_else(Self::default, |(_, above)| Self(above.to_vec()))
+    }
+
+    /// About how much memory a copy takes.
+    pub(crate) fn bytes(&self) -> usize {
+        self.0.iter().map(Step::bytes).sum()
     }
 
     /// Whether `other` is this path or one above it.

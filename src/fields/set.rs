@@ -194,6 +194,17 @@ impl FieldSet {
         path.steps().iter().rev().fold(self.clone(), |set, step| Self::node(false, vec![(step.clone(), set)]))
     }
 
+    /// About how much memory [`Self::paths`] would take. Each path repeats the names above it, so a long name with
+    /// many fields beneath it takes far more than its text.
+    pub(crate) fn path_bytes(&self) -> usize {
+        self.path_bytes_beneath(0)
+    }
+
+    fn path_bytes_beneath(&self, above: usize) -> usize {
+        let own = if self.member { above } else { 0 };
+        own + self.children().map(|(step, child)| child.path_bytes_beneath(above + step.bytes())).sum::<usize>()
+    }
+
     /// Every member, each before those beneath it.
     pub fn paths(&self) -> Vec<Path> {
         let mut found = Vec::new();
@@ -281,6 +292,11 @@ mod tests {
         #[test]
         fn fields_v1_reads_back_as_itself(set in arbitrary::field_set()) {
             prop_assert_eq!(read(&json!(set)), set);
+        }
+
+        #[test]
+        fn it_knows_the_size_of_its_paths(set in arbitrary::field_set()) {
+            prop_assert_eq!(set.path_bytes(), set.paths().iter().map(Path::bytes).sum::<usize>());
         }
 
         #[test]

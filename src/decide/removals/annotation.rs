@@ -38,9 +38,10 @@ pub(super) fn is_stamp(object: &Object) -> bool {
 pub(super) fn current_note(object: &Object) -> StampNote {
     let mut note = StampNote::of(object);
     if !is_stamp(object) {
+        note.covers_annotation = false;
         note.last_applied = FieldSet::EMPTY;
         note.wrote_annotation = false;
-    } else if note.last_applied.is_empty() && !note.wrote_annotation {
+    } else if !note.covers_annotation {
         unnoted::add_annotation(&mut note, object);
     }
     note

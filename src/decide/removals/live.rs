@@ -4,8 +4,17 @@ use serde_json::Value;
 
 use super::protected::Protected;
 use super::{Rules, builtin, defaults};
-use crate::argocd::{Ignored, ResourceKey};
-use crate::fields::{Object, Path, SchemaNode, Shape, Tree};
+use crate::argocd::{Declared, Ignored, ResourceKey};
+use crate::fields::{FieldSet, ManagedEntry, Object, Path, SchemaNode, Shape, Tree};
+
+const MAX_PATH_BYTES: usize = 64 << 20;
+
+/// Removals list an object's paths, and those of its records, many times. They leave it alone if that takes too much.
+pub(super) fn is_too_large(object: &Object, content: &Value, shape: &Shape) -> bool {
+    let own = [FieldSet::of_value(content, shape), Declared::of(object).last_applied.unwrap_or_default()];
+    let managed = object.meta.managed_fields.iter().map(ManagedEntry::fields);
+    own.iter().chain(managed).map(FieldSet::path_bytes).sum::<usize>() > MAX_PATH_BYTES
+}
 
 pub(super) struct Live<'a> {
     pub object: &'a Object<'a>,

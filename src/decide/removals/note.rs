@@ -15,6 +15,8 @@ pub(super) struct StampNote {
     pub covers_apply_entry: bool,
     /// Paths that were added to the Apply entry.
     pub applied: FieldSet,
+    /// The note accounts for the last-applied annotation, which a stamp or `repair` wrote.
+    pub covers_annotation: bool,
     /// Paths that git declares although Argo CD's own last-applied annotation does not.
     pub last_applied: FieldSet,
     /// Argo CD had no last-applied annotation at all.
@@ -99,6 +101,7 @@ impl StampNote {
         Self {
             covers_apply_entry: part(&root, "coversApplyEntry").is_member(),
             applied: part(&root, "applied"),
+            covers_annotation: part(&root, "coversAnnotation").is_member(),
             last_applied: part(&root, "lastApplied"),
             wrote_annotation: part(&root, "wroteAnnotation").is_member(),
             managers: part(&root, "managers")
@@ -115,6 +118,9 @@ impl StampNote {
         let mut fields = self.held.clone();
         if self.covers_apply_entry {
             fields.insert(&at("coversApplyEntry"));
+        }
+        if self.covers_annotation {
+            fields.insert(&at("coversAnnotation"));
         }
         if self.wrote_annotation {
             fields.insert(&at("wroteAnnotation"));
@@ -145,6 +151,7 @@ mod tests {
             "f:data": {},
             "f:driftgate.io/stamp-1": {
                 "f:applied": {"f:data": {"f:a": {}}},
+                "f:coversAnnotation": {},
                 "f:coversApplyEntry": {},
                 "f:lastApplied": {"f:data": {"f:b": {}}},
                 "f:managers": {helm: {".": {}, "f:left": {"f:type": {}}, "f:taken": {"f:data": {"f:c": {}}}}},
@@ -163,6 +170,7 @@ mod tests {
         let note = StampNote {
             covers_apply_entry: true,
             applied: set("data.a"),
+            covers_annotation: true,
             last_applied: set("data.b"),
             wrote_annotation: true,
             managers: vec![manager],

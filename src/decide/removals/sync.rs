@@ -5,7 +5,7 @@ use serde_json::Value;
 use super::check::{Check, Keep, Sent};
 use super::content::Content;
 use super::dropped::{self, Comparison};
-use super::live::Live;
+use super::live::{Live, is_too_large};
 use super::method::{self, Method};
 use super::native::Deletions;
 use super::note::StampNote;
@@ -34,11 +34,15 @@ struct Found<'f> {
 }
 
 impl Sync<'_> {
-    /// None if the object's `managedFields` cannot be read. With a reason to `keep_all`, it only takes stamps back.
+    /// None if the object is too large, or its `managedFields` cannot be read. With a reason to `keep_all`, it only
+    /// takes stamps back.
     pub fn edits(&self, keep_all: Option<Keep>, report: &mut Report) -> Option<Edits> {
         let shape = Shape::of([self.old, self.new]);
         let old_content = self.old.content();
         let new_content = self.new.content();
+        if is_too_large(self.old, &old_content, &shape) || is_too_large(self.new, &new_content, &shape) {
+            return None;
+        }
         let old = Live::new(self.old, &old_content, &shape, self.rules);
         let sent = Live::new(self.new, &new_content, &shape, self.rules);
         let keep_all = keep_all.or_else(|| self.rules.reason_to_keep_all(&sent));
@@ -271,7 +275,7 @@ impl Sync<'_> {
             return check.owners.note();
         }
         edits.annotate(self.new, names::LAST_APPLIED, text);
-        StampNote { last_applied: declared, wrote_annotation: true, ..check.owners.note() }
+        StampNote { covers_annotation: true, last_applied: declared, wrote_annotation: true, ..check.owners.note() }
     }
 }
 

@@ -79,6 +79,20 @@ fn pruned(decision: &Decision) -> Vec<Path> {
 }
 
 #[test]
+fn an_object_whose_paths_would_fill_the_memory_is_left_alone() {
+    let prunes = |name_length: usize| {
+        let leaves: Value = (0..1000).map(|n| (n.to_string(), 1)).collect();
+        let mut was = config_map(&json!({"a": "1", "b": "2"}));
+        was["spec"] = json!({"n".repeat(name_length): leaves});
+        let mut now = was.clone();
+        now["data"] = json!({"a": "1"});
+        let (old, new) = apply(&entry("helm", INSTALLED, &was), &was, &now);
+        pruned(&syncing("").mutate(ARGOCD, &old, &new).1).len()
+    };
+    assert_eq!([prunes(100), prunes(100_000)], [1, 0]);
+}
+
+#[test]
 fn a_prune_names_the_path_and_the_evidence() {
     let (old, new) = dropping_b("helm", INSTALLED);
     let (object, decision) = syncing("").mutate(ARGOCD, &old, &new);

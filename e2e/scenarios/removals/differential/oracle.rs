@@ -18,7 +18,7 @@ pub struct Oracle {
     removed: BTreeSet<&'static str>,
     /// The listed managers that have written since Argo CD last did.
     returned: BTreeSet<&'static str>,
-    /// Flux has applied since the install.
+    /// Flux has applied since the install, and left a sign of it.
     is_flux_running: bool,
     /// The sides have rightly come to differ in a way that says nothing of later steps.
     pub is_over: bool,
@@ -97,10 +97,12 @@ impl Oracle {
             Step::SecondAppSync(manifest) => {
                 self.declared.extend(history.parts_of(manifest).iter().map(|part| part.name));
             }
-            Step::Edit { manager, .. } if paths::scalars(&found.alone) != paths::scalars(&left.alone) => {
+            Step::Apply { manager: FLUX, .. } if flux_leaves_a_sign(&found.with) => self.is_flux_running = true,
+            Step::Edit { manager, .. } | Step::Apply { manager, .. }
+                if paths::scalars(&found.alone) != paths::scalars(&left.alone) =>
+            {
                 self.returned.insert(manager);
             }
-            Step::Apply { manager: FLUX, .. } => self.is_flux_running = true,
             _ => {}
         }
     }
@@ -142,6 +144,14 @@ impl Oracle {
         let reason = reasons.into_iter().find(|(holds, _)| *holds).map(|(_, why)| why.to_owned());
         reason.or_else(|| Some(format!("{} owns it", active?["manager"])))
     }
+}
+
+/// Until a stamp has taken fields from it, an installer that applies the same values again changes nothing at all.
+fn flux_leaves_a_sign(object: &Value) -> bool {
+    let entries = || object["metadata"]["managedFields"].as_array().into_iter().flatten();
+    let is_stamped =
+        entries().any(|entry| entry["fieldsV1"]["f:driftgate.io/stamp-1"]["f:coversApplyEntry"].is_object());
+    is_stamped || !entries().any(|entry| entry["manager"] == FLUX)
 }
 
 /// driftgate cannot tell whether a Replace would have come without its stamp, and then keeps what the Replace wipes.

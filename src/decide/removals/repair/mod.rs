@@ -17,7 +17,7 @@ pub(crate) use briefing::{ServerAnswer, SharedObject};
 pub use leftovers::Leftover;
 
 use super::check::Keep;
-use super::live::Live;
+use super::live::{Live, is_too_large};
 use super::{Edits, Rules, breaker, builtin, is_exempt};
 use crate::argocd::{AppId, Application, Declared, ResourceKey, Settings, SyncStatus};
 use crate::config::Globs;
@@ -66,7 +66,7 @@ pub struct Plan {
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Refusal {
-    #[error("its managedFields cannot be read, or it is nested too deeply, so it was left alone")]
+    #[error("its managedFields cannot be read, or it is too large or nested too deeply, so it was left alone")]
     Unreadable,
     #[error("cannot tell whether git declares {0}: give --argocd-url, and a token in ARGOCD_AUTH_TOKEN")]
     NoManifest(Path),
@@ -111,6 +111,9 @@ pub(crate) fn plan_with(subject: &Subject, around: &Circumstances, remove: &[Pat
     let rules = Rules { app, settings, stale_managers, schema: around.schema, other_app: around.other_app.clone() };
     let content = object.content();
     let shape = Shape::of([object]);
+    if is_too_large(object, &content, &shape) {
+        return Err(Refusal::Unreadable);
+    }
     let live = Live::new(object, &content, &shape, &rules);
     let is_off = around.is_off || is_exempt(object);
     let keep_all = if is_off { Some(Keep::SwitchedOff) } else { rules.reason_to_keep_all(&live) };

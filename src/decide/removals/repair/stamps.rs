@@ -83,6 +83,8 @@ impl<'s> Stamps<'s> {
         };
         let mut note = owners.note();
         let text = repaired::renew(&check, &self.note, &wanted, &mut note);
+        let is_rewritten = text.as_deref() != object.annotation(names::LAST_APPLIED);
+        note.covers_annotation = text.is_some() && (is_rewritten || annotation::is_stamp(object));
 
         let annotated = repaired::paths(self.live, text.as_deref());
         self.describe(&owners, &annotated, repair);
