@@ -21,6 +21,7 @@ mod registration;
 mod removals;
 mod rescue;
 mod secrets;
+mod size;
 mod soak;
 mod split;
 mod spokes;

@@ -74,6 +74,7 @@ fn large_reviews_are_answered_up_to_the_limit(driftgate: &Driftgate) {
     for route in ROUTES {
         assert_eq!(post(route, &body).status, 413);
     }
+    driftgate.entry("the gap", |entry| entry.is_gap() && entry.rest["message"] == "A write was too large to review");
 }
 
 fn slow_clients_starve_nobody(cluster: &Cluster, driftgate: &Driftgate, settings: &Value) {

@@ -88,9 +88,9 @@ impl Http {
         })
     }
 
-    /// The body of a response that has no set end.
+    /// The body of a response that has no set end, or is too large to hold.
     #[track_caller]
-    pub(crate) fn stream(&self, path: &str) -> impl Read + Send + use<> {
+    pub fn stream(&self, path: &str) -> impl Read + Send + use<> {
         let response = self.open("GET", path, None, None).unwrap_or_else(|error| panic!("GET {path}: {error}"));
         assert!(response.status().is_success(), "GET {path}: {}", response.status());
         response.into_body().into_reader()

@@ -1,17 +1,20 @@
 //! Every Application, by name and by the resources that it lists.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::sync::Arc;
+
+use rpds::{RedBlackTreeMapSync, RedBlackTreeSetSync};
 
 use super::{AppId, Application, ResourceKey};
 
-#[derive(Debug, Default)]
+/// A clone takes no time, and shares whatever neither copy changes afterwards.
+#[derive(Clone, Debug, Default)]
 pub struct Apps {
-    by_id: BTreeMap<AppId, Arc<Application>>,
+    by_id: RedBlackTreeMapSync<AppId, Arc<Application>>,
     /// Who lists each CRD, the one kind that Argo CD never marks. Indexing every kind would double the memory.
-    by_crd: BTreeMap<String, Vec<AppId>>,
+    by_crd: RedBlackTreeMapSync<String, Vec<AppId>>,
     /// Each namespace with each app that lists something in it, so that a search for an object asks only a few apps.
-    namespaces: BTreeSet<(String, AppId)>,
+    namespaces: RedBlackTreeSetSync<(String, AppId)>,
 }
 
 fn is_crd(key: ResourceKey) -> bool {
@@ -31,22 +34,27 @@ impl Apps {
     pub fn insert(&mut self, app: Arc<Application>) {
         self.remove(&app.id);
         for crd in crds(&app) {
-            self.by_crd.entry(crd.to_owned()).or_default().push(app.id.clone());
+            let mut listers = self.by_crd.get(crd).cloned().unwrap_or_default();
+            listers.push(app.id.clone());
+            self.by_crd.insert_mut(crd.to_owned(), listers);
         }
-        self.namespaces.extend(listed_namespaces(&app));
-        self.by_id.insert(app.id.clone(), app);
+        for listing in listed_namespaces(&app) {
+            self.namespaces.insert_mut(listing);
+        }
+        self.by_id.insert_mut(app.id.clone(), app);
     }
 
     pub fn remove(&mut self, id: &AppId) {
-        let Some(app) = self.by_id.remove(id) else { return };
+        let Some(app) = self.by_id.get(id).cloned() else { return };
+        self.by_id.remove_mut(id);
         for listing in listed_namespaces(&app) {
-            self.namespaces.remove(&listing);
+            self.namespaces.remove_mut(&listing);
         }
         for crd in crds(&app) {
             if let Some(listers) = self.by_crd.get_mut(crd) {
                 listers.retain(|lister| lister != id);
                 if listers.is_empty() {
-                    self.by_crd.remove(crd);
+                    self.by_crd.remove_mut(crd);
                 }
             }
         }
@@ -61,7 +69,7 @@ impl Apps {
     }
 
     pub fn count(&self) -> usize {
-        self.by_id.len()
+        self.by_id.size()
     }
 
     /// The apps whose git has this object.

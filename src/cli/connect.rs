@@ -5,7 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context as _, Result, anyhow, bail};
-use http::{HeaderValue, Request, StatusCode, Uri, header};
+use http::response::Parts;
+use http::{HeaderValue, Request, Response, StatusCode, Uri, header};
 use http_body_util::{BodyExt, Empty};
 use hyper::body::Bytes;
 use hyper_util::rt::TokioIo;
@@ -20,10 +21,13 @@ use tokio::sync::Semaphore;
 use super::Global;
 use super::flags::read_text;
 use crate::config::Config;
+use crate::web::api;
 
 /// A variable and not a flag, which other users of the machine could read.
 const TOKEN: &str = "DRIFTGATE_TOKEN";
 const PATIENCE: Duration = Duration::from_mins(1);
+/// A command holds a page of entries whole, so it asks for pages of about this size.
+const PAGE_BYTES: usize = 4 << 20;
 const MOST_FORWARDS: usize = 32;
 
 pub struct Server {
@@ -49,17 +53,22 @@ impl Server {
 
     /// An error's body is its message, as plain text.
     pub async fn get<T: DeserializeOwned>(&self, path_and_query: &str) -> Result<T> {
-        let mut request = Request::get(path_and_query).body(())?;
+        Ok(self.get_response(path_and_query).await?.into_body())
+    }
+
+    pub(super) async fn get_response<T: DeserializeOwned>(&self, path_and_query: &str) -> Result<Response<T>> {
+        let mut request = Request::get(path_and_query).header(api::MAX_BYTES, PAGE_BYTES).body(())?;
         request.headers_mut().extend(self.authorization.clone().map(|value| (header::AUTHORIZATION, value)));
         let answer = tokio::time::timeout(PATIENCE, self.route.exchange(request)).await;
-        match answer.map_err(|_| anyhow!("driftgate did not answer in {} s", PATIENCE.as_secs()))?? {
-            (StatusCode::UNAUTHORIZED, _) => bail!("driftgate wants its API token: put that in {TOKEN}"),
-            (status, body) if status.is_success() => serde_json::from_slice(&body)
-                .context("that is not an answer of this release of driftgate: check --server, and the versions"),
-            (status, body) if body.is_empty() => {
-                bail!("the server answered {status}: check --server, and the versions")
+        let (head, body) = answer.map_err(|_| anyhow!("driftgate did not answer in {} s", PATIENCE.as_secs()))??;
+        match head.status {
+            StatusCode::UNAUTHORIZED => bail!("driftgate wants its API token: put that in {TOKEN}"),
+            status if status.is_success() => {
+                let unreadable = "that is not an answer of this release of driftgate: check --server, and the versions";
+                Ok(Response::from_parts(head, serde_json::from_slice(&body).context(unreadable)?))
             }
-            (_, body) => bail!("{}", String::from_utf8_lossy(&body).trim()),
+            status if body.is_empty() => bail!("the server answered {status}: check --server, and the versions"),
+            _ => bail!("{}", String::from_utf8_lossy(&body).trim()),
         }
     }
 
@@ -111,13 +120,13 @@ impl Route {
         Ok(Self::Url(url, settings.try_into()?))
     }
 
-    async fn exchange(&self, mut request: Request<()>) -> Result<(StatusCode, Bytes)> {
+    async fn exchange(&self, mut request: Request<()>) -> Result<(Parts, Bytes)> {
         match self {
             Self::Url(url, client) => {
                 let response = client.send(request.map(|()| kube::client::Body::empty())).await.map_err(|error| {
                     anyhow!("cannot reach driftgate at {url}: {}", anyhow::Error::new(error).root_cause())
                 })?;
-                Ok((response.status(), response.into_body().collect().await?.to_bytes()))
+                read_whole(response).await
             }
             Self::Forward(forward) => {
                 let stream = TokioIo::new(forward.open().await?);
@@ -126,10 +135,18 @@ impl Route {
                 request.headers_mut().insert(header::HOST, format!("localhost:{}", forward.port).try_into()?);
                 let response = sender.send_request(request.map(|()| Empty::<Bytes>::new())).await;
                 let response = response.with_context(|| format!("the sidecar of {} did not answer", forward.pod))?;
-                Ok((response.status(), response.into_body().collect().await?.to_bytes()))
+                read_whole(response).await
             }
         }
     }
+}
+
+async fn read_whole<B>(response: Response<B>) -> Result<(Parts, Bytes)>
+where
+    B: hyper::body::Body<Error: std::error::Error + Send + Sync + 'static>,
+{
+    let (head, body) = response.into_parts();
+    Ok((head, body.collect().await.context("driftgate broke its answer off: see the sidecar's log")?.to_bytes()))
 }
 
 #[derive(Clone)]

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::Context as _;
+use futures::TryStreamExt;
 use http::{Method, Request, header};
 use http_body_util::BodyExt;
 use kube::config::KubeConfigOptions;
@@ -16,6 +17,8 @@ use crate::decide::object_url;
 use crate::review::Resource;
 
 const TIMEOUT: Duration = Duration::from_secs(10);
+/// Many answers of up to this size can be held at once.
+const SMALL_ANSWER: usize = 128 << 10;
 const JSON: &str = "application/json";
 
 #[derive(Debug, thiserror::Error)]
@@ -86,9 +89,14 @@ impl Api {
 
     /// None if there is no such object.
     pub async fn get(&self, path: &str) -> ApiResult<Option<String>> {
-        match self.send(Method::GET, path, JSON, None).await {
+        self.get_in_turn(path, async {}).await
+    }
+
+    /// Like [`Self::get`], but it reads the rest of a large object only once `turn` has come.
+    pub(crate) async fn get_in_turn(&self, path: &str, turn: impl Future<Output = ()>) -> ApiResult<Option<String>> {
+        match self.exchange_in_turn(request(Method::GET, path, JSON, None)?, turn).await {
             Err(ApiError::Refused { code: 404, .. }) => Ok(None),
-            other => other.map(Some),
+            other => Ok(Some(other?.into_body())),
         }
     }
 
@@ -129,27 +137,47 @@ impl Api {
     }
 
     async fn send(&self, method: Method, path: &str, content_type: &str, body: Option<&Value>) -> ApiResult<String> {
-        let request = Request::builder().method(method).uri(path).header(header::CONTENT_TYPE, content_type);
-        let body = body.map(Value::to_string).unwrap_or_default().into_bytes();
-        let request = request.header(header::ACCEPT, JSON).body(body).map_err(unreachable)?;
-        Ok(self.exchange(request).await?.into_body())
+        Ok(self.exchange(request(method, path, content_type, body)?).await?.into_body())
     }
 
     /// For a call that needs its own headers, or those of the answer.
     pub async fn exchange(&self, request: Request<Vec<u8>>) -> ApiResult<http::Response<String>> {
+        self.exchange_in_turn(request, async {}).await
+    }
+
+    async fn exchange_in_turn(
+        &self,
+        request: Request<Vec<u8>>,
+        turn: impl Future<Output = ()>,
+    ) -> ApiResult<http::Response<String>> {
         let path = request.uri().path().to_owned();
         let call = async {
             let (head, body) = self.0.send(request.map(Into::into)).await.map_err(unreachable)?.into_parts();
-            ApiResult::Ok((head, body.collect().await.map_err(unreachable)?.to_bytes()))
+            let mut pieces = body.into_data_stream();
+            let mut turn = Some(turn);
+            let mut bytes = Vec::new();
+            while let Some(piece) = pieces.try_next().await.map_err(unreachable)? {
+                bytes.extend_from_slice(&piece);
+                if let Some(turn) = turn.take_if(|_| bytes.len() > SMALL_ANSWER) {
+                    turn.await;
+                }
+            }
+            ApiResult::Ok((head, bytes))
         };
         let late = |_| ApiError::Unreachable(format!("no answer in {} s", TIMEOUT.as_secs()));
         let (head, body) = tokio::time::timeout(TIMEOUT, call).await.map_err(late)??;
         if !head.status.is_success() {
             return Err(refusal(&path, head.status, &body));
         }
-        let text = String::from_utf8(body.into()).map_err(|_| ApiError::Unreadable(path))?;
+        let text = String::from_utf8(body).map_err(|_| ApiError::Unreadable(path))?;
         Ok(http::Response::from_parts(head, text))
     }
+}
+
+fn request(method: Method, path: &str, content_type: &str, body: Option<&Value>) -> ApiResult<Request<Vec<u8>>> {
+    let request = Request::builder().method(method).uri(path).header(header::CONTENT_TYPE, content_type);
+    let body = body.map(Value::to_string).unwrap_or_default().into_bytes();
+    request.header(header::ACCEPT, JSON).body(body).map_err(unreachable)
 }
 
 /// A complaint about a Secret's content may quote it, so only its reason is kept.

@@ -10,18 +10,19 @@ use crate::argocd::{AppId, Application};
 use crate::decide::Snapshot;
 
 pub struct Shared {
-    snapshot: RwLock<Snapshot>,
+    /// A change copies it only while a reader has that version, and the copy shares the Applications.
+    snapshot: RwLock<Arc<Snapshot>>,
     app_changes: broadcast::Sender<AppId>,
 }
 
 impl Shared {
     pub fn new(snapshot: Snapshot) -> Self {
-        Self { snapshot: RwLock::new(snapshot), app_changes: broadcast::Sender::new(4096) }
+        Self { snapshot: RwLock::new(Arc::new(snapshot)), app_changes: broadcast::Sender::new(4096) }
     }
 
-    /// The watches wait while this is held, so hold it briefly. It cannot be held across an `await`.
+    /// The present version. It holds no lock, so a slow reader delays neither the watches nor other readers.
     pub fn read(&self) -> impl Deref<Target = Snapshot> {
-        self.snapshot.read()
+        Arc::clone(&self.snapshot.read())
     }
 
     pub fn app(&self, id: &AppId) -> Option<Arc<Application>> {
@@ -34,15 +35,29 @@ impl Shared {
     }
 
     pub(super) fn set_app(&self, id: AppId, app: Option<Application>) {
-        match app.map(Arc::new) {
-            Some(app) => self.snapshot.write().apps.insert(app),
-            None => self.snapshot.write().apps.remove(&id),
-        }
+        self.change(|snapshot| match app {
+            Some(app) => snapshot.apps.insert(Arc::new(app)),
+            None => snapshot.apps.remove(&id),
+        });
         // It fails only when nobody is listening.
         let _ = self.app_changes.send(id);
     }
 
-    pub(super) fn change_settings(&self, change: impl FnOnce(&mut Snapshot)) {
-        change(&mut self.snapshot.write());
+    pub(super) fn change(&self, change: impl FnOnce(&mut Snapshot)) {
+        change(Arc::make_mut(&mut self.snapshot.write()));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::decide::testing::Case;
+
+    #[test]
+    fn a_reader_keeps_its_version_and_holds_up_no_change() {
+        let shared = Shared::new(Case::new().snapshot());
+        let earlier = shared.read();
+        shared.set_app(AppId::new("argocd", "shop"), None);
+        assert_eq!((earlier.apps.count(), shared.read().apps.count()), (1, 0));
     }
 }

@@ -47,7 +47,7 @@ pub(super) async fn start(context: &Arc<Context>) {
     let projects = Watched::new(names::GROUP, "v1alpha1", "AppProject", argocd);
     let projects = projects.spawn(context, |context, (_, name), project: Option<Value>| {
         let project = project.and_then(|project| Project::of(&project).ok());
-        context.snapshot.change_settings(|snapshot| set(&mut snapshot.projects, name.clone(), project));
+        context.snapshot.change(|snapshot| set(&mut snapshot.projects, name.clone(), project));
     });
 
     note_settings_known(context, false);
@@ -59,16 +59,14 @@ pub(super) async fn start(context: &Arc<Context>) {
     };
     let settings = settings.spawn(context, |context, _, map: Option<Data>| {
         let settings = Settings::from_data(&map.and_then(|map| map.data).unwrap_or_default());
-        context.snapshot.change_settings(|snapshot| snapshot.settings = settings);
+        context.snapshot.change(|snapshot| snapshot.settings = settings);
     });
 
     if !context.config.is_spoke() {
         let updaters = Watched::new("argocd-image-updater.argoproj.io", "v1alpha1", "ImageUpdater", None);
         let updaters = Watched { on_listed: note_updaters_known, ..updaters };
         let updaters = updaters.spawn(context, |context, key, updater: Option<Spec<ImageUpdater>>| {
-            context
-                .snapshot
-                .change_settings(|snapshot| set(&mut snapshot.updaters, key.clone(), updater.map(|it| it.spec)));
+            context.snapshot.change(|snapshot| set(&mut snapshot.updaters, key.clone(), updater.map(|it| it.spec)));
         });
         drop(updaters.await);
     }
@@ -76,11 +74,11 @@ pub(super) async fn start(context: &Arc<Context>) {
 }
 
 fn note_settings_known(context: &Context, is_known: bool) {
-    context.snapshot.change_settings(|snapshot| snapshot.settings.set_known(is_known));
+    context.snapshot.change(|snapshot| snapshot.settings.set_known(is_known));
 }
 
 fn note_updaters_known(context: &Context) {
-    context.snapshot.change_settings(|snapshot| snapshot.updaters_known = true);
+    context.snapshot.change(|snapshot| snapshot.updaters_known = true);
 }
 
 fn set<K: Ord, T>(map: &mut BTreeMap<K, T>, key: K, object: Option<T>) {

@@ -4,7 +4,7 @@ use json_patch::jsonptr::PointerBuf;
 use json_patch::{Patch, PatchOperation, RemoveOperation};
 use serde_json::Value;
 
-use super::{Decision, Entry, Role, Write};
+use super::{Decision, Entry, Role, Write, notes};
 use crate::fields::{Object, Path};
 
 /// The API server refuses an object whose annotations' keys and values come to more.
@@ -15,6 +15,7 @@ fn annotation_bytes(object: &Value) -> usize {
     annotations.map(|(key, value)| key.len() + value.as_str().map_or(0, str::len)).sum()
 }
 
+/// No cure edits the status, which is most of an Application, so a draft has none.
 pub(super) struct Draft {
     sent: Value,
     removed: Vec<Path>,
@@ -25,7 +26,7 @@ pub(super) struct Draft {
 
 impl Draft {
     pub fn new(object: &Object) -> Option<Self> {
-        let sent = object.to_value()?;
+        let sent = object.to_value_without_status()?;
         Some(Self { object: sent.clone(), sent, removed: Vec::new(), entries: Vec::new(), warnings: Vec::new() })
     }
 
@@ -81,11 +82,11 @@ impl Draft {
     pub fn finish(self, write: &Write) -> Decision {
         let Some(patch) = self.patch() else {
             let warning = "driftgate left this write alone: its own patch did not apply, which is a bug";
-            return Decision { warnings: vec![warning.into()], ..Decision::default() };
+            return Decision { warnings: vec![warning.into()], ..notes::discard_forged(write) };
         };
         if !patch.is_empty() && annotation_bytes(&self.object) > MOST_ANNOTATION_BYTES {
             let warning = "driftgate left this write alone: its annotations would outgrow the API server's 256 KiB";
-            return Decision { warnings: vec![warning.into()], ..Decision::default() };
+            return Decision { warnings: vec![warning.into()], ..notes::discard_forged(write) };
         }
         let Self { mut entries, warnings, .. } = self;
         // A new object has no uid yet, so an entry about it could never be settled. A stale copy is never stored.

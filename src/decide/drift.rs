@@ -75,7 +75,7 @@ impl Drift {
                 drift.declared.push(path.clone());
             }
         }
-        drift.declared = not_ignored(write, drift.declared, || new.to_value(), shape);
+        drift.declared = not_ignored(write, drift.declared, || for_ignore_rules(write, new), shape);
         if let Some(is) = is {
             drift.note_records(differences, was, is);
         }
@@ -89,11 +89,16 @@ impl Drift {
         // An edit takes the edited path out of the Apply entry. Any other loss is an edit of the record itself.
         let edited: FieldSet = differences.iter().map(|difference| difference.path.clone()).collect();
         let lost = was.applied.as_ref().map(|set| set.difference(is.applied.as_ref().unwrap_or(&FieldSet::EMPTY)));
-        if lost.is_some_and(|lost| lost.paths().iter().any(|path| !edited.overlaps(path))) {
+        if lost.is_some_and(|lost| lost.along(&edited) != lost) {
             self.bookkeeping.push(Path::of(["metadata", "managedFields"]));
         }
         self.records_only_grew = was.union().difference(&is.union()).is_empty();
     }
+}
+
+/// A rule may select by an object's status, but an Application's is too large to build.
+fn for_ignore_rules(write: &Write, object: &Object) -> Option<Value> {
+    if write.is_application() { object.to_value_without_status() } else { object.to_value() }
 }
 
 /// Keeps the paths that still differ once the ignore rules have been applied to both sides.
@@ -101,7 +106,7 @@ fn not_ignored(write: &Write, mut paths: Vec<Path>, new: impl Fn() -> Option<Val
     let ignored = write.ignored();
     if !paths.is_empty()
         && ignored.paths() > 0
-        && let (Some(mut old), Some(mut new)) = (write.subject.to_value(), new())
+        && let (Some(mut old), Some(mut new)) = (for_ignore_rules(write, write.subject), new())
     {
         ignored.strip(&mut old);
         ignored.strip(&mut new);

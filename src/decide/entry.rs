@@ -1,14 +1,55 @@
 //! The ledger's entry. Its JSON is a public format: fields may be added, never changed or removed.
 
+use std::borrow::Cow;
 use std::fmt;
 
 use jiff::Timestamp;
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use serde_json::value::RawValue;
 
 use super::Evidence;
 use crate::argocd::{AppId, ResourceKey, Writer, names};
 use crate::fields::Path;
+
+pub type Entry = GenericEntry<Value>;
+pub type Change = GenericChange<Value>;
+
+/// An entry whose values are still JSON text. Parsed, a value can take eighty times as much memory.
+pub(crate) type RawEntry = GenericEntry<Box<RawValue>>;
+pub(crate) type RawChange = GenericChange<Box<RawValue>>;
+
+/// An object's value in an entry: parsed, or still as text.
+pub trait JsonValue: Default + DeserializeOwned + Serialize + Send {
+    fn json(&self) -> Cow<'_, str>;
+
+    /// About how much memory it takes once it is parsed. A map has room for eleven fields from the start.
+    fn parsed_bytes(&self) -> usize {
+        let json = self.json();
+        if json.starts_with('"') {
+            return json.len();
+        }
+        let cost = |byte| match byte {
+            b'{' => 640,
+            b'[' | b',' | b':' => 64,
+            _ => 1,
+        };
+        json.bytes().map(cost).sum()
+    }
+}
+
+impl JsonValue for Value {
+    fn json(&self) -> Cow<'_, str> {
+        self.to_string().into()
+    }
+}
+
+impl JsonValue for Box<RawValue> {
+    fn json(&self) -> Cow<'_, str> {
+        self.get().into()
+    }
+}
 
 /// What an entry is about.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Deserialize, Serialize)]
@@ -99,11 +140,11 @@ impl From<ResourceKey<'_>> for ObjectRef {
 
 /// One changed path. The values are redacted, and null where the path is absent.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
-#[serde(default)]
-pub struct Change {
+#[serde(default, bound = "V: JsonValue")]
+pub struct GenericChange<V> {
     pub path: Path,
-    pub before: Value,
-    pub after: Value,
+    pub before: V,
+    pub after: V,
     pub declared: bool,
 }
 
@@ -130,8 +171,8 @@ pub(crate) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct Entry {
+#[serde(default, rename_all = "camelCase", bound = "V: JsonValue")]
+pub struct GenericEntry<V> {
     /// Zero until the ledger has it.
     pub id: i64,
     /// Its place in the order in which entries were settled.
@@ -156,7 +197,7 @@ pub struct Entry {
     pub object: ObjectRef,
     #[serde(skip_serializing_if = "is_default")]
     pub subresource: String,
-    pub changes: Vec<Change>,
+    pub changes: Vec<GenericChange<V>>,
     /// How many more changes there were than the entry lists.
     #[serde(skip_serializing_if = "is_default")]
     pub omitted: usize,
@@ -166,7 +207,7 @@ pub struct Entry {
     pub sync: Option<SyncOrigin>,
     /// A deleted object, redacted.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub last_state: Option<Value>,
+    pub last_state: Option<V>,
     #[serde(skip_serializing_if = "is_default")]
     pub message: String,
     /// The cure was in `observe`: this is what it would have done.
@@ -187,6 +228,19 @@ pub struct Entry {
     /// What settling needs. It stays in the ledger only until then.
     #[serde(skip)]
     pub evidence: Option<Evidence>,
+}
+
+impl RawEntry {
+    /// About how much memory its values take once they are parsed.
+    pub(crate) fn parsed_bytes(&self) -> usize {
+        let values = self.changes.iter().flat_map(|change| [&change.before, &change.after]);
+        values.chain(&self.last_state).map(JsonValue::parsed_bytes).sum()
+    }
+
+    /// None if a value is nested too deeply.
+    pub(crate) fn parse(&self) -> Option<Entry> {
+        serde_json::from_slice(&serde_json::to_vec(self).ok()?).ok()
+    }
 }
 
 impl Entry {

@@ -5,6 +5,7 @@ mod drift;
 mod entry;
 mod evidence;
 mod guard;
+mod notes;
 pub mod overrides;
 mod record;
 mod redact;
@@ -20,8 +21,10 @@ pub(crate) mod testing;
 use jiff::Timestamp;
 use serde::Serialize;
 
-pub(crate) use entry::is_default;
-pub use entry::{Action, Change, Entry, ObjectRef, Outcome, OwnerChange, SyncOrigin, Verdict};
+pub use entry::{
+    Action, Change, Entry, GenericChange, GenericEntry, JsonValue, ObjectRef, Outcome, OwnerChange, SyncOrigin, Verdict,
+};
+pub(crate) use entry::{RawChange, RawEntry, is_default};
 pub use evidence::{Evidence, MOST_MARKS, Mark, Role, State, object_url};
 pub use redact::Redactor;
 pub use snapshot::Snapshot;
@@ -72,7 +75,9 @@ pub(crate) fn mutate_with(
         let write = Write::new(request, None, snapshot, now)?;
         let removals = removals::decide(&write, schema);
         let is_needed = removals.is_some() || write.is_application();
-        let mut draft = Draft::new(request.object.as_ref().filter(|_| is_needed)?)?;
+        let Some(mut draft) = Draft::new(request.object.as_ref().filter(|_| is_needed)?) else {
+            return Some(notes::discard_forged(&write));
+        };
         if let Some(edits) = removals {
             edits.apply(&mut draft);
         }

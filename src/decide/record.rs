@@ -12,6 +12,8 @@ use crate::review::Verb;
 
 const MOST_CHANGES: usize = 1000;
 const MOST_OWNED_PATHS: usize = 100;
+const MAX_OWNED_PATH_BYTES: usize = 2 << 10;
+const MAX_MARKED_PATH_BYTES: usize = 1 << 10;
 
 /// None if the write changes nothing.
 pub(super) fn decide(write: &Write) -> Option<Decision> {
@@ -142,7 +144,7 @@ fn scale(write: &Write, old: &Object, new: &Object) -> Option<Decision> {
 /// A custom resource may keep its replicas anywhere. Whoever scaled it before owns just that path.
 fn replicas_path(parent: &Object) -> Option<Path> {
     let scaler = parent.meta.managed_fields.iter().find(|entry| entry.subresource == "scale")?;
-    scaler.fields().paths().pop()
+    scaler.fields().last_path()
 }
 
 fn marked(write: &Write, role: Role, differences: &[Difference]) -> Evidence {
@@ -153,11 +155,16 @@ fn marked(write: &Write, role: Role, differences: &[Difference]) -> Evidence {
     };
     let redactor = write.redactor();
     let mark = |Difference { path, before, after }: &Difference| {
+        // The ledger stores a mark's path, and the sidecar holds it. If it has a credential in it or is very long, the
+        // value above that part is marked.
         let shown = redactor.path(path);
-        if shown != *path {
-            // The ledger stores a mark's path, and this one has a credential in it. So the list above that is marked.
-            let shared = path.steps().iter().zip(shown.steps()).take_while(|(step, shown)| step == shown);
-            return whole_list(write, shared.map(|(step, _)| step.clone()).collect());
+        let shared = path.steps().iter().zip(shown.steps()).take_while(|(step, shown)| step == shown);
+        let mut above: Path = shared.map(|(step, _)| step.clone()).collect();
+        while above.bytes() > MAX_MARKED_PATH_BYTES {
+            above.pop();
+        }
+        if above != *path {
+            return whole_value(write, above);
         }
         Mark {
             path: shown,
@@ -169,7 +176,7 @@ fn marked(write: &Write, role: Role, differences: &[Difference]) -> Evidence {
     Evidence { marks: differences.iter().take(MOST_MARKS).map(mark).collect(), ..write.evidence(role, intent) }
 }
 
-fn whole_list(write: &Write, path: Path) -> Mark {
+fn whole_value(write: &Write, path: Path) -> Mark {
     let digest =
         |object: Option<&Object>| Mark::digest(object.and_then(|it| it.get(&path)), &write.snapshot.digest_key);
     Mark { before: digest(write.old()), after: digest(write.request.object.as_ref()), path }
@@ -184,9 +191,6 @@ fn routine(write: &Write, declared: &Declared, differences: &[Difference], flags
 }
 
 fn owner_changes(old: &Object, new: &Object) -> Vec<OwnerChange> {
-    let (before, after) = (&old.meta.managed_fields, &new.meta.managed_fields);
-    let remaining = after.iter().map(|new| (before.iter().find(|old| old.is_same_manager(new)), Some(new)));
-    let gone = before.iter().filter(|old| !after.iter().any(|new| new.is_same_manager(old)));
     let change = |(old, new): (Option<&ManagedEntry>, Option<&ManagedEntry>)| {
         // The stamp note owns no field. The entries that it describes show what changed.
         if new.or(old)?.manager == names::STAMP_MANAGER {
@@ -196,20 +200,21 @@ fn owner_changes(old: &Object, new: &Object) -> Vec<OwnerChange> {
         let entry = new.or(old).filter(|_| !gained.is_empty() || !lost.is_empty())?;
         Some(OwnerChange { manager: entry.manager.to_string(), operation: entry.operation.to_string(), gained, lost })
     };
-    remaining.chain(gone.map(|old| (Some(old), None))).filter_map(change).collect()
+    ManagedEntry::paired(&old.meta.managed_fields, &new.meta.managed_fields).into_iter().filter_map(change).collect()
 }
 
 fn notable(set: &FieldSet) -> Vec<Path> {
-    // Whoever sets the first key of a map owns the map too, which tells a reader nothing.
-    let is_container = |path: &Path| {
-        set.at(path).is_some_and(|node| !node.is_leaf())
-            && path.steps().last().is_some_and(|step| step.as_field().is_some())
-    };
-    let outline = set.outline().into_iter().filter(|path| !is_noise(path) && !is_container(path));
-    outline
-        .filter(|path| path.steps().len() != 2 || !path.is_under(&["metadata", "annotations"]))
-        .take(MOST_OWNED_PATHS)
-        .collect()
+    let mut found = Vec::new();
+    set.visit_outline(|path, beneath| {
+        // Whoever sets the first key of a map owns the map too, which tells a reader nothing.
+        let is_container = !beneath.is_leaf() && path.steps().last().is_some_and(|step| step.as_field().is_some());
+        let is_annotations = path.steps().len() == 2 && path.is_under(&["metadata", "annotations"]);
+        let has_room = found.len() < MOST_OWNED_PATHS && path.bytes() <= MAX_OWNED_PATH_BYTES;
+        if has_room && !is_container && !is_annotations && !is_noise(path) {
+            found.push(path.clone());
+        }
+    });
+    found
 }
 
 #[cfg(test)]
@@ -340,6 +345,24 @@ mod tests {
         new["data"]["a"] = json!("2");
         for mode in ["guard: warn", "guard: deny"] {
             assert!(Case::with(mode).validate(ALICE, &old, &new).entries[0].drift, "{mode}");
+        }
+    }
+
+    #[test]
+    fn a_long_name_is_not_repeated_for_each_field_nor_marked() {
+        let name = "n".repeat(100_000);
+        for fields in [1, 1000] {
+            let version = |value: u8, manager: &str| {
+                let mut object = synced(config_map(&json!({})));
+                object["spec"] = json!({&name: (0..fields).map(|n| (n.to_string(), value)).collect::<Value>()});
+                let owned: Value = (0..fields).map(|n| (format!("f:{n}"), json!({}))).collect();
+                let owned = json!({"f:spec": {format!("f:{name}"): owned}});
+                object["metadata"]["managedFields"] = json!([{"manager": manager, "fieldsV1": owned}]);
+                object
+            };
+            let entry = &Case::new().validate(ALICE, &version(1, "helm"), &version(2, "kubectl")).entries[0];
+            assert!((1..=2).contains(&json!(entry).to_string().matches(&name).count()));
+            assert_eq!(entry.evidence.as_ref().unwrap().marks[0].path.to_string(), "spec");
         }
     }
 

@@ -10,7 +10,7 @@ use crate::argocd::{AppId, Application, Apps, Declaration, ImageUpdater, Project
 use crate::config::Config;
 use crate::fields::{DigestKey, Object};
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Snapshot {
     pub config: Arc<Config>,
     pub digest_key: DigestKey,

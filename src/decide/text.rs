@@ -13,8 +13,11 @@ pub fn printable(text: &str) -> Cow<'_, str> {
     if !text.contains(is_unprintable) {
         return text.into();
     }
-    let spelt = |c: char| if is_unprintable(c) { c.escape_default().collect() } else { String::from(c) };
-    text.chars().map(spelt).collect::<String>().into()
+    let mut spelt = String::with_capacity(text.len());
+    for c in text.chars() {
+        if is_unprintable(c) { spelt.extend(c.escape_default()) } else { spelt.push(c) }
+    }
+    spelt.into()
 }
 
 /// Like [`printable`], in at most `most` characters. The middle goes, since both ends of a path or URL say more.

@@ -23,17 +23,18 @@ pub(super) struct Write<'a> {
 }
 
 /// The manager whose entry this write made or renewed.
-fn writing_manager<'a>(request: &'a Request) -> Option<&'a str> {
+fn writing_manager<'a>(request: &'a Request<'a>) -> Option<&'a str> {
     let before = request.old_object.as_ref().map_or(&[][..], |old| &old.meta.managed_fields);
-    let renewed = |entry: &&ManagedEntry| match before.iter().find(|old| old.is_same_manager(entry)) {
+    let is_renewed = |old: Option<&ManagedEntry>, entry: &ManagedEntry| match old {
         Some(old) if old.time == entry.time => {
             let [_, gained] = ManagedEntry::moves(Some(old), Some(entry));
             !gained.is_empty()
         }
         _ => entry.manager != "before-first-apply",
     };
-    let entries = request.object.as_ref()?.meta.managed_fields.iter();
-    entries.filter(|entry| entry.manager != names::STAMP_MANAGER).find(renewed).map(|entry| &*entry.manager)
+    let pairs = ManagedEntry::paired(before, &request.object.as_ref()?.meta.managed_fields);
+    let renewed = pairs.into_iter().filter_map(|(old, new)| new.filter(|entry| is_renewed(old, entry)));
+    renewed.map(|entry| &*entry.manager).find(|manager| *manager != names::STAMP_MANAGER)
 }
 
 impl<'a> Write<'a> {

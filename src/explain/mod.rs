@@ -36,10 +36,13 @@ pub use schema::OpenApi;
 
 use crate::argocd::{AppId, IgnoreRule, Listed, ResourceKey, Settings, SyncStatus};
 use crate::config::Config;
-use crate::decide::{Entry, Redactor};
+use crate::decide::{Entry, JsonValue, Redactor};
 use crate::fields::Object;
 use case::Case;
 use history::History;
+
+/// For the parsed values of one explanation, and the resource that crosses it.
+const MAX_VALUE_BYTES: usize = 8 << 20;
 
 /// What is known of one resource. Objects are JSON text.
 pub struct Facts<'a> {
@@ -75,11 +78,18 @@ pub struct Explainer<'a> {
     source: Source,
     resources: Vec<Resource>,
     rules: Vec<IgnoreRule>,
+    value_bytes: usize,
 }
 
 impl<'a> Explainer<'a> {
     pub fn new(app: &'a App, config: &'a Config, settings: &'a Settings, source: Source) -> Self {
-        Self { app, config, settings, source, resources: Vec::new(), rules: app.view.ignore_differences.clone() }
+        let rules = app.view.ignore_differences.clone();
+        Self { app, config, settings, source, resources: Vec::new(), rules, value_bytes: 0 }
+    }
+
+    /// Whether it holds such large values that no more resources should be added.
+    pub(crate) fn is_full(&self) -> bool {
+        self.value_bytes > MAX_VALUE_BYTES
     }
 
     pub fn add(&mut self, facts: &Facts) {
@@ -127,6 +137,9 @@ impl<'a> Explainer<'a> {
     }
 
     fn push(&mut self, key: ResourceKey, findings: Vec<Finding>) {
+        let differences = findings.iter().flat_map(|finding| &finding.differences);
+        let values = differences.flat_map(|difference| difference.git.iter().chain(&difference.live));
+        self.value_bytes += values.map(JsonValue::parsed_bytes).sum::<usize>();
         if !findings.is_empty() {
             self.resources.push(Resource { object: key.into(), findings });
         }

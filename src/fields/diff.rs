@@ -10,6 +10,10 @@ use super::shape::Place;
 use super::twins::{Part, unequal_parts};
 use super::{Object, Path, Scanner, Shape, Step};
 
+/// Each path repeats the names above it, so a long name over many fields would take far more memory than its text.
+/// A map or list whose paths do not fit in what is left of this is one difference.
+const MAX_PATH_BYTES: usize = 16 << 20;
+
 /// A path whose value differs. None means that it is absent on that side.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Difference<'v> {
@@ -27,7 +31,7 @@ pub fn diff<'v>(old: Option<&'v Object>, new: &'v Object, shape: &Shape) -> Vec<
     for section in new.content_sections() {
         sections.entry(section.id()).or_default().1 = Some(section.text());
     }
-    let mut walk = Walk { at: Place::new(shape, Path::default()), found: Vec::new() };
+    let mut walk = Walk::new(shape);
     for (id, (old, new)) in sections.into_iter().filter(|(_, (old, new))| old != new) {
         walk.at = Place::new(shape, Section::path_of(id));
         walk.value(old, new);
@@ -40,7 +44,7 @@ pub fn diff<'v>(old: Option<&'v Object>, new: &'v Object, shape: &Shape) -> Vec<
 /// Maps are followed to their leaves. A keyed item that came or went is one difference, and so is an atomic list.
 /// Keyed items that changed places are one difference at their list, between the two orders of their keys.
 pub fn diff_values<'v>(old: &'v Value, new: &'v Value, shape: &Shape) -> Vec<Difference<'v>> {
-    let mut walk = Walk { at: Place::new(shape, Path::default()), found: Vec::new() };
+    let mut walk = Walk::new(shape);
     walk.value(Some(&old.to_string()), Some(&new.to_string()));
     walk.found
 }
@@ -65,9 +69,21 @@ fn items<'t>(list: Option<&'t str>, twins: &[&str]) -> Option<Vec<&'t str>> {
 struct Walk<'s> {
     at: Place<'s>,
     found: Vec<Difference<'static>>,
+    path_bytes_left: usize,
 }
 
-impl Walk<'_> {
+impl<'s> Walk<'s> {
+    fn new(shape: &'s Shape<'s>) -> Self {
+        Self { at: Place::new(shape, Path::default()), found: Vec::new(), path_bytes_left: MAX_PATH_BYTES }
+    }
+
+    /// Takes room for one path to each of the parts here, given the bytes that each adds. None if there is too little.
+    fn reserve(&mut self, parts: impl Iterator<Item = usize>) -> Option<()> {
+        let above = self.at.path().bytes();
+        self.path_bytes_left = self.path_bytes_left.checked_sub(parts.map(|own| above + own).sum())?;
+        Some(())
+    }
+
     fn value(&mut self, old: Option<&str>, new: Option<&str>) {
         let [old, new] = [old, new].map(|text| text.filter(|text| *text != "null"));
         let both_open = |bracket| [old, new].into_iter().flatten().all(|text| text.starts_with(bracket));
@@ -92,6 +108,7 @@ impl Walk<'_> {
             (None, Some(new)) => members(new, |text| [None, Some(text)])?,
             (None, None) => return None,
         };
+        self.reserve(parts.iter().map(|part| part.names.iter().map(|name| size_of::<Step>() + name.len()).sum()))?;
         for Part { names, texts: [old, new] } in parts {
             if names.is_empty() {
                 return None;
@@ -107,6 +124,7 @@ impl Walk<'_> {
         let new = items(new, &old).filter(|new| !(old.is_empty() && new.is_empty()))?;
         let shape = self.at.shape();
         let (old_steps, new_steps) = (shape.steps_of(&old)?, shape.steps_of(&new)?);
+        self.reserve(old_steps.iter().chain(&new_steps).map(Step::bytes))?;
         if old_steps == new_steps {
             for ((step, old), new) in old_steps.into_iter().zip(old).zip(new) {
                 self.below(step, |walk| walk.value(Some(old), Some(new)));
@@ -224,6 +242,17 @@ mod tests {
         let (old, new) = (Object::parse(&old).unwrap(), Object::parse(&new).unwrap());
         let [found] = &diff(Some(&old), &new, &Shape::default())[..] else { panic!() };
         assert!(found.path.steps().len() <= 2 * DEEPEST && !format!("{found:?}").contains("hunter"));
+    }
+
+    #[test]
+    fn a_long_name_is_not_repeated_for_each_field_or_item_beneath_it() {
+        let fields = |value: u8| (0..1000).map(|n| (n.to_string(), value)).collect::<Value>();
+        let items =
+            |value: u8| json!({"env": (0..1000).map(|n| json!({"name": n, "value": value})).collect::<Value>()});
+        for (old, new) in [(fields(1), fields(2)), (items(1), items(2))] {
+            let count = |name: &str| diff_values(&json!({name: old}), &json!({name: new}), &Shape::default()).len();
+            assert_eq!([count("short"), count(&"n".repeat(100_000))], [1000, 1]);
+        }
     }
 
     proptest! {

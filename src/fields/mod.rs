@@ -23,11 +23,13 @@ pub(crate) mod arbitrary;
 
 pub use diff::{Difference, diff, diff_values};
 pub use digest::{Digest, DigestKey};
+pub(crate) use object::MAX_MANAGERS;
 pub use object::{ManagedEntry, Metadata, Object};
 pub use path::{Key, Path, Scalar, Step};
 pub use scan::{BadJson, Scanner};
 pub(crate) use schema::SchemaNode;
 pub use set::FieldSet;
+pub(crate) use shape::MAX_SEARCHED_ITEMS;
 pub use shape::Shape;
 pub use syntax::BadPath;
 pub(crate) use tree::Tree;

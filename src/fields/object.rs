@@ -1,11 +1,16 @@
 //! A Kubernetes object that borrows its JSON text, and parses a part only when somebody looks at it.
 
 use std::borrow::Cow;
+use std::collections::BTreeMap;
 use std::sync::OnceLock;
 
+use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
 use super::{BadJson, DigestKey, FieldSet, Path, Scanner, Step, fields_v1};
+
+/// Any number of managers may apply to one object. Work that compares them with each other stops at this many.
+pub(crate) const MAX_MANAGERS: usize = 128;
 
 /// One entry of `metadata.managedFields`.
 #[derive(Debug, Default)]
@@ -48,8 +53,24 @@ impl<'a> ManagedEntry<'a> {
 
     /// Whether the API server counts both as the same manager.
     pub fn is_same_manager(&self, other: &ManagedEntry) -> bool {
-        (&self.manager, &self.operation, &self.subresource) == (&other.manager, &other.operation, &other.subresource)
-            && (self.is_apply() || self.api_version == other.api_version)
+        self.manager_id() == other.manager_id()
+    }
+
+    fn manager_id(&self) -> [&str; 4] {
+        let api_version = if self.is_apply() { "" } else { &self.api_version };
+        [&self.manager, &self.operation, &self.subresource, api_version]
+    }
+
+    /// Each manager's entry before and after a write: first those that have one after, and then those that are gone.
+    pub(crate) fn paired<'e>(before: &'e [Self], after: &'e [Self]) -> Vec<(Option<&'e Self>, Option<&'e Self>)> {
+        let by_manager = |entries: &'e [Self]| -> BTreeMap<_, _> {
+            entries.iter().rev().map(|entry| (entry.manager_id(), entry)).collect()
+        };
+        let old = by_manager(before);
+        let new = by_manager(after);
+        let remaining = after.iter().map(|entry| (old.get(&entry.manager_id()).copied(), Some(entry)));
+        let gone = before.iter().filter(|entry| !new.contains_key(&entry.manager_id()));
+        remaining.chain(gone.map(|entry| (Some(entry), None))).collect()
     }
 
     pub fn fields_text(&self) -> &str {
@@ -127,6 +148,7 @@ pub struct Object<'a> {
     pub kind: Cow<'a, str>,
     pub meta: Metadata<'a>,
     sections: Vec<Section<'a>>,
+    text: &'a str,
 }
 
 impl<'a> Object<'a> {
@@ -141,11 +163,12 @@ impl<'a> Object<'a> {
     /// `twin` is another version of the object. What the two share is compared, which is quicker than scanning it.
     pub(crate) fn read_beside(scanner: &mut Scanner<'a>, twin: Option<&Self>) -> Result<Self, BadJson> {
         let mut object = Self { sections: Vec::with_capacity(12), ..Self::default() };
-        scanner.members(|scanner, name| match &*name {
+        let member = |scanner: &mut Scanner<'a>, name: Cow<'a, str>| match &*name {
             "metadata" => scanner.members(|scanner, name| object.read_section(scanner, true, name, twin)),
             _ => object.read_section(scanner, false, name, twin),
-        })?;
-        Ok(object)
+        };
+        let ((), text) = scanner.spanned(|scanner| scanner.members(member))?;
+        Ok(Self { text, ..object })
     }
 
     fn read_section(
@@ -166,6 +189,7 @@ impl<'a> Object<'a> {
                 (true, "deletionTimestamp") => self.meta.terminating = scanner.raw()? != "null",
                 (true, "managedFields") => {
                     let twins = twin.map_or(&[][..], |twin| &twin.meta.managed_fields);
+                    let twins = twins.get(..MAX_MANAGERS).unwrap_or(twins);
                     let entries = &mut self.meta.managed_fields;
                     let entry = |it: &mut Scanner<'a>| ManagedEntry::read(it, twins).map(|entry| entries.push(entry));
                     scanner.optional(|list| list.items(entry))?;
@@ -256,9 +280,27 @@ impl<'a> Object<'a> {
 
     /// The whole object, exactly. None if it is nested too deeply.
     pub fn to_value(&self) -> Option<Value> {
-        let parsed = self.sections.iter().map(|section| Some((section, serde_json::from_str(section.text()).ok()?)));
-        Some(assemble(parsed.collect::<Option<Vec<_>>>()?))
+        parse_exactly(self.sections.iter())
     }
+
+    /// Like [`Self::to_value`]. An Application's status can be a thousand times the rest of it.
+    pub(crate) fn to_value_without_status(&self) -> Option<Value> {
+        parse_exactly(self.sections.iter().filter(|section| section.id() != (false, "status")))
+    }
+
+    pub(crate) fn status_text(&self) -> Option<&str> {
+        self.section(false, "status").map(Section::text)
+    }
+
+    /// Reads the object's text as a `T`. What `T` has no field for is skipped, however large or deep.
+    pub(crate) fn read_as<T: DeserializeOwned>(&self) -> Option<T> {
+        serde_json::from_str(self.text).ok()
+    }
+}
+
+fn parse_exactly<'s, 'a: 's>(sections: impl Iterator<Item = &'s Section<'a>>) -> Option<Value> {
+    let parsed = sections.map(|section| Some((section, serde_json::from_str(section.text()).ok()?)));
+    Some(assemble(parsed.collect::<Option<Vec<_>>>()?))
 }
 
 fn assemble<'s, 'a: 's>(sections: impl IntoIterator<Item = (&'s Section<'a>, Value)>) -> Value {

@@ -208,28 +208,39 @@ impl FieldSet {
     /// Every member, each before those beneath it.
     pub fn paths(&self) -> Vec<Path> {
         let mut found = Vec::new();
-        self.collect(&mut Path::default(), &mut found, &|_| true);
+        self.visit(&mut Path::default(), &|_| true, &mut |path, _| found.push(path.clone()));
         found
     }
 
     /// The members that are not inside a keyed item which is itself a member.
     pub fn outline(&self) -> Vec<Path> {
         let mut found = Vec::new();
-        self.collect(&mut Path::default(), &mut found, &|step| step.as_field().is_some());
+        self.visit_outline(|path, _| found.push(path.clone()));
         found
     }
 
-    fn collect(&self, at: &mut Path, found: &mut Vec<Path>, enter_member: &impl Fn(&Step) -> bool) {
+    /// Shows `visitor` each path of the [outline](Self::outline) and the set beneath it, without copying the path.
+    pub(crate) fn visit_outline(&self, mut visitor: impl FnMut(&Path, &Self)) {
+        self.visit(&mut Path::default(), &|step| step.as_field().is_some(), &mut visitor);
+    }
+
+    fn visit(&self, at: &mut Path, enter_member: &impl Fn(&Step) -> bool, visitor: &mut impl FnMut(&Path, &Self)) {
         for (step, child) in &self.children {
             at.push(step.clone());
             if child.member {
-                found.push(at.clone());
+                visitor(at, child);
             }
             if !child.member || enter_member(step) {
-                child.collect(at, found, enter_member);
+                child.visit(at, enter_member, visitor);
             }
             at.pop();
         }
+    }
+
+    /// The last of [`Self::paths`].
+    pub(crate) fn last_path(&self) -> Option<Path> {
+        let steps = std::iter::successors(self.children.last(), |(_, child)| child.children.last());
+        Some(steps.map(|(step, _)| step.clone()).collect()).filter(|_| !self.is_leaf())
     }
 }
 
@@ -295,7 +306,8 @@ mod tests {
         }
 
         #[test]
-        fn it_knows_the_size_of_its_paths(set in arbitrary::field_set()) {
+        fn it_knows_its_paths_without_listing_them(set in arbitrary::field_set()) {
+            prop_assert_eq!(set.last_path(), set.paths().pop());
             prop_assert_eq!(set.path_bytes(), set.paths().iter().map(Path::bytes).sum::<usize>());
         }
 

@@ -6,7 +6,10 @@ use serde_json::Value;
 
 use super::path::ListItem;
 use super::scan::DEEPEST;
-use super::{FieldSet, Key, ManagedEntry, Object, Path, Step};
+use super::{FieldSet, Key, MAX_MANAGERS, ManagedEntry, Object, Path, Step};
+
+/// Work that searches a list once for each of its items is done only for a list of up to this many.
+pub(crate) const MAX_SEARCHED_ITEMS: usize = 2000;
 
 /// How Kubernetes merges a built-in list.
 #[derive(Clone, Copy, Debug)]
@@ -64,7 +67,7 @@ impl<'a> Shape<'a> {
     /// The shape that the `managedFields` of these versions of one object show.
     pub fn of<'o: 'a>(objects: impl IntoIterator<Item = &'a Object<'o>>) -> Self {
         let mut seen = BTreeSet::new();
-        let entries = objects.into_iter().flat_map(|object| &object.meta.managed_fields);
+        let entries = objects.into_iter().flat_map(|object| object.meta.managed_fields.iter().take(MAX_MANAGERS));
         let distinct = entries.filter(|entry| entry.subresource != "status" && seen.insert(entry.fields_text()));
         Self { owned: distinct.map(Owned::Entry).collect(), fallback: None }
     }
@@ -122,10 +125,8 @@ impl<'a> Shape<'a> {
         items: &[impl ListItem],
         names: &(impl ExactSizeIterator<Item = &'n str> + Clone),
     ) -> Option<Vec<Step>> {
-        items
-            .iter()
-            .map(|item| Key::of(item, names.clone()).map(Step::Item).or_else(|| self.defaulted_key(item)))
-            .collect()
+        let defaulted = |item| if items.len() <= MAX_SEARCHED_ITEMS { self.defaulted_key(item) } else { None };
+        items.iter().map(|item| Key::of(item, names.clone()).map(Step::Item).or_else(|| defaulted(item))).collect()
     }
 
     /// A manifest may leave out a key field that has a default. Its item is then the one known item that agrees.

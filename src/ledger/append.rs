@@ -12,7 +12,7 @@ const ONE_APPENDER_AT_A_TIME: &str = "SELECT 1 FROM pg_advisory_xact_lock(hashte
 impl Ledger {
     /// Commits the entries now. [`super::Recorder`] does it in groups, and rides out an outage.
     pub async fn append(&self, entries: impl IntoIterator<Item = Entry>) -> Result<()> {
-        self.commit(&entries.into_iter().map(Row::new).collect::<Vec<_>>()).await
+        self.commit(&entries.into_iter().map(|entry| Row::new(entry, self.dialect)).collect::<Vec<_>>()).await
     }
 
     pub(super) async fn commit(&self, rows: &[Row]) -> Result<()> {
@@ -29,12 +29,10 @@ impl Ledger {
         if self.dialect == Dialect::Postgres && !rows.is_empty() {
             sqlx::query(ONE_APPENDER_AT_A_TIME).execute(&mut *connection).await?;
         }
+        let columns = self.dialect.inserted_columns();
         for rows in rows.chunks(MOST_ROWS) {
-            let sql = format!(
-                "INSERT INTO entries ({}) VALUES {}",
-                Row::COLUMNS,
-                self.dialect.placeholders(rows.len(), Row::WIDTH)
-            );
+            let values = self.dialect.placeholders(rows.len(), columns.split(',').count());
+            let sql = format!("INSERT INTO entries ({columns}) VALUES {values}");
             let query = rows.iter().fold(sqlx::query(AssertSqlSafe(sql)), |query, row| row.bind(query));
             query.execute(&mut *connection).await?;
         }

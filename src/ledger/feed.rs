@@ -6,9 +6,8 @@ use sqlx::any::AnyRow;
 use sqlx::{AssertSqlSafe, Row as _};
 use tokio::time::{sleep, timeout};
 
-use super::row::{self, ENTRY_COLUMNS};
-use super::{Ledger, Result, in_time};
-use crate::decide::Entry;
+use super::{BATCH_BYTES, Ledger, Result, in_time, row};
+use crate::decide::{Entry, GenericEntry, JsonValue, RawEntry};
 
 const PAGE: i64 = 500;
 /// How soon a feed sees what another process has settled.
@@ -19,7 +18,8 @@ impl Ledger {
     /// Settled entries past `seq`, oldest first. The attempts that were not stored come only with `all`.
     pub async fn settled_after(&self, seq: i64, limit: u32, all: bool) -> Result<Vec<Entry>> {
         let wanted = if all { "" } else { "AND outcome <> 'not-stored'" };
-        let sql = format!("SELECT {ENTRY_COLUMNS} FROM entries WHERE seq > $1 {wanted} ORDER BY seq LIMIT $2");
+        let columns = self.dialect.entry_columns();
+        let sql = format!("SELECT {columns} FROM entries WHERE seq > $1 {wanted} ORDER BY seq LIMIT $2");
         let query = sqlx::query(AssertSqlSafe(sql)).bind(seq).bind(i64::from(limit));
         query.fetch_all(&self.reader).await?.iter().map(row::entry).collect()
     }
@@ -27,6 +27,15 @@ impl Ledger {
     /// The `seq` of the entry that was settled last.
     pub async fn last_seq(&self) -> Result<i64> {
         self.cursor("seq").await
+    }
+
+    /// The `seq` at which the batch after `seq` ends. Zero if there is none.
+    async fn end_of_batch(&self, seq: i64) -> Result<i64> {
+        let bytes = self.dialect.body_bytes();
+        let page = format!("SELECT seq, {bytes} AS bytes FROM entries WHERE seq > $1 ORDER BY seq LIMIT {PAGE}");
+        let summed = format!("SELECT seq, sum(bytes) OVER (ORDER BY seq) - bytes AS earlier FROM ({page}) AS page");
+        let sql = format!("SELECT COALESCE(max(seq), 0) FROM ({summed}) AS summed WHERE earlier < {BATCH_BYTES}");
+        Ok(sqlx::query_scalar(AssertSqlSafe(sql)).bind(seq).fetch_one(&self.reader).await?)
     }
 
     async fn cursor(&self, name: &str) -> Result<i64> {
@@ -48,14 +57,14 @@ pub(crate) enum Interest {
 
 impl Interest {
     /// Selects among the entries whose `seq` is past `$1` and up to `$2`.
-    fn sql(self) -> String {
+    fn sql(self, columns: &str) -> String {
         let page = "FROM entries WHERE seq > $1 AND seq <= $2 AND outcome <> 'not-stored'";
         match self {
-            Self::All => format!("SELECT {ENTRY_COLUMNS} {page} ORDER BY seq"),
-            Self::Stored => format!("SELECT {ENTRY_COLUMNS} {page} AND outcome IN ('stored', 'unknown') ORDER BY seq"),
+            Self::All => format!("SELECT {columns} {page} ORDER BY seq"),
+            Self::Stored => format!("SELECT {columns} {page} AND outcome IN ('stored', 'unknown') ORDER BY seq"),
             Self::NoRepeats => format!(
-                "SELECT {ENTRY_COLUMNS}, CAST(1 AS BIGINT) AS repeats {page} AND outcome <> 'denied' UNION ALL \
-                SELECT {ENTRY_COLUMNS}, repeats FROM entries JOIN (SELECT max(id) AS newest, count(*) AS repeats {page} \
+                "SELECT {columns}, CAST(1 AS BIGINT) AS repeats {page} AND outcome <> 'denied' UNION ALL \
+                SELECT {columns}, repeats FROM entries JOIN (SELECT max(id) AS newest, count(*) AS repeats {page} \
                 AND outcome = 'denied' GROUP BY name, namespace, kind, api_group, cluster, username, operation) \
                 AS denials ON id = newest ORDER BY seq"
             ),
@@ -92,6 +101,15 @@ impl Feed {
 
     /// Waits for more entries, through any outage of the database. Cancelling it loses none.
     pub async fn next(&mut self) -> Vec<Entry> {
+        self.next_batch().await
+    }
+
+    /// Like [`Self::next`], with the values left as text.
+    pub(crate) async fn next_raw(&mut self) -> Vec<RawEntry> {
+        self.next_batch().await
+    }
+
+    async fn next_batch<V: JsonValue>(&mut self) -> Vec<GenericEntry<V>> {
         loop {
             let settled = self.ledger.settled.clone();
             let woken = settled.notified();
@@ -126,22 +144,21 @@ impl Feed {
         }
     }
 
-    /// What is of interest on the next page. None if there is no next page yet.
-    async fn read(&mut self) -> Result<Option<Vec<Entry>>> {
+    /// What is of interest in the next batch. None if there is no next batch yet.
+    async fn read<V: JsonValue>(&mut self) -> Result<Option<Vec<GenericEntry<V>>>> {
         let position = match self.position {
             Some(position) => position,
             None => *self.position.insert(self.ledger.cursor(&self.name).await?),
         };
-        let sql =
-            "SELECT COALESCE(max(seq), 0) FROM (SELECT seq FROM entries WHERE seq > $1 ORDER BY seq LIMIT $2) AS page";
-        let end: i64 = sqlx::query_scalar(sql).bind(position).bind(PAGE).fetch_one(&self.ledger.reader).await?;
+        let end = self.ledger.end_of_batch(position).await?;
         if end <= position {
             return Ok(None);
         }
-        let query = sqlx::query(AssertSqlSafe(self.interest.sql())).bind(position).bind(end);
+        let sql = self.interest.sql(&self.ledger.dialect.entry_columns());
+        let query = sqlx::query(AssertSqlSafe(sql)).bind(position).bind(end);
         let entry = |row: &AnyRow| {
             let repeats = matches!(self.interest, Interest::NoRepeats).then(|| row.try_get("repeats")).transpose()?;
-            row::entry(row).map(|entry| Entry { count: repeats.filter(|it| *it > 1).or(entry.count), ..entry })
+            row::entry(row).map(|entry| GenericEntry { count: repeats.filter(|it| *it > 1).or(entry.count), ..entry })
         };
         let entries = query.fetch_all(&self.ledger.reader).await?.iter().map(entry).collect::<Result<_>>()?;
         self.position = Some(end);

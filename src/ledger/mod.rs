@@ -24,10 +24,14 @@ use tokio::sync::Notify;
 pub use feed::Feed;
 pub(crate) use feed::Interest;
 pub use presence::Replica;
+pub(crate) use query::Matches;
 pub use query::{Filter, Stretch, Tally};
 pub use recorder::Recorder;
 pub use retention::Trimmed;
 pub use settling::{Head, Run, Settled, Settlement, Unsettled};
+
+/// A reader takes this much JSON at a time, and the entry that crosses it.
+const BATCH_BYTES: usize = 1 << 20;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {

@@ -10,7 +10,8 @@ use sqlx::{AnyPool, AssertSqlSafe, Executor, SqlSafeStr};
 use super::{Dialect, Error, Ledger, Result};
 
 /// A released migration never changes: each ledger holds its checksum.
-const MIGRATIONS: [(i64, &str, &str); 1] = [(1, "entries", include_str!("migrations/1_entries.sql"))];
+const ENTRIES: (i64, &str, &str) = (1, "entries", include_str!("migrations/1_entries.sql"));
+const COMPRESSED_BODY: (i64, &str, &str) = (2, "compressed body", include_str!("migrations/2_compressed_body.sql"));
 
 /// A commit survives the process's death. A power cut may lose the last ones, and the downtime's gap covers those.
 const SQLITE_SETUP: &str = "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA temp_store = MEMORY; \
@@ -90,7 +91,11 @@ fn migrator(dialect: Dialect) -> Migrator {
         let sql = AssertSqlSafe(sql.replace("{serial primary key}", serial)).into_sql_str();
         Migration::new(version, name.into(), MigrationType::Simple, sql, false)
     };
-    Migrator::with_migrations(MIGRATIONS.map(migration).into())
+    let migrations = match dialect {
+        Dialect::Sqlite => vec![ENTRIES, COMPRESSED_BODY],
+        Dialect::Postgres => vec![ENTRIES],
+    };
+    Migrator::with_migrations(migrations.into_iter().map(migration).collect())
 }
 
 /// The URL without its user, password and options.

@@ -40,7 +40,7 @@ impl Ledger {
         let query = sqlx::query("DELETE FROM replicas WHERE name = $1 AND time = $2");
         let deleted = query.bind(&replica.name).bind(replica.seen.as_microsecond()).execute(&mut *transaction).await?;
         if deleted.rows_affected() > 0 {
-            self.insert(&mut transaction, gap.map(Row::new).as_slice()).await?;
+            self.insert(&mut transaction, gap.map(|entry| Row::new(entry, self.dialect)).as_slice()).await?;
         }
         Ok(transaction.commit().await?)
     }

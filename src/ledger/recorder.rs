@@ -10,7 +10,7 @@ use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::row::{MOST_ROWS, Row};
-use super::{Ledger, in_time};
+use super::{Dialect, Ledger, in_time};
 use crate::config::Config;
 use crate::decide::Entry;
 use crate::metrics::{Counter, Gauge, Metrics, gauge_value};
@@ -26,6 +26,7 @@ pub struct Recorder(Arc<Inner>);
 
 struct Inner {
     config: Arc<Config>,
+    dialect: Dialect,
     queue: Mutex<Queue>,
     arrived: Notify,
     /// How many rows have left the queue for good.
@@ -82,6 +83,7 @@ impl Recorder {
     pub fn start(ledger: Ledger, config: Arc<Config>, metrics: &Metrics) -> Self {
         let inner = Arc::new(Inner {
             config,
+            dialect: ledger.dialect,
             queue: Mutex::default(),
             arrived: Notify::new(),
             done: watch::Sender::new(0),
@@ -96,7 +98,8 @@ impl Recorder {
 
     /// Queues the entries, and waits for their commit: at most `ledger.wait`, and not at all if the ledger is behind.
     pub async fn record(&self, entries: impl IntoIterator<Item = Entry>) {
-        let Some(ticket) = self.join(entries.into_iter().map(Row::new).collect()) else { return };
+        let rows = entries.into_iter().map(|entry| Row::new(entry, self.0.dialect)).collect();
+        let Some(ticket) = self.join(rows) else { return };
         if !self.wait_for(ticket, self.0.config.ledger.wait.0).await {
             let mut queue = self.0.queue.lock();
             queue.behind = queue.bytes > 0;
@@ -146,7 +149,7 @@ async fn commit_groups(inner: Arc<Inner>, ledger: Ledger) {
             continue;
         }
         let (count, bytes) = (group.len(), group.iter().map(Row::size).sum::<usize>());
-        group.extend(loss.map(|loss| Row::new(loss.gap(&inner.config.cluster))));
+        group.extend(loss.map(|loss| Row::new(loss.gap(&inner.config.cluster), inner.dialect)));
         let committed = commit_patiently(&inner, &ledger, &group).await;
 
         if committed {

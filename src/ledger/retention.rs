@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
+use sqlx::AssertSqlSafe;
 
 use super::{Dialect, Ledger, Result, in_time};
 use crate::config;
@@ -60,15 +61,16 @@ impl Ledger {
         if size <= most || self.dialect == Dialect::Sqlite {
             return Ok(size);
         }
-        let sql = "SELECT CAST(COALESCE(SUM(octet_length(body) + $1), 0) AS BIGINT) FROM entries";
-        Ok(sqlx::query_scalar(sql).bind(ROW_OVERHEAD).fetch_one(&self.reader).await?)
+        let sql = format!("SELECT CAST(COALESCE(SUM({} + $1), 0) AS BIGINT) FROM entries", self.dialect.stored_bytes());
+        Ok(sqlx::query_scalar(AssertSqlSafe(sql)).bind(ROW_OVERHEAD).fetch_one(&self.reader).await?)
     }
 
     async fn free(&self, mut bytes: i64) -> Result<u64> {
         let mut deleted = 0;
         while bytes > 0 {
-            let sql = "SELECT id, CAST(octet_length(body) AS BIGINT) FROM entries ORDER BY id LIMIT $1";
-            let oldest: Vec<(i64, i64)> = sqlx::query_as(sql).bind(AT_ONCE).fetch_all(&self.reader).await?;
+            let sql = format!("SELECT id, {} FROM entries ORDER BY id LIMIT $1", self.dialect.stored_bytes());
+            let oldest: Vec<(i64, i64)> =
+                sqlx::query_as(AssertSqlSafe(sql)).bind(AT_ONCE).fetch_all(&self.reader).await?;
             let needed = oldest.into_iter().take_while(|(_, size)| {
                 let is_needed = bytes > 0;
                 bytes -= size + ROW_OVERHEAD;

@@ -7,10 +7,10 @@ use sqlx::query::Query;
 use sqlx::{Any, Row as _};
 
 use super::{Dialect, Result};
-use crate::decide::Entry;
+use crate::decide::{Entry, GenericEntry, JsonValue};
 
-/// What [`entry`] reads.
-pub(super) const ENTRY_COLUMNS: &str = "id, seq, outcome, attempts, count, since, inferred, body";
+/// A smaller body stays text, which SQL can search.
+const COMPRESSED_FROM: usize = 16 << 10;
 
 /// The most rows in one statement. Each number of rows is prepared separately, and the driver keeps 100 statements.
 pub(super) const MOST_ROWS: usize = 32;
@@ -20,15 +20,34 @@ pub(super) struct Row {
     pub time: Timestamp,
     drift: bool,
     texts: [String; 11],
+    /// None where the database compresses by itself.
+    compressed: Option<Compressed>,
+}
+
+/// It is empty if the body is in its own column.
+#[derive(Default)]
+struct Compressed {
+    uncompressed_bytes: i64,
+    body: Vec<u8>,
+}
+
+impl Compressed {
+    /// Takes the body, if it is large.
+    fn take(body: &mut String) -> Option<Self> {
+        if body.len() < COMPRESSED_FROM {
+            return None;
+        }
+        let mut compressed = zstd::bulk::compress(body.as_bytes(), zstd::DEFAULT_COMPRESSION_LEVEL).ok()?;
+        compressed.shrink_to_fit();
+        Some(Self { uncompressed_bytes: std::mem::take(body).len().try_into().ok()?, body: compressed })
+    }
 }
 
 impl Row {
-    pub const COLUMNS: &str =
-        "time, drift, cluster, username, app, api_group, kind, namespace, name, operation, outcome, body, evidence";
-    pub const WIDTH: usize = 13;
-
-    pub fn new(entry: Entry) -> Self {
-        let (body, evidence) = (json(&entry), entry.evidence.as_ref().map(json).unwrap_or_default());
+    pub fn new(entry: Entry, dialect: Dialect) -> Self {
+        let mut body = json(&entry);
+        let compressed = (dialect == Dialect::Sqlite).then(|| Compressed::take(&mut body).unwrap_or_default());
+        let evidence = entry.evidence.as_ref().map(json).unwrap_or_default();
         let Entry { time, drift, cluster, user, app, object, action, outcome, .. } = entry;
         let texts = [
             cluster,
@@ -43,16 +62,18 @@ impl Row {
             body,
             evidence,
         ];
-        Self { time, drift, texts }
+        Self { time, drift, texts, compressed }
     }
 
     pub fn size(&self) -> usize {
-        size_of::<Self>() + self.texts.iter().map(String::capacity).sum::<usize>()
+        let compressed = self.compressed.as_ref().map_or(0, |it| it.body.capacity());
+        size_of::<Self>() + compressed + self.texts.iter().map(String::capacity).sum::<usize>()
     }
 
     pub fn bind<'q>(&self, query: Query<'q, Any, AnyArguments>) -> Query<'q, Any, AnyArguments> {
         let query = query.bind(self.time.as_microsecond()).bind(i64::from(self.drift));
-        self.texts.iter().fold(query, |query, text| query.bind(text.as_str()))
+        let query = self.texts.iter().fold(query, |query, text| query.bind(text.as_str()));
+        self.compressed.iter().fold(query, |query, it| query.bind(it.uncompressed_bytes).bind(it.body.as_slice()))
     }
 }
 
@@ -69,6 +90,37 @@ pub(super) fn column(mut text: String) -> String {
 }
 
 impl Dialect {
+    /// What [`Row::bind`] fills.
+    pub(super) fn inserted_columns(self) -> String {
+        let compressed = if self == Self::Sqlite { ", uncompressed_bytes, compressed_body" } else { "" };
+        format!(
+            "time, drift, cluster, username, app, api_group, kind, namespace, name, operation, outcome, body, \
+            evidence{compressed}"
+        )
+    }
+
+    /// What [`entry`] reads.
+    pub(super) fn entry_columns(self) -> String {
+        let compressed = if self == Self::Sqlite { ", compressed_body" } else { "" };
+        format!("id, seq, outcome, attempts, count, since, inferred, body{compressed}")
+    }
+
+    /// SQL for the length of an entry's JSON. Neither database reads the text for it.
+    pub(super) fn body_bytes(self) -> &'static str {
+        match self {
+            Self::Sqlite => "CASE octet_length(body) WHEN 0 THEN uncompressed_bytes ELSE octet_length(body) END",
+            Self::Postgres => "CAST(octet_length(body) AS BIGINT)",
+        }
+    }
+
+    /// SQL for the room that an entry's JSON takes on disk.
+    pub(super) fn stored_bytes(self) -> &'static str {
+        match self {
+            Self::Sqlite => "octet_length(body) + length(compressed_body)",
+            Self::Postgres => "CAST(pg_column_size(body) AS BIGINT)",
+        }
+    }
+
     /// `($1, $2), ($3, $4)` for two rows of two. SQLite reads those too, but searches for each by name as it binds.
     pub(super) fn placeholders(self, rows: usize, width: usize) -> String {
         let mut text = String::with_capacity(rows * width * 6);
@@ -95,12 +147,19 @@ pub(super) fn word<T: DeserializeOwned + Default>(text: String) -> T {
     serde_json::from_value(text.into()).unwrap_or_default()
 }
 
+fn body<V: JsonValue>(row: &AnyRow) -> Option<GenericEntry<V>> {
+    match row.try_get("body").ok()? {
+        "" => serde_json::from_slice(&zstd::decode_all(row.try_get::<&[u8], _>("compressed_body").ok()?).ok()?).ok(),
+        text => serde_json::from_str(text).ok(),
+    }
+}
+
 /// A body that cannot be read still gives an entry, which says so.
-pub(super) fn entry(row: &AnyRow) -> Result<Entry> {
-    let unreadable = |_| Entry { message: "This entry's body cannot be read".into(), ..Entry::default() };
-    let entry = serde_json::from_str(row.try_get("body")?).unwrap_or_else(unreadable);
+pub(super) fn entry<V: JsonValue>(row: &AnyRow) -> Result<GenericEntry<V>> {
+    let unreadable = || GenericEntry { message: "This entry's body cannot be read".into(), ..GenericEntry::default() };
+    let entry = body(row).unwrap_or_else(unreadable);
     let number = |name| row.try_get::<i64, _>(name).map(|number| (number != 0).then_some(number));
-    Ok(Entry {
+    Ok(GenericEntry {
         id: row.try_get("id")?,
         seq: row.try_get("seq")?,
         outcome: word(row.try_get("outcome")?),

@@ -7,7 +7,7 @@ use sqlx::{AnyConnection, AssertSqlSafe, Row as _};
 
 use super::row::{self, MOST_ROWS, Row};
 use super::{Dialect, Ledger, Result};
-use crate::decide::{Entry, Evidence, Outcome, State};
+use crate::decide::{Entry, Evidence, Outcome, RawEntry, State};
 use crate::fields::Digest;
 
 /// An entry that has no `seq` yet.
@@ -112,7 +112,7 @@ impl Ledger {
         let reserve = sqlx::query_scalar("UPDATE cursors SET seq = seq + $1 WHERE name = 'seq' RETURNING seq");
         let last: i64 = reserve.bind(count).fetch_one(&mut *transaction).await?;
 
-        let gaps = gaps(&mut transaction, &settlement.gaps).await?;
+        let gaps = gaps(self.dialect, &mut transaction, &settlement.gaps).await?;
         self.insert(&mut transaction, &gaps).await?;
         set_outcomes(self.dialect, &mut transaction, &settlement.settled, last - count).await?;
         for ids in settlement.folded.chunks(MOST_ROWS) {
@@ -127,16 +127,16 @@ impl Ledger {
     }
 }
 
-async fn gaps(connection: &mut AnyConnection, found: &[(i64, Timestamp)]) -> Result<Vec<Row>> {
+async fn gaps(dialect: Dialect, connection: &mut AnyConnection, found: &[(i64, Timestamp)]) -> Result<Vec<Row>> {
     let mut gaps = Vec::new();
     for (id, since) in found {
-        let sql = format!("SELECT {} FROM entries WHERE id = $1", row::ENTRY_COLUMNS);
+        let sql = format!("SELECT {} FROM entries WHERE id = $1", dialect.entry_columns());
         let Some(row) = sqlx::query(AssertSqlSafe(sql)).bind(*id).fetch_optional(&mut *connection).await? else {
             continue;
         };
-        let Entry { cluster, time, app, object, .. } = row::entry(&row)?;
+        let RawEntry { cluster, time, app, object, .. } = row::entry(&row)?;
         let gap = Entry::gap(&cluster, *since, time, "A field that git declares changed, and no entry explains it");
-        gaps.push(Row::new(Entry { app, object, ..gap }));
+        gaps.push(Row::new(Entry { app, object, ..gap }, dialect));
     }
     Ok(gaps)
 }

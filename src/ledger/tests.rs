@@ -23,11 +23,26 @@ async fn postgres_keeps_a_ledger_over_tls() {
     check(Postgres::start_with_tls(&Authority::new("ledger")).url()).await;
 }
 
+/// `released` has a ledger of each schema that a release has written, with the entries that its API gave.
+#[tokio::test]
+async fn a_ledger_of_schema_1_opens_whole() {
+    let folder = tempfile::tempdir().unwrap();
+    let file = folder.path().join("ledger.db");
+    std::fs::write(&file, include_bytes!("released/1.sqlite")).unwrap();
+    let ledger = Ledger::open(&format!("sqlite://{}", file.display())).await.unwrap();
+    let mut entries = ledger.settled_after(0, 100, true).await.unwrap();
+    entries.sort_by_key(|entry| entry.id);
+    let expected: serde_json::Value = serde_json::from_str(include_str!("released/1.json")).unwrap();
+    assert_eq!(serde_json::json!(entries), expected);
+    large_entries_come_whole_and_in_batches(&ledger).await;
+}
+
 async fn check(url: &str) {
     let (ledger, other) = tokio::try_join!(Ledger::open(url), Ledger::open(url)).unwrap();
     any_text_comes_back_whole(&ledger).await;
     settling_feeds_a_reader_who_keeps_its_place(&ledger, &other).await;
     a_feed_hands_out_what_is_of_interest(&ledger).await;
+    large_entries_come_whole_and_in_batches(&ledger).await;
     a_cap_is_shared(&ledger, &other).await;
     a_replica_is_retired_once(&ledger, &other).await;
     an_overflow_becomes_a_gap(&ledger).await;
@@ -106,6 +121,31 @@ async fn a_feed_hands_out_what_is_of_interest(ledger: &Ledger) {
     assert_eq!(read(Interest::NoRepeats).await, folded);
 }
 
+async fn large_entries_come_whole_and_in_batches(ledger: &Ledger) {
+    let start = ledger.last_seq().await.unwrap();
+    let room = ledger.size().await.unwrap();
+    let large = Entry { cluster: "batches".into(), message: "é".repeat(300_000), ..entry("batch") };
+    ledger.append(vec![large.clone(); 6]).await.unwrap();
+    assert!(ledger.size().await.unwrap() - room < 600_000, "they are not compressed");
+    let ids: Vec<_> = ledger.unsettled("batches", 0, 10).await.unwrap().iter().map(|it| it.id).collect();
+    let settled = ids.iter().map(|id| Settled { id: *id, outcome: Outcome::Stored, ..Settled::default() });
+    ledger.settle(&Settlement { settled: settled.collect(), ..Settlement::default() }).await.unwrap();
+
+    Feed::new(ledger, "batches").commit(start).await;
+    let fed = Feed::new(ledger, "batches").next().await;
+    assert!(fed.len() == 2 && fed[1].message == large.message);
+
+    // An entry goes between the query and its batch, and the page is still full.
+    let filter = Filter { name: Some("batch".into()), limit: Some(4), ..Filter::default() };
+    let mut matches = ledger.find(&filter).await.unwrap();
+    ledger.settle(&Settlement { folded: vec![ids[3]], ..Settlement::default() }).await.unwrap();
+    let mut batches = Vec::new();
+    while let Some(batch) = matches.next_batch::<serde_json::Value>().await.unwrap() {
+        batches.push(batch.iter().map(|entry| entry.id).collect::<Vec<_>>());
+    }
+    assert_eq!(batches, [vec![ids[5], ids[4]], vec![ids[2]], vec![ids[1]]]);
+}
+
 async fn a_cap_is_shared(ledger: &Ledger, other: &Ledger) {
     let mut counted = Vec::new();
     for ledger in [ledger, other, ledger] {
@@ -140,7 +180,7 @@ async fn retention_takes_the_oldest(ledger: &Ledger) {
     ledger.append(vec![old; 300]).await.unwrap();
     assert_eq!(ledger.trim(&limits, now).await.unwrap(), Trimmed { by_age: 300, by_size: 0 });
 
-    // Text that PostgreSQL cannot compress.
+    // Text that is too short for SQLite to compress, and too random for PostgreSQL.
     let noise = |n| (0..600).map(|i| crate::fields::DigestKey::default().of((n, i)).to_string()).collect::<Vec<_>>();
     ledger.append((0..300).map(|n| Entry { message: noise(n).concat(), ..entry("large") })).await.unwrap();
     let newest = named(ledger, "large").await[0].id;

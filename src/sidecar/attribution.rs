@@ -8,7 +8,7 @@ use crate::argocd::{AppId, names};
 use crate::cluster::Context;
 use crate::cluster::events::{self, ServerEvent};
 use crate::config::Config;
-use crate::decide::{Action, Entry, Outcome};
+use crate::decide::{Action, Outcome, RawEntry};
 use crate::ledger::in_time;
 
 /// How long after its write an Event gets to appear.
@@ -22,7 +22,7 @@ const KEPT: SignedDuration = SignedDuration::from_hours(1);
 const NOBODY: &str = "Unknown user";
 
 /// Names the person where it can, in the entries and in the ledger.
-pub(super) async fn complete(context: &Context, entries: &mut [Entry]) {
+pub(super) async fn complete(context: &Context, entries: &mut [RawEntry]) {
     let mut open: Vec<_> = entries.iter_mut().filter(|it| is_open(it, &context.config, Timestamp::now())).collect();
     let times = open.iter().map(|entry| entry.time);
     let (Some(oldest), Some(newest)) = (times.clone().min(), times.max()) else { return };
@@ -46,7 +46,7 @@ pub(super) async fn complete(context: &Context, entries: &mut [Entry]) {
     }
 }
 
-fn is_open(entry: &Entry, config: &Config, now: Timestamp) -> bool {
+fn is_open(entry: &RawEntry, config: &Config, now: Timestamp) -> bool {
     let is_server = |user: &str| {
         config.writers.argocd_server.matches(user)
             || (entry.manager.as_deref() == Some(names::SERVER_MANAGER) && is_argocds(user, config))
@@ -62,18 +62,18 @@ fn is_argocds(user: &str, config: &Config) -> bool {
     config.writers.argocd.matches(user) || user.starts_with("system:serviceaccount:")
 }
 
-fn itself(entry: &Entry) -> Option<AppId> {
+fn itself(entry: &RawEntry) -> Option<AppId> {
     let object = &entry.object;
     (object.group == names::GROUP && object.kind == "Application").then(|| AppId::new(&object.namespace, &object.name))
 }
 
 /// Where the Event may be: on the app that manages the object, or on the object if it is an app.
-fn apps(entry: &Entry) -> BTreeSet<AppId> {
+fn apps(entry: &RawEntry) -> BTreeSet<AppId> {
     entry.app.clone().into_iter().chain(itself(entry)).collect()
 }
 
 /// None unless exactly one person did such a thing at that time.
-fn person(entry: &Entry, by_app: &BTreeMap<AppId, Vec<ServerEvent>>) -> Option<String> {
+fn person(entry: &RawEntry, by_app: &BTreeMap<AppId, Vec<ServerEvent>>) -> Option<String> {
     let mut people = BTreeSet::new();
     for app in apps(entry) {
         let is_near =
@@ -86,7 +86,7 @@ fn person(entry: &Entry, by_app: &BTreeMap<AppId, Vec<ServerEvent>>) -> Option<S
 }
 
 /// Who the Event says did what the entry records, if it says that.
-fn doer<'e>(event: &'e ServerEvent, entry: &Entry, on_itself: bool) -> Option<&'e str> {
+fn doer<'e>(event: &'e ServerEvent, entry: &RawEntry, on_itself: bool) -> Option<&'e str> {
     let object = &entry.object;
     let (quoted, slashed) = (
         format!(" resource {}/{} '{}'", object.group, object.kind, object.name),
@@ -119,7 +119,7 @@ mod tests {
             let time = Timestamp::from_second(*second).unwrap();
             serde_json::from_value(json!({"message": message, "lastTimestamp": time})).unwrap()
         };
-        let entry = Entry { action, time, app: Some(app.clone()), object: object.clone(), ..Entry::default() };
+        let entry = RawEntry { action, time, app: Some(app.clone()), object: object.clone(), ..RawEntry::default() };
         person(&entry, &[(app, events.iter().map(event).collect())].into())
     }
 

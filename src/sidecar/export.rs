@@ -7,7 +7,7 @@ use tokio::io::AsyncWriteExt;
 
 use super::attribution;
 use crate::cluster::Context;
-use crate::decide::Entry;
+use crate::decide::RawEntry;
 use crate::ledger::Feed;
 use crate::metrics::Counter;
 
@@ -20,7 +20,7 @@ pub async fn run(context: Arc<Context>) {
     let exported: Counter = context.metrics.metric("exported_entries", "Entries written to standard output");
     let mut feed = Feed::new(&context.ledger, "export");
     loop {
-        let mut entries = feed.next().await;
+        let mut entries = feed.next_raw().await;
         attribution::complete(&context, &mut entries).await;
         for entry in &entries {
             // The cursor moves only past what was written, so a broken pipe delays entries and loses none.
@@ -34,7 +34,7 @@ pub async fn run(context: Arc<Context>) {
     }
 }
 
-async fn print(entry: &Entry) -> std::io::Result<()> {
+async fn print(entry: &RawEntry) -> std::io::Result<()> {
     let (mut line, mut output) = (serde_json::to_vec(entry)?, tokio::io::stdout());
     line.push(b'\n');
     output.write_all(&line).await?;

@@ -2,22 +2,30 @@
 
 use std::sync::Arc;
 
+use axum::Router;
 use axum::extract::{RawQuery, State};
-use axum::response::IntoResponse;
+use axum::response::{IntoResponse, Response};
 use axum::routing::get;
-use axum::{Json, Router};
-use http::header;
+use http::{HeaderMap, HeaderName, header};
 use jiff::Timestamp;
 
+use super::listing::Listing;
 use super::params::Params;
 use super::{Problem, csv};
 use crate::cluster::Context;
-use crate::decide::Entry;
-use crate::ledger::{Filter, Stretch, in_time};
+use crate::decide::RawEntry;
+use crate::ledger::{Filter, Matches, Stretch, in_time};
 
 pub const HISTORY: &str = "/api/v1/history";
 pub const HISTORY_CSV: &str = "/api/v1/history.csv";
 pub const FEED: &str = "/api/v1/feed";
+
+/// Asks that the answer end with the entry that takes it to this many bytes. An earlier release would refuse a parameter.
+pub(crate) const MAX_BYTES: HeaderName = HeaderName::from_static("driftgate-max-bytes");
+/// Says that [`MAX_BYTES`] has left entries out of a page of history.
+pub(crate) const CUT_SHORT: HeaderName = HeaderName::from_static("driftgate-cut-short");
+
+const JSON: [(HeaderName, &str); 1] = [(header::CONTENT_TYPE, "application/json")];
 
 pub(super) fn routes() -> Router<Arc<Context>> {
     Router::new().route(HISTORY, get(history)).route(HISTORY_CSV, get(history_csv)).route(FEED, get(feed))
@@ -29,32 +37,76 @@ fn search(context: &Context, RawQuery(query): RawQuery) -> Result<(Filter, Optio
     Ok((filter, params.cursor))
 }
 
-async fn history(State(context): State<Arc<Context>>, query: RawQuery) -> Result<Json<Vec<Entry>>, Problem> {
-    match search(&context, query)? {
-        (filter, None) => Ok(Json(in_time(context.ledger.query(&filter)).await?)),
-        _ => Err(Problem::bad_request(format!("`cursor` is for {FEED}. Here, page with `before`"))),
-    }
+/// Keeps to the request's [`MAX_BYTES`]. True if that leaves entries out.
+fn cut_short(matches: &mut Matches, headers: &HeaderMap) -> Result<bool, Problem> {
+    let Some(value) = headers.get(MAX_BYTES) else { return Ok(false) };
+    let bytes = value.to_str().ok().and_then(|text| text.parse().ok());
+    let bytes =
+        bytes.ok_or_else(|| Problem::bad_request("Driftgate-Max-Bytes must be a number of bytes, like 4000000"))?;
+    Ok(matches.truncate(matches.count_within(bytes)))
 }
 
-async fn history_csv(context: State<Arc<Context>>, query: RawQuery) -> Result<impl IntoResponse, Problem> {
-    let Json(entries) = history(context, query).await?;
-    let headers = [
+fn json(entry: &RawEntry) -> String {
+    // Only a map with keys that are not strings could fail, and an entry has none.
+    serde_json::to_string(entry).unwrap_or_default()
+}
+
+async fn page_of_history(
+    context: &Context,
+    query: RawQuery,
+    headers: &HeaderMap,
+    listing: impl FnOnce(Matches) -> Listing,
+) -> Result<Response, Problem> {
+    let (filter, None) = search(context, query)? else {
+        return Err(Problem::bad_request(format!("`cursor` is for {FEED}. Here, page with `before`")));
+    };
+    let mut matches = in_time(context.ledger.find(&filter)).await?;
+    let notice = cut_short(&mut matches, headers)?.then_some([(CUT_SHORT, "true")]);
+    Ok((notice, listing(matches).into_body()).into_response())
+}
+
+async fn history(
+    State(context): State<Arc<Context>>,
+    query: RawQuery,
+    headers: HeaderMap,
+) -> Result<impl IntoResponse, Problem> {
+    let listing = |matches| Listing { head: "[".into(), matches, show: json, separator: ",", tail: "]".into() };
+    Ok((JSON, page_of_history(&context, query, &headers, listing).await?))
+}
+
+async fn history_csv(
+    State(context): State<Arc<Context>>,
+    query: RawQuery,
+    headers: HeaderMap,
+) -> Result<impl IntoResponse, Problem> {
+    let listing =
+        |matches| Listing { head: csv::HEADER.into(), matches, show: csv::rows, separator: "", tail: String::new() };
+    let attachment = [
         (header::CONTENT_TYPE, "text/csv; charset=utf-8"),
         (header::CONTENT_DISPOSITION, r#"attachment; filename="driftgate-history.csv""#),
     ];
-    Ok((headers, std::iter::once(csv::HEADER.to_owned()).chain(entries.iter().map(csv::rows)).collect::<String>()))
+    Ok((attachment, page_of_history(&context, query, &headers, listing).await?))
 }
 
 /// Without a cursor it gives only the cursor of the present.
-async fn feed(State(context): State<Arc<Context>>, query: RawQuery) -> Result<Json<Stretch>, Problem> {
+async fn feed(State(context): State<Arc<Context>>, query: RawQuery, headers: HeaderMap) -> Result<Response, Problem> {
     let (filter, cursor) = search(&context, query)?;
     if filter.before.is_some() {
         return Err(Problem::bad_request(format!("`before` is for {HISTORY}. Here, page with `cursor`")));
     }
     let present = in_time(context.ledger.last_seq()).await?;
-    match cursor {
-        None => Ok(Json(Stretch { cursor: present, ..Stretch::default() })),
-        Some(cursor) if cursor <= present => Ok(Json(in_time(context.ledger.stretch(&filter, cursor)).await?)),
-        Some(_) => Err(Problem::bad_request("The cursor is past this ledger's end: if it is a new one, start from 0")),
+    let Some(cursor) = cursor else {
+        return Ok(axum::Json(Stretch { cursor: present, ..Stretch::default() }).into_response());
+    };
+    if cursor > present {
+        return Err(Problem::bad_request("The cursor is past this ledger's end: if it is a new one, start from 0"));
     }
+    let (mut matches, mut stretch) = in_time(context.ledger.find_settled(&filter, cursor)).await?;
+    if cut_short(&mut matches, &headers)? {
+        stretch.cursor = matches.last().and_then(|last| last.seq).unwrap_or(cursor);
+        stretch.more = true;
+    }
+    let tail = format!(r#"],"cursor":{},"more":{}}}"#, stretch.cursor, stretch.more);
+    let listing = Listing { head: r#"{"entries":["#.into(), matches, show: json, separator: ",", tail };
+    Ok((JSON, listing.into_body()).into_response())
 }

@@ -1,46 +1,52 @@
 //! Entries as CSV, one row for each change.
 
-use serde_json::Value;
-
 use crate::decide::text::printable;
-use crate::decide::{Change, Entry};
+use crate::decide::{GenericChange, GenericEntry, JsonValue};
 
 pub const HEADER: &str = "id,time,cluster,user,inferred_user,manager,app,operation,outcome,verdict,drift,\
     group,kind,namespace,name,path,before,after,declared,message\n";
 
 /// A spreadsheet runs a cell that begins like a formula, and one set to `;` starts a cell after each of those too.
 fn inert(text: &str) -> String {
-    let defuse = |part: &str| {
-        let is_formula = part.trim_start_matches(|c: char| c.is_whitespace() || c == '"');
-        let is_formula = is_formula.starts_with(['=', '+', '-', '@', '＝', '＋', '－', '＠']);
-        if is_formula { format!("'{part}") } else { part.to_owned() }
-    };
-    printable(text).split(';').map(defuse).collect::<Vec<_>>().join(";")
+    let mut defused = String::with_capacity(text.len());
+    for part in printable(text).split_inclusive(';') {
+        let start = part.trim_start_matches(|c: char| c.is_whitespace() || c == '"');
+        if start.starts_with(['=', '+', '-', '@', '＝', '＋', '－', '＠']) {
+            defused.push('\'');
+        }
+        defused.push_str(part);
+    }
+    defused
 }
 
-fn cell(value: &Value) -> String {
-    match value {
-        Value::Null => String::new(),
-        Value::Number(number) => number.to_string(),
-        Value::String(text) => inert(text),
-        other => inert(&other.to_string()),
+fn cell(value: &impl JsonValue) -> String {
+    let json = value.json();
+    match json.as_bytes() {
+        b"null" => String::new(),
+        [b'-' | b'0'..=b'9', ..] => json.into_owned(),
+        [b'"', ..] => inert(&serde_json::from_str::<String>(&json).unwrap_or_default()),
+        _ => inert(&json),
     }
 }
 
-pub fn rows(entry: &Entry) -> String {
-    let Entry { id, time, cluster, user, inferred_user, manager, app, action, outcome, verdict, drift, .. } = entry;
+pub fn rows<V: JsonValue>(entry: &GenericEntry<V>) -> String {
+    let GenericEntry { id, time, cluster, user, inferred_user, manager, app, action, outcome, verdict, drift, .. } =
+        entry;
     let object = &entry.object;
-    let row = |change: Option<&Change>| {
-        let [path, before, after, declared] = change.map_or_else(Default::default, |it| {
-            [it.path.to_string().into(), it.before.clone(), it.after.clone(), Value::from(it.declared)]
-        });
-        let before = entry.last_state.clone().unwrap_or(before);
-        #[rustfmt::skip]
-        let row = serde_json::json!([
-            id, time, cluster, user, inferred_user, manager, app, action, outcome, verdict, drift,
-            object.group, object.kind, object.namespace, object.name, path, before, after, declared, entry.message,
-        ]);
-        row.as_array().into_iter().flatten().map(cell).collect::<Vec<_>>()
+    #[rustfmt::skip]
+    let shared = serde_json::json!([
+        id, time, cluster, user, inferred_user, manager, app, action, outcome, verdict, drift,
+        object.group, object.kind, object.namespace, object.name,
+    ]);
+    let row = |change: Option<&GenericChange<V>>| {
+        let own = [
+            change.map(|it| inert(&it.path.to_string())),
+            entry.last_state.as_ref().or(change.map(|it| &it.before)).map(cell),
+            change.map(|it| cell(&it.after)),
+            change.map(|it| it.declared.to_string()),
+            Some(inert(&entry.message)),
+        ];
+        shared.as_array().into_iter().flatten().map(cell).chain(own.map(Option::unwrap_or_default))
     };
     let mut writer = ::csv::Writer::from_writer(Vec::new());
     for change in entry.changes.iter().map(Some).chain(entry.changes.is_empty().then_some(None)) {
@@ -52,9 +58,10 @@ pub fn rows(entry: &Entry) -> String {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
+    use serde_json::{Value, json};
 
     use super::*;
+    use crate::decide::{Change, Entry};
 
     #[test]
     fn no_cell_is_a_formula_and_each_stays_in_its_column() {

@@ -1,9 +1,12 @@
 //! A change as the lines of a diff, for the page and the terminal alike.
 
+use either::Either;
+use serde::de::IgnoredAny;
 use serde_json::Value;
+use serde_transcode::Transcoder;
 
 use super::html::{Html, html};
-use crate::decide::Change;
+use crate::decide::{Change, GenericChange, JsonValue};
 
 /// Unchanged lines shown on each side of a changed one.
 const CONTEXT: usize = 2;
@@ -35,74 +38,108 @@ pub struct Line {
     pub text: String,
 }
 
-/// A value as YAML. Text of several lines stands as it is.
-pub fn yaml_lines(value: &Value) -> Vec<String> {
-    let text = match value {
-        Value::Null => String::new(),
-        Value::String(text) if text.trim_end().contains('\n') => text.clone(),
-        Value::Object(_) | Value::Array(_) => serde_saphyr::to_string(value).unwrap_or_else(|_| value.to_string()),
-        Value::String(text) if is_plain(text) => text.clone(),
-        scalar => scalar.to_string(),
+/// The two sides of a change, as YAML.
+pub(crate) struct Diff {
+    before: String,
+    after: String,
+}
+
+impl Diff {
+    pub fn of_change(change: &GenericChange<impl JsonValue>) -> Self {
+        Self { before: yaml(&change.before), after: yaml(&change.after) }
+    }
+
+    /// A deleted object.
+    pub fn of_removal(object: &impl JsonValue) -> Self {
+        Self { before: yaml(object), after: String::new() }
+    }
+
+    /// At most `most` lines, and one that counts the rest.
+    pub fn lines(&self, most: usize) -> impl Iterator<Item = Line> {
+        let lines = in_context(align(&self.before, &self.after));
+        let rest = Some(lines.clone().count().saturating_sub(most)).filter(|rest| *rest > 1);
+        let count = rest.map(|rest| Line { side: Side::Skipped, text: format!("… {rest} more lines") });
+        let shown = lines.take(if rest.is_some() { most } else { usize::MAX });
+        shown.map(|(side, text)| Line { side, text: text.to_owned() }).chain(count)
+    }
+}
+
+/// Text of several lines stands as it is.
+fn yaml(value: &impl JsonValue) -> String {
+    let json = value.json();
+    let shown = match json.as_bytes() {
+        b"null" => Some(String::new()),
+        // It goes from text to text, since a parsed value can be eighty times as large.
+        [b'{' | b'[', ..] => {
+            serde_saphyr::to_string(&Transcoder::new(&mut serde_json::Deserializer::from_str(&json))).ok()
+        }
+        _ => serde_json::from_str(&json).ok().filter(|text: &String| text.trim_end().contains('\n') || is_plain(text)),
     };
-    text.lines().map(str::to_owned).collect()
+    shown.unwrap_or_else(|| json.into_owned())
 }
 
 /// Whether the text reads as itself without quotes, so that `"1"` never looks like `1`.
 fn is_plain(text: &str) -> bool {
-    let is_scalar = |value: Value| !value.is_object() && !value.is_array();
-    !text.is_empty() && text.trim() == text && !serde_json::from_str(text).is_ok_and(is_scalar)
+    let is_scalar = !text.starts_with(['{', '[']) && serde_json::from_str::<IgnoredAny>(text).is_ok();
+    !text.is_empty() && text.trim() == text && !is_scalar
+}
+
+/// A value as YAML. Text of several lines stands as it is.
+pub fn yaml_lines(value: &Value) -> Vec<String> {
+    yaml(value).lines().map(str::to_owned).collect()
 }
 
 /// At most `most` lines, and one that counts the rest.
 pub fn of_change(change: &Change, most: usize) -> Vec<Line> {
-    let (before, after) = (yaml_lines(&change.before), yaml_lines(&change.after));
-    // Both sides of a hidden value read the same, yet it changed.
-    let aligned = if before == after { replaced(&before, &after).collect() } else { align(&before, &after) };
-    shortened(in_context(&aligned), most)
+    Diff::of_change(change).lines(most).collect()
 }
 
 /// A deleted object.
 pub fn of_removal(object: &Value, most: usize) -> Vec<Line> {
-    shortened(yaml_lines(object).into_iter().map(|text| Line { side: Side::Before, text }).collect(), most)
+    Diff::of_removal(object).lines(most).collect()
 }
 
 pub fn to_html(lines: &[Line]) -> Html {
-    let line = |Line { side, text }: &Line| match side {
+    block(lines.iter().cloned())
+}
+
+pub(super) fn block(lines: impl Iterator<Item = Line>) -> Html {
+    let line = |Line { side, text }| match side {
         Side::Before => html!("<del>- {}</del>", text),
         Side::After => html!("<ins>+ {}</ins>", text),
         Side::Both | Side::Skipped => html!("<span>  {}</span>", text),
     };
-    html!(r#"<pre class="diff">{}</pre>"#, lines.iter().map(line).collect::<Html>())
+    html!(r#"<pre class="diff">{}</pre>"#, lines.map(line).collect::<Html>())
 }
 
-fn shortened(mut lines: Vec<Line>, most: usize) -> Vec<Line> {
-    if lines.len() > most.saturating_add(1) {
-        let rest = lines.split_off(most).len();
-        lines.push(Line { side: Side::Skipped, text: format!("… {rest} more lines") });
-    }
-    lines
+fn on<'a>(side: Side, lines: impl Iterator<Item = &'a str> + Clone) -> impl Iterator<Item = (Side, &'a str)> + Clone {
+    lines.map(move |line| (side, line))
 }
 
-fn on(side: Side, lines: &[String]) -> impl Iterator<Item = (Side, &str)> {
-    lines.iter().map(move |line| (side, line.as_str()))
-}
+/// Every line of both texts. A text may have a million, so they are not collected.
+fn align<'a>(before: &'a str, after: &'a str) -> impl Iterator<Item = (Side, &'a str)> + Clone {
+    let [before_count, after_count] = [before, after].map(|text| text.lines().count());
+    // Both sides of a hidden value read the same, yet it changed.
+    let is_hidden = before.lines().eq(after.lines());
+    let shareable = if is_hidden { 0 } else { before_count.min(after_count) };
+    let is_same = |(old, new): &(&str, &str)| old == new;
+    let head = before.lines().zip(after.lines()).take(shareable).take_while(is_same).count();
+    let tail = before.lines().rev().zip(after.lines().rev()).take(shareable - head).take_while(is_same).count();
 
-fn replaced<'a>(before: &'a [String], after: &'a [String]) -> impl Iterator<Item = (Side, &'a str)> {
-    on(Side::Before, before).chain(on(Side::After, after))
-}
-
-fn align<'a>(before: &'a [String], after: &'a [String]) -> Vec<(Side, &'a str)> {
-    let head = before.iter().zip(after).take_while(|(a, b)| a == b).count();
-    let ((start, before), (_, after)) = (before.split_at(head), after.split_at(head));
-    let tail = before.iter().rev().zip(after.iter().rev()).take_while(|(a, b)| a == b).count();
-    let ((before, end), (after, _)) = (before.split_at(before.len() - tail), after.split_at(after.len() - tail));
-    let is_small = before.len().saturating_mul(after.len()) <= MOST_PAIRS;
-    let middle = if is_small { by_common_lines(before, after) } else { replaced(before, after).collect() };
-    on(Side::Both, start).chain(middle).chain(on(Side::Both, end)).collect()
+    let [old_count, new_count] = [before_count, after_count].map(|count| count - head - tail);
+    let old = before.lines().skip(head).take(old_count);
+    let new = after.lines().skip(head).take(new_count);
+    let middle = if !is_hidden && (1..=MOST_PAIRS).contains(&old_count.saturating_mul(new_count)) {
+        Either::Left(by_common_lines(&old.collect::<Vec<_>>(), &new.collect::<Vec<_>>()).into_iter())
+    } else {
+        Either::Right(on(Side::Before, old).chain(on(Side::After, new)))
+    };
+    let start = on(Side::Both, before.lines().take(head));
+    start.chain(middle).chain(on(Side::Both, before.lines().skip(before_count - tail)))
 }
 
 /// Keeps a longest common subsequence.
-fn by_common_lines<'a>(before: &'a [String], after: &'a [String]) -> Vec<(Side, &'a str)> {
+fn by_common_lines<'a>(before: &[&'a str], after: &[&'a str]) -> Vec<(Side, &'a str)> {
     let width = after.len() + 1;
     let mut common = vec![0_u32; (before.len() + 1) * width];
     let from = |table: &[u32], i: usize, j: usize| table.get(i * width + j).copied().unwrap_or_default();
@@ -124,22 +161,24 @@ fn by_common_lines<'a>(before: &'a [String], after: &'a [String]) -> Vec<(Side, 
             (_, new) => (Side::After, new?),
         };
         (i, j) = (i + usize::from(side != Side::After), j + usize::from(side != Side::Before));
-        Some((side, line.as_str()))
+        Some((side, *line))
     };
     std::iter::from_fn(next).collect()
 }
 
-fn in_context(aligned: &[(Side, &str)]) -> Vec<Line> {
-    let mut lines: Vec<Line> = Vec::new();
-    for (index, &(side, text)) in aligned.iter().enumerate() {
-        let mut nearby = aligned.iter().take(index + CONTEXT + 1).skip(index.saturating_sub(CONTEXT));
-        if nearby.any(|(side, _)| *side != Side::Both) {
-            lines.push(Line { side, text: text.to_owned() });
-        } else if lines.last().is_none_or(|last| last.side != Side::Skipped) {
-            lines.push(Line { side: Side::Skipped, text: "…".into() });
-        }
-    }
-    lines
+/// Puts one skipped line in place of each run of lines that are far from any change.
+fn in_context<'a>(
+    aligned: impl Iterator<Item = (Side, &'a str)> + Clone,
+) -> impl Iterator<Item = (Side, &'a str)> + Clone {
+    let changes = aligned.clone().enumerate().filter(|(_, (side, _))| *side != Side::Both);
+    let mut changes = changes.map(|(index, _)| index).peekable();
+    let mut is_skipping = false;
+    aligned.enumerate().filter_map(move |(index, line)| {
+        while changes.next_if(|change| change + CONTEXT < index).is_some() {}
+        let is_near = changes.peek().is_some_and(|change| *change <= index + CONTEXT);
+        let was_skipping = std::mem::replace(&mut is_skipping, !is_near);
+        if is_near { Some(line) } else { (!was_skipping).then_some((Side::Skipped, "…")) }
+    })
 }
 
 #[cfg(test)]
@@ -176,11 +215,18 @@ mod tests {
         #![proptest_config(crate::fields::arbitrary::seeded())]
 
         #[test]
+        fn text_gives_the_yaml_that_its_value_does(pod in crate::fields::arbitrary::pod_spec()) {
+            let value = json!({"a": [], "b": {}, "c": [[], {}, [pod.clone()]], "d": "1\n2\n", "e": 0.1, "pod": pod});
+            prop_assert_eq!(yaml(&value), serde_saphyr::to_string(&value).unwrap());
+        }
+
+        #[test]
         fn an_alignment_holds_both_texts(
             before in prop::collection::vec("[a-c]", 0..12),
             after in prop::collection::vec("[a-c]", 0..12),
         ) {
-            let aligned = align(&before, &after);
+            let texts = [before.join("\n"), after.join("\n")];
+            let aligned: Vec<_> = align(&texts[0], &texts[1]).collect();
             let without = |left_out| aligned.iter().filter(|it| it.0 != left_out).map(|it| it.1).collect::<Vec<_>>();
             prop_assert_eq!(without(Side::After), before.clone());
             prop_assert_eq!(without(Side::Before), after.clone());

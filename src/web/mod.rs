@@ -7,6 +7,7 @@ pub mod diff;
 pub mod explain;
 pub mod health;
 pub mod html;
+mod listing;
 pub mod page;
 pub mod params;
 mod repair;

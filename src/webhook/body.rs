@@ -28,6 +28,15 @@ pub(super) enum BadBody {
 }
 
 impl BadBody {
+    /// The API server admits the write all the same.
+    pub fn gap_message(&self) -> &'static str {
+        match self {
+            Self::TooLarge => "A write was too large to review",
+            Self::TooSlow | Self::Broken => "The review of a write did not arrive whole",
+            Self::NoRoom => "Too many large writes came at once",
+        }
+    }
+
     pub fn status(&self) -> StatusCode {
         match self {
             Self::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,

@@ -14,9 +14,9 @@ use jiff::{SignedDuration, Timestamp};
 use parking_lot::Mutex;
 use prometheus_client::metrics::histogram::exponential_buckets;
 
-use super::body::{BadBody, Budget};
-use super::canary;
+use super::body::Budget;
 use super::parents::Parents;
+use super::{aside, canary};
 use crate::cluster::{Context, Crds};
 use crate::decide::{self, Decision, Entry};
 use crate::fields::{Object, SchemaNode};
@@ -76,9 +76,7 @@ impl Reviewer {
         let body = match self.budget.read(body).await {
             Ok(body) => body,
             Err(bad) => {
-                if matches!(bad, BadBody::NoRoom) {
-                    self.own_up("Too many large writes came at once").await;
-                }
+                self.own_up(bad.gap_message()).await;
                 return self.refuse(bad.status(), "body", &bad);
             }
         };
@@ -172,11 +170,6 @@ impl Reviewer {
         tracing::warn!(%why, "refused a call");
         (status, format!("{why}\n")).into_response()
     }
-}
-
-/// A large review takes milliseconds, so the thread hands its other tasks on first.
-fn aside<T>(is_large: bool, work: impl FnOnce() -> T) -> T {
-    if is_large { tokio::task::block_in_place(work) } else { work() }
 }
 
 /// If `decide` panics, the error admits the write unchanged, and records that it went unseen.

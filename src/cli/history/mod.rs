@@ -1,5 +1,6 @@
 //! `driftgate history`.
 
+mod pages;
 mod text;
 
 use std::process::ExitCode;
@@ -7,11 +8,12 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
+pub(super) use pages::Pages;
+
 use super::connect::Server;
 use super::output::{Format, print, warn};
 use super::{Global, ObjectNamespace, kinds};
-use crate::decide::Entry;
-use crate::ledger::Stretch;
+use crate::decide::RawEntry;
 use crate::web::params::{Edge, LONGEST_PAGE, Params, moment};
 use crate::web::{api, csv};
 
@@ -86,7 +88,7 @@ pub async fn run(global: &Global, args: Args) -> anyhow::Result<ExitCode> {
         page.iter().try_for_each(|entry| printer.entry(entry))?;
     }
     printer.end()?;
-    if let Some(id) = pages.params.before.filter(|_| pages.has_more && global.output != Format::Json) {
+    if let Some(id) = pages.next_before().filter(|_| global.output != Format::Json) {
         anstream::eprintln!("There are older entries: add --before {id}, or raise --limit.");
     }
     Ok(ExitCode::SUCCESS)
@@ -139,33 +141,47 @@ async fn kind(global: &Global, word: &str) -> (String, bool) {
     (word.to_owned(), true)
 }
 
-/// Walks back through the history.
-pub(super) struct Pages {
-    params: Params,
-    left: usize,
-    has_more: bool,
+/// The feed's answer, with values left as text.
+#[derive(serde::Deserialize)]
+struct Stretch {
+    entries: Vec<RawEntry>,
+    cursor: i64,
+    more: bool,
 }
 
-impl Pages {
-    /// A `limit` of zero is none.
-    pub fn new(params: Params, limit: usize) -> Self {
-        Self { params, left: if limit == 0 { usize::MAX } else { limit }, has_more: true }
-    }
+/// The order of the history.
+fn place(entry: &RawEntry) -> (i64, i64) {
+    (entry.time.as_microsecond(), entry.id)
+}
 
-    pub async fn next(&mut self, server: &Server) -> anyhow::Result<Option<Vec<Entry>>> {
-        if self.left == 0 || !self.has_more {
-            return Ok(None);
-        }
-        // One more than is wanted tells whether there are older ones.
-        let wanted = self.left.min(LONGEST_PAGE as usize - 1);
-        self.params.limit = Some(u32::try_from(wanted + 1)?);
-        let mut page: Vec<Entry> = server.get(&self.params.url(api::HISTORY)).await?;
-        self.has_more = page.len() > wanted;
-        page.truncate(wanted);
-        self.left -= page.len();
-        self.params.before = page.last().map(|entry| entry.id);
-        Ok(Some(page))
+/// Prints the entries of `pages` that had settled at `cursor`, oldest first. Together they may not fit in memory, so
+/// it walks back to find where each page starts, and then reads them again from the oldest.
+async fn print_past(
+    server: &Server,
+    params: &Params,
+    mut pages: Pages,
+    cursor: i64,
+    printer: &mut Printer,
+) -> anyhow::Result<()> {
+    let mut starts = Vec::new();
+    let mut before = None;
+    while let Some(page) = pages.next(server).await? {
+        starts.extend(page.last().map(|oldest| (before, place(oldest))));
+        before = pages.next_before();
     }
+    for (before, oldest) in starts.into_iter().rev() {
+        let mut again = Pages::new(Params { before, ..params.clone() }, 0);
+        let mut entries = Vec::new();
+        // Entries that have come since can push the oldest onto a later page.
+        while entries.last().is_none_or(|last| place(last) > oldest)
+            && let Some(page) = again.next(server).await?
+        {
+            entries.extend(page);
+        }
+        entries.retain(|entry| place(entry) >= oldest && entry.seq.is_some_and(|seq| seq <= cursor));
+        entries.iter().rev().try_for_each(|entry| printer.entry(entry))?;
+    }
+    Ok(())
 }
 
 /// Each entry comes once: from the history if it had settled at the start, and from the feed otherwise.
@@ -173,15 +189,11 @@ async fn follow(
     global: &Global,
     mut server: Server,
     params: Params,
-    mut pages: Pages,
+    pages: Pages,
     mut printer: Printer,
 ) -> anyhow::Result<()> {
     let Stretch { mut cursor, .. } = server.get(api::FEED).await?;
-    let mut past = Vec::new();
-    while let Some(page) = pages.next(&server).await? {
-        past.extend(page.into_iter().filter(|entry| entry.seq.is_some_and(|seq| seq <= cursor)));
-    }
-    past.into_iter().rev().try_for_each(|entry| printer.entry(&entry))?;
+    print_past(&server, &params, pages, cursor, &mut printer).await?;
 
     let mut failures = 0;
     loop {
@@ -215,7 +227,7 @@ struct Printer {
 }
 
 impl Printer {
-    fn entry(&mut self, entry: &Entry) -> anyhow::Result<()> {
+    fn entry(&mut self, entry: &RawEntry) -> anyhow::Result<()> {
         let either = |first, later| if self.printed == 0 { first } else { later };
         let text = match self.format {
             Format::Text => text::entry(entry, self.full) + "\n",

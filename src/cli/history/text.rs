@@ -3,18 +3,19 @@
 use anstyle::Style;
 
 use crate::cli::output::{BOLD, DIM, GREEN, RED, YELLOW};
-use crate::decide::Entry;
 use crate::decide::text::{clipped, listed, printable};
-use crate::web::diff::{self, Line, Side};
+use crate::decide::{GenericEntry, JsonValue};
+use crate::web::diff::{Diff, Line, Side};
 use crate::web::summary::{self, Tone};
 
 const MOST_CHANGES: usize = 12;
 const MOST_LINES: usize = 40;
 const WIDEST_LINE: usize = 200;
 
-pub(super) fn entry(entry: &Entry, full: bool) -> String {
+pub(super) fn entry(entry: &GenericEntry<impl JsonValue>, full: bool) -> String {
     let most = |usual: usize| if full { usize::MAX } else { usual };
-    let diff = |lines: Vec<Line>| lines.into_iter().map(move |line| diff_line(&line, most(WIDEST_LINE)));
+    let diff =
+        |diff: Diff| diff.lines(most(MOST_LINES)).map(|line| diff_line(&line, most(WIDEST_LINE))).collect::<Vec<_>>();
     let mut lines = vec![headline(entry)];
     let app = entry.app.as_ref().map(|app| format!("app {app}"));
     let details: Vec<_> = app.into_iter().chain(summary::circumstances(entry)).collect();
@@ -25,13 +26,13 @@ pub(super) fn entry(entry: &Entry, full: bool) -> String {
     for change in changes.iter().take(most(MOST_CHANGES)) {
         let note = if summary::is_undeclared(entry, change) { styled(DIM, "  (not in git)") } else { String::new() };
         lines.push(printable(&change.path.to_string()).into_owned() + &note);
-        lines.extend(diff(diff::of_change(change, most(MOST_LINES))));
+        lines.extend(diff(Diff::of_change(change)));
     }
     if changes.len() > most(MOST_CHANGES) {
         lines.push(styled(DIM, &format!("… {} more changes: see --full", changes.len() - MOST_CHANGES)));
     }
     lines.extend((entry.omitted > 0).then(|| styled(DIM, &format!("… {} more were not kept", entry.omitted))));
-    lines.extend(entry.last_state.iter().flat_map(|object| diff(diff::of_removal(object, most(MOST_LINES)))));
+    lines.extend(entry.last_state.iter().flat_map(|object| diff(Diff::of_removal(object))));
 
     for owner in entry.owners.iter().filter(|_| full || changes.is_empty()) {
         for (verb, paths) in [("gained", &owner.gained), ("lost", &owner.lost)] {
@@ -46,7 +47,7 @@ fn styled(style: Style, text: &str) -> String {
     format!("{style}{}{style:#}", printable(text))
 }
 
-fn headline(entry: &Entry) -> String {
+fn headline(entry: &GenericEntry<impl JsonValue>) -> String {
     let what = [Some(entry.action.to_string()), summary::object(entry)].into_iter().flatten().collect::<Vec<_>>();
     let mut parts = vec![styled(DIM, &format!("#{} {}", entry.id, summary::time(entry.time)))];
     parts.push(styled(BOLD, &what.join(" ")));
@@ -76,8 +77,8 @@ mod tests {
     use serde_json::{Value, json};
 
     use super::*;
-    use crate::decide::Outcome;
     use crate::decide::testing::{ALICE, Case, config_map, synced};
+    use crate::decide::{Entry, Outcome};
 
     fn shown(user: &str, new: impl Fn(&mut Value)) -> String {
         let old = synced(config_map(&json!({"a": "one"})));

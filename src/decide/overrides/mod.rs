@@ -19,7 +19,7 @@ use crate::config::{Config, Cure, CureMode, Globs};
 use crate::fields::{Object, Path};
 use note::Base;
 use rules::{Edit, Happening, Permitted, Setter, Turn};
-use sources::{Source, sources, value_of};
+use sources::{Source, is_too_large, sources, value_of};
 
 /// What a parent app needs in order to be Synced with a child that has an override.
 pub const PARENT_LINE: &str = "argocd.argoproj.io/compare-options: ServerSideDiff=true,IncludeMutationWebhook=true";
@@ -29,11 +29,16 @@ pub(super) fn apply(write: &Write, draft: &mut Draft) {
     let release = draft.annotation(names::RELEASE).map(str::to_owned);
     draft.set_annotation(names::RELEASE, None);
     draft.set_annotation(names::OVERRIDES, write.old().and_then(|old| old.annotation(names::OVERRIDES)));
-    let Some((object, old)) = write.old().and_then(|old| Some((old, old.to_value()?))) else { return };
-    let Some(app) = Application::deserialize(&old).ok().filter(|app| app.is_ours(write.config()) && !app.deleting)
-    else {
+    let Some((object, old)) = write.old().and_then(|old| Some((old, old.to_value_without_status()?))) else { return };
+    let Some(app) = object.read_as::<Application>().filter(|app| app.is_ours(write.config()) && !app.deleting) else {
         return;
     };
+    if is_too_large(&old) || is_too_large(&draft.object) {
+        if write.writer == Writer::Updater || object.annotation(names::OVERRIDES).is_some() {
+            draft.warnings.push("This app has too many sources or parameters, so no override is kept".into());
+        }
+        return;
+    }
     let overrides = match object.annotation(names::OVERRIDES).map(note::read).transpose() {
         Ok(overrides) => overrides.unwrap_or_default(),
         Err(newer @ BadNote::Newer(_)) => return draft.warnings.push(format!("{newer}, so no override is kept")),
@@ -61,7 +66,9 @@ pub(super) fn apply(write: &Write, draft: &mut Draft) {
         draft.object = edit.new;
     }
     draft.set_annotation(names::OVERRIDES, kept.as_deref());
-    draft.make_no_op_if_undone(&old);
+    if write.request.object.as_ref().is_some_and(|new| new.status_text() == object.status_text()) {
+        draft.make_no_op_if_undone(&old);
+    }
 }
 
 /// A note on this app would make its ApplicationSet unable to mend a driftgate that is down.

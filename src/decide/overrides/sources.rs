@@ -3,9 +3,10 @@
 use serde_json::{Map, Value};
 
 use crate::argocd::{Image, Tool};
-use crate::fields::{Key, Path, Scalar, Step};
+use crate::fields::{Key, MAX_SEARCHED_ITEMS, Path, Scalar, Step};
 
 const REVISION: &str = "targetRevision";
+const MAX_SOURCES: usize = 100;
 
 /// One source of one version of an Application.
 #[derive(Clone, Debug)]
@@ -37,6 +38,15 @@ pub fn sources(app: &Value) -> Vec<Source<'_>> {
         Source { pointer, value, names }
     };
     found.into_iter().zip(&candidates).enumerate().map(source).collect()
+}
+
+/// Sources are matched by searching, and so are their entries.
+pub fn is_too_large(app: &Value) -> bool {
+    if app.pointer("/spec/sources").and_then(Value::as_array).is_some_and(|all| all.len() > MAX_SOURCES) {
+        return true;
+    }
+    let entries = |source: &Source| [Tool::Kustomize, Tool::Helm, Tool::Plugin].map(|tool| source.entries(tool).len());
+    sources(app).iter().flat_map(entries).sum::<usize>() > MAX_SEARCHED_ITEMS
 }
 
 fn candidate_names(source: &Value) -> Vec<String> {

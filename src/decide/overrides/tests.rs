@@ -325,3 +325,25 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn an_app_with_too_many_parameters_or_sources_gets_a_warning_and_no_override() {
+    let many_images = template(&json!({"kustomize": {"images": vec!["a.io/other:1"; 2001]}}));
+    let mut many_sources = template(&json!({}));
+    many_sources["spec"]["sources"] = json!(vec![images(&["a.io/other:1"]); 101]);
+    for old in [many_images, many_sources] {
+        let new: Value = serde_json::from_str(&old.to_string().replacen("a.io/other:1", "a.io/web:2", 1)).unwrap();
+        let (stored, decision) = Case::new().mutate(UPDATER, &old, &new);
+        assert!(stored == new && decision.warnings[0].contains("too many"), "{:?}", decision.warnings);
+    }
+}
+
+#[test]
+fn a_status_is_never_built_and_never_patched() {
+    let mut old = template(&images(&["a.io/web:1"]));
+    old["status"] = json!({"deep": (0..200).fold(json!(1), |inner, _| json!([inner]))});
+    let mut live = Live::new(&old);
+    live.merge(UPDATER, &json!({"spec": {"source": images(&["a.io/web:2"])}}));
+    assert_eq!(live.messages, ["Override of a.io/web started: a.io/web:2"]);
+    assert_eq!(live.object["status"], old["status"]);
+}

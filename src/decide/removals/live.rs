@@ -5,15 +5,24 @@ use serde_json::Value;
 use super::protected::Protected;
 use super::{Rules, builtin, defaults};
 use crate::argocd::{Declared, Ignored, ResourceKey};
-use crate::fields::{FieldSet, ManagedEntry, Object, Path, SchemaNode, Shape, Tree};
+use crate::fields::{FieldSet, MAX_MANAGERS, MAX_SEARCHED_ITEMS, ManagedEntry, Object, Path, SchemaNode, Shape, Tree};
 
 const MAX_PATH_BYTES: usize = 64 << 20;
 
-/// Removals list an object's paths, and those of its records, many times. They leave it alone if that takes too much.
+/// Removals list an object's paths many times, search its lists and compare its managers. They leave it alone if that
+/// would take too much memory or time.
 pub(super) fn is_too_large(object: &Object, content: &Value, shape: &Shape) -> bool {
+    if object.meta.managed_fields.len() > MAX_MANAGERS {
+        return true;
+    }
     let own = [FieldSet::of_value(content, shape), Declared::of(object).last_applied.unwrap_or_default()];
-    let managed = object.meta.managed_fields.iter().map(ManagedEntry::fields);
-    own.iter().chain(managed).map(FieldSet::path_bytes).sum::<usize>() > MAX_PATH_BYTES
+    let sets = own.iter().chain(object.meta.managed_fields.iter().map(ManagedEntry::fields));
+    sets.clone().any(has_long_list) || sets.map(FieldSet::path_bytes).sum::<usize>() > MAX_PATH_BYTES
+}
+
+fn has_long_list(set: &FieldSet) -> bool {
+    let items = set.children().filter(|(step, _)| step.as_field().is_none());
+    items.count() > MAX_SEARCHED_ITEMS || set.children().any(|(_, inner)| has_long_list(inner))
 }
 
 pub(super) struct Live<'a> {

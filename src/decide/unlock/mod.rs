@@ -6,7 +6,6 @@ mod note;
 mod tests;
 
 use jiff::Timestamp;
-use serde::Deserialize;
 use serde_json::{Map, Value};
 
 pub use note::{BadRequest, Pause, Request, Terms, Unlock};
@@ -87,7 +86,7 @@ fn take_request(write: &Write, draft: &mut Draft) -> Option<Request> {
         return None;
     }
     // Nothing would end a pause of another Argo CD's app.
-    Application::deserialize(write.old()?.to_value()?).ok().filter(|app| app.is_ours(write.config()))?;
+    write.old()?.read_as::<Application>().filter(|app| app.is_ours(write.config()))?;
     Request::read(&text).map_err(|why| draft.warnings.push(format!("{} was dropped: {why}", names::UNLOCK))).ok()
 }
 

@@ -2,6 +2,8 @@
 //!
 //! Each index ends in `time`, so a page is a short walk along one of them, whatever the ledger's size.
 
+mod matches;
+
 #[cfg(test)]
 mod tests;
 
@@ -14,8 +16,10 @@ use sqlx::query::Query;
 use sqlx::{Any, AssertSqlSafe, Row as _};
 use tokio::sync::Semaphore;
 
-use super::row::{self, ENTRY_COLUMNS};
-use super::{Dialect, Ledger, Result};
+pub(crate) use matches::Matches;
+
+use self::matches::Match;
+use super::{Dialect, Ledger, Result, row};
 use crate::argocd::{AppId, names};
 use crate::decide::{Action, Entry, Outcome};
 
@@ -148,58 +152,73 @@ impl Filter {
 }
 
 impl Ledger {
-    /// Newest first.
+    /// Newest first. It holds them all at once, whatever their size.
     pub async fn query(&self, filter: &Filter) -> Result<Vec<Entry>> {
-        let _turn = SEARCHES.acquire().await;
-        let mut older = None;
+        self.find(filter).await?.read_all().await
+    }
+
+    pub async fn entry(&self, id: i64) -> Result<Option<Entry>> {
+        Ok(self.find_id(id).await?.read_all().await?.pop())
+    }
+
+    /// Looks at as many settled entries past `cursor` as the filter's limit says.
+    pub async fn stretch(&self, filter: &Filter, cursor: i64) -> Result<Stretch> {
+        let (matches, stretch) = self.find_settled(filter, cursor).await?;
+        Ok(Stretch { entries: matches.read_all().await?, ..stretch })
+    }
+
+    /// The entries of [`Self::query`], to be read in batches.
+    pub(crate) async fn find(&self, filter: &Filter) -> Result<Matches> {
+        let mut newer = None;
         if let Some(id) = filter.before {
             // The entry itself may have been folded into another since.
             let nearest = sqlx::query_scalar("SELECT time FROM entries WHERE id <= $1 ORDER BY id DESC LIMIT 1");
-            let Some(time) = nearest.bind(id).fetch_optional(&self.reader).await? else { return Ok(Vec::new()) };
-            older = Some(Test::numbers("time <= ? AND (time < ? OR id < ?)", &[time, time, id]));
+            let Some(time) = nearest.bind(id).fetch_optional(&self.reader).await? else {
+                return Ok(Matches::new(self, filter, Vec::new()));
+            };
+            newer = Some(Match { id, time, ..Match::default() });
         }
-        let (columns, mut found) = (format!("time, {ENTRY_COLUMNS}"), BTreeMap::new());
+        Ok(Matches::newest_first(self, filter, self.find_older(filter, newer).await?))
+    }
+
+    async fn find_older(&self, filter: &Filter, newer: Option<Match>) -> Result<Vec<Match>> {
+        let _turn = SEARCHES.acquire().await;
+        let older = newer.map(|it| Test::numbers("time <= ? AND (time < ? OR id < ?)", &[it.time, it.time, it.id]));
+        let order = format!("ORDER BY time DESC, id DESC LIMIT {}", filter.limit());
+        let mut found = BTreeMap::new();
         for mut tests in filter.alternatives() {
             tests.extend(older.clone());
-            let order = format!("ORDER BY time DESC, id DESC LIMIT {}", filter.limit());
             // In this order, an entry that is settled meanwhile is found twice and not never.
             for index in [UNSETTLED, self.narrowest(&tests).await?] {
-                for row in self.select(&columns, index, &tests, &order).await? {
-                    let entry = row::entry(&row)?;
-                    found.insert((row.try_get::<i64, _>("time")?, entry.id), entry);
-                }
+                let matches = self.select_matches(index, &tests, &order).await?;
+                found.extend(matches.into_iter().map(|it| ((it.time, it.id), it)));
             }
         }
         Ok(found.into_values().rev().take(filter.limit() as usize).collect())
     }
 
-    pub async fn entry(&self, id: i64) -> Result<Option<Entry>> {
-        let sql = format!("SELECT {ENTRY_COLUMNS} FROM entries WHERE id = $1");
-        sqlx::query(AssertSqlSafe(sql))
-            .bind(id)
-            .fetch_optional(&self.reader)
-            .await?
-            .as_ref()
-            .map(row::entry)
-            .transpose()
+    pub(crate) async fn find_id(&self, id: i64) -> Result<Matches> {
+        let sql = format!("SELECT {} FROM entries WHERE id = $1", Match::columns(self.dialect));
+        let row = sqlx::query(AssertSqlSafe(sql)).bind(id).fetch_optional(&self.reader).await?;
+        let found = row.iter().map(Match::read).collect::<Result<_>>()?;
+        Ok(Matches::new(self, &Filter { all: true, ..Filter::default() }, found))
     }
 
-    /// Looks at as many settled entries past `cursor` as the filter's limit says.
-    pub async fn stretch(&self, filter: &Filter, cursor: i64) -> Result<Stretch> {
+    /// The entries of [`Self::stretch`], to be read in batches, and the rest of the stretch.
+    pub(crate) async fn find_settled(&self, filter: &Filter, cursor: i64) -> Result<(Matches, Stretch)> {
         let _turn = SEARCHES.acquire().await;
         let sql = "SELECT COUNT(*), COALESCE(MAX(seq), 0) \
             FROM (SELECT seq FROM entries WHERE seq > $1 ORDER BY seq LIMIT $2) AS next";
         let query = sqlx::query_as(sql).bind(cursor).bind(i64::from(filter.limit()));
         let (count, last): (i64, i64) = query.fetch_one(&self.reader).await?;
-        let mut entries = Vec::new();
+        let mut found = Vec::new();
         for mut tests in filter.alternatives().into_iter().filter(|_| count > 0) {
             tests.push(Test::numbers("seq > ? AND seq <= ?", &[cursor, last]));
-            for row in self.select(ENTRY_COLUMNS, "seq", &tests, "").await? {
-                entries.push(row::entry(&row)?);
-            }
+            found.extend(self.select_matches("seq", &tests, "").await?);
         }
-        entries.sort_by_key(|entry| entry.seq);
-        Ok(Stretch { entries, cursor: last.max(cursor), more: count > 0 && count == i64::from(filter.limit()) })
+        found.sort_by_key(|it| it.seq);
+        let more = count > 0 && count == i64::from(filter.limit());
+        Ok((Matches::new(self, filter, found), Stretch { entries: Vec::new(), cursor: last.max(cursor), more }))
     }
 
     /// Counts the settled drift that matches, in steps of `width` from 1970.
@@ -249,6 +268,10 @@ impl Ledger {
             Dialect::Sqlite => format!("entries INDEXED BY entries_by_{index} WHERE {held}"),
             Dialect::Postgres => format!("entries WHERE {held}"),
         }
+    }
+
+    async fn select_matches(&self, index: &str, tests: &[Test], tail: &str) -> Result<Vec<Match>> {
+        self.select(&Match::columns(self.dialect), index, tests, tail).await?.iter().map(Match::read).collect()
     }
 
     async fn select(&self, columns: &str, index: &str, tests: &[Test], tail: &str) -> Result<Vec<AnyRow>> {

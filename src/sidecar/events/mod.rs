@@ -30,7 +30,7 @@ pub async fn run(context: Arc<Context>) {
     let count = |result, times| results.get_or_create(&[("result", result)]).inc_by(times);
     let (mut feed, mut throttle) = (Feed::new(&context.ledger, "events").of(Interest::NoRepeats), Throttle::default());
     loop {
-        let mut entries = timeout(TICK, feed.next()).await.unwrap_or_default();
+        let mut entries = timeout(TICK, feed.next_raw()).await.unwrap_or_default();
         entries.retain(|entry| Timestamp::now().duration_since(entry.time) < STALE);
         attribution::complete(&context, &mut entries).await;
 

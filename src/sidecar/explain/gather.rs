@@ -9,15 +9,17 @@ use serde::Deserialize;
 use crate::argocd::{AppId, Listed, SyncStatus};
 use crate::cluster::argocd_api::{ArgoCdApi, ManagedResource};
 use crate::cluster::{ApiError, Context, application_path, is_safe_in_url};
-use crate::decide::{Action, Entry, ObjectRef, object_url};
+use crate::decide::{Action, Entry, ObjectRef, RawEntry, object_url};
 use crate::explain::{App, Comparison, Explainer, Explanation, Facts, Live, OpenApi, Source};
 use crate::fields::Object;
-use crate::ledger::{self, Filter, Ledger};
+use crate::ledger::{self, Filter, Ledger, Matches};
 use crate::review::Resource;
 
 /// Each costs a query of the ledger, and without Argo CD's API a GET too.
 const MOST_RESOURCES: usize = 500;
 const MOST_ENTRIES: u32 = 200;
+/// For the parsed values of one resource's entries.
+const MAX_HISTORY_BYTES: usize = 12 << 20;
 const READS_AT_ONCE: usize = 8;
 
 #[derive(Debug, thiserror::Error)]
@@ -67,14 +69,47 @@ pub async fn explain(context: &Context, id: &AppId, extent: Extent) -> Result<Ex
     let mut reads = stream::iter(reads).buffered(READS_AT_ONCE);
     let mut ledger_error = None;
     let outage = last_outage(&context.ledger).await.map_err(|error| ledger_error = Some(error)).unwrap_or_default();
-    while let Some(Read { listed, fetched, entries }) = reads.next().await {
-        let mut entries = entries.map_err(|error| ledger_error = Some(error)).unwrap_or_default();
+    let mut cut_histories = 0;
+    while let Some(Read { listed, fetched, matches }) = reads.next().await {
+        if explainer.is_full() {
+            notes.push(format!("The values are so large that {} and what follows it were left out.", listed.key));
+            break;
+        }
+        let history = ledger::in_time(async { read_history(matches?, listed).await }).await;
+        let History { mut entries, is_cut } = history.map_err(|error| ledger_error = Some(error)).unwrap_or_default();
+        cut_histories += usize::from(is_cut);
         entries.extend(outage.clone());
         entries.sort_by_key(|entry| Reverse(entry.id));
         explainer.add(&reader.facts(listed, fetched.as_ref(), &entries));
     }
+    if cut_histories > 0 {
+        let some = if cut_histories == 1 { "one resource".into() } else { format!("{cut_histories} resources") };
+        notes.push(format!("The entries of {some} are so large that only the newest were read."));
+    }
     notes.extend(ledger_error.map(|error| format!("The ledger was not read, so authors may be missing: {error}.")));
     Ok(explainer.finish(parent.as_ref(), notes))
+}
+
+/// One resource's entries, newest first.
+#[derive(Default)]
+struct History {
+    entries: Vec<Entry>,
+    /// Older ones did not fit.
+    is_cut: bool,
+}
+
+async fn read_history(mut matches: Matches, listed: Listed<'_>) -> ledger::Result<History> {
+    let mut entries = Vec::new();
+    let mut bytes = 0;
+    while let Some(batch) = matches.next_batch().await? {
+        for raw in batch.into_iter().filter(|entry: &RawEntry| entry.object.key() == listed.key) {
+            bytes += raw.parsed_bytes();
+            let parsed = if bytes <= MAX_HISTORY_BYTES { raw.parse() } else { None };
+            let Some(entry) = parsed else { return Ok(History { entries, is_cut: true }) };
+            entries.push(entry);
+        }
+    }
+    Ok(History { entries, is_cut: false })
 }
 
 /// The last time in which a write to any object may have gone unrecorded.
@@ -129,7 +164,7 @@ struct Read<'a> {
     listed: Listed<'a>,
     /// The live object, unless Argo CD's API has given it.
     fetched: Option<Result<Option<String>, String>>,
-    entries: ledger::Result<Vec<Entry>>,
+    matches: ledger::Result<Matches>,
 }
 
 impl<'a> Reader<'a> {
@@ -157,7 +192,7 @@ impl<'a> Reader<'a> {
 
     async fn read(&self, listed: Listed<'a>) -> Read<'a> {
         let fetched = if self.managed.is_none() { Some(self.fetch(listed).await) } else { None };
-        Read { listed, fetched, entries: self.entries(listed).await }
+        Read { listed, fetched, matches: self.find_entries(listed).await }
     }
 
     async fn fetch(&self, Listed { key, version, .. }: Listed<'a>) -> Result<Option<String>, String> {
@@ -173,7 +208,7 @@ impl<'a> Reader<'a> {
         self.context.local.get(&url).await.map_err(|error| error.to_string())
     }
 
-    async fn entries(&self, Listed { key, .. }: Listed<'a>) -> ledger::Result<Vec<Entry>> {
+    async fn find_entries(&self, Listed { key, .. }: Listed<'a>) -> ledger::Result<Matches> {
         let [kind, namespace, name] = [key.kind, key.namespace, key.name].map(|part| Some(part.to_owned()));
         // Clusters that share a ledger have objects of the same name, but no app in common.
         let filter = Filter {
@@ -184,9 +219,7 @@ impl<'a> Reader<'a> {
             limit: Some(MOST_ENTRIES),
             ..Filter::default()
         };
-        let mut entries = ledger::in_time(self.context.ledger.query(&filter)).await?;
-        entries.retain(|entry| entry.object.key() == key);
-        Ok(entries)
+        ledger::in_time(self.context.ledger.find(&filter)).await
     }
 
     fn facts<'f>(

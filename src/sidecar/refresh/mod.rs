@@ -24,7 +24,7 @@ use self::vigil::{MOST_SIGNALS_PER_SYNC, Reason, Step, Vigil};
 use crate::argocd::{AppId, Application};
 use crate::cluster::Context;
 use crate::config::{Cure, CureMode, Period, Refresh};
-use crate::decide::{Action, Entry, Outcome};
+use crate::decide::{Action, Outcome, RawEntry};
 use crate::ledger::{Feed, Interest};
 use crate::metrics::{Gauge, gauge_value};
 
@@ -39,11 +39,11 @@ pub async fn run(context: Arc<Context>) {
 }
 
 /// Apart from the main loop, so that a stream of Application events cannot keep cancelling the query.
-async fn follow(context: &Context, batches: mpsc::Sender<Vec<Entry>>, mut dealt_with: watch::Receiver<i64>) {
+async fn follow(context: &Context, batches: mpsc::Sender<Vec<RawEntry>>, mut dealt_with: watch::Receiver<i64>) {
     let mut feed = Feed::new(&context.ledger, "refresh").of(Interest::Stored);
     loop {
         tokio::select! {
-            entries = feed.next() => if batches.send(entries).await.is_err() { return },
+            entries = feed.next_raw() => if batches.send(entries).await.is_err() { return },
             Ok(()) = dealt_with.changed() => {
                 let seq = *dealt_with.borrow_and_update();
                 feed.commit(seq).await;
@@ -53,7 +53,7 @@ async fn follow(context: &Context, batches: mpsc::Sender<Vec<Entry>>, mut dealt_
 }
 
 /// A write that was stored, or may have been.
-fn is_write(entry: &Entry) -> bool {
+fn is_write(entry: &RawEntry) -> bool {
     matches!(entry.action, Action::Create | Action::Update | Action::Delete)
         && matches!(entry.outcome, Outcome::Stored | Outcome::Unknown)
 }
@@ -109,7 +109,7 @@ impl<'c> Refresher<'c> {
         }
     }
 
-    async fn run(mut self, mut inbox: mpsc::Receiver<Vec<Entry>>, progress: watch::Sender<i64>) {
+    async fn run(mut self, mut inbox: mpsc::Receiver<Vec<RawEntry>>, progress: watch::Sender<i64>) {
         let mut changes = self.context.snapshot.app_changes();
         let [mut commit, mut sweep] = [COMMIT_EVERY, SWEEP_EVERY].map(interval);
         commit.set_missed_tick_behavior(MissedTickBehavior::Delay);
@@ -188,7 +188,7 @@ impl<'c> Refresher<'c> {
         }
     }
 
-    fn read(&mut self, entries: &[Entry]) {
+    fn read(&mut self, entries: &[RawEntry]) {
         let (config, now) = (&self.context.config, Timestamp::now());
         for entry in entries {
             self.position = entry.seq.unwrap_or(self.position);

@@ -4,11 +4,10 @@ use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 use std::time::Duration;
 
 use jiff::Timestamp;
-use serde_json::Value;
 
 use super::agenda::{after, between};
 use crate::argocd::SyncStatus;
-use crate::decide::{Action, Change, Entry};
+use crate::decide::{Action, GenericChange, GenericEntry, JsonValue};
 
 /// A signal can meet a stale cache, so one change gets this many.
 const MOST_SIGNALS: u32 = 3;
@@ -24,8 +23,8 @@ pub fn digest(value: impl Hash) -> u64 {
     BuildHasherDefault::<DefaultHasher>::default().hash_one(value)
 }
 
-fn digest_of_side(entry: &Entry, side: fn(&Change) -> &Value) -> u64 {
-    digest(entry.changes.iter().map(|change| (&change.path, side(change))).collect::<Vec<_>>())
+fn digest_of_side<V: JsonValue>(entry: &GenericEntry<V>, side: fn(&GenericChange<V>) -> &V) -> u64 {
+    digest(entry.changes.iter().map(|change| (&change.path, side(change).json())).collect::<Vec<_>>())
 }
 
 /// A resource's status changed in the Application's list.
@@ -66,7 +65,7 @@ pub struct Trace {
 }
 
 impl Trace {
-    pub fn note(&mut self, entry: &Entry, written: Timestamp, now: Timestamp) {
+    pub fn note(&mut self, entry: &GenericEntry<impl JsonValue>, written: Timestamp, now: Timestamp) {
         let after = digest_of_side(entry, |change| &change.after);
         let restores = if self.deleted { entry.action == Action::Create } else { self.origin == Some(after) };
         // A write to a deleted object may remove its last finalizer, and only then does Argo CD miss the object.
@@ -127,7 +126,7 @@ impl Trace {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::decide::ObjectRef;
+    use crate::decide::{Entry, ObjectRef};
 
     #[test]
     fn a_deleted_crd_gets_more_signals_and_sooner_than_other_deletions() {

@@ -14,6 +14,8 @@ pub struct Attempt {
     pub time: Timestamp,
     pub drift: bool,
     pub evidence: Evidence,
+    /// The memory that the paths of its marks take.
+    pub mark_bytes: usize,
     /// The ledger already shows it as not stored, in the belief that no write will follow.
     pub written_off: bool,
 }

@@ -12,6 +12,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
 
@@ -25,8 +26,10 @@ use tracker::Tracker;
 
 const TICK: Duration = Duration::from_millis(40);
 const AFTER_FAILURE: Duration = Duration::from_secs(1);
-const PAGE: usize = 2000;
+const PAGE: usize = 1000;
 const MOST_GETS_AT_ONCE: usize = 32;
+/// Of those, how many may hold a large object, which can be several megabytes.
+const MAX_LARGE_OBJECTS: usize = 4;
 
 pub async fn run(context: Arc<Context>) {
     // The ledger holds all that matters, so after a failure the loop starts again from there.
@@ -40,6 +43,8 @@ struct Look {
     uid: String,
     asked: Timestamp,
     found: ApiResult<Option<String>>,
+    /// A large object keeps its turn until it has been used.
+    _turn: Option<OwnedSemaphorePermit>,
 }
 
 struct Settler {
@@ -49,6 +54,7 @@ struct Settler {
     /// The uids that a GET is out for, or has come back for and not been used.
     busy: HashSet<String>,
     answers: Vec<Look>,
+    large_objects: Arc<Semaphore>,
     /// The earliest time for the next GET, by `settle.rate`.
     next_get: Instant,
     held: Gauge,
@@ -66,6 +72,7 @@ impl Settler {
             gets: JoinSet::new(),
             busy: HashSet::new(),
             answers: Vec::new(),
+            large_objects: Arc::new(Semaphore::new(MAX_LARGE_OBJECTS)),
             next_get: Instant::now(),
             context,
         }
@@ -106,7 +113,7 @@ impl Settler {
 
     fn use_answers(&mut self) {
         let key = self.context.snapshot.read().digest_key;
-        for Look { uid, asked, found } in self.answers.drain(..) {
+        for Look { uid, asked, found, .. } in self.answers.drain(..) {
             self.busy.remove(&uid);
             let Some(track) = self.tracker.track(&uid) else { continue };
             match found.as_ref().map(|text| text.as_deref().map(Object::parse)) {
@@ -138,9 +145,13 @@ impl Settler {
             self.next_get += spacing;
             self.busy.insert(uid.clone());
             self.gets_sent.inc();
+            let large_objects = self.large_objects.clone();
             self.gets.spawn(async move {
                 tokio::time::sleep_until(moment).await;
-                Look { uid, asked: Timestamp::now(), found: api.get(&url).await }
+                let asked = Timestamp::now();
+                let mut turn = None;
+                let found = api.get_in_turn(&url, async { turn = large_objects.acquire_owned().await.ok() }).await;
+                Look { uid, asked, found, _turn: turn }
             });
         }
     }

@@ -51,6 +51,11 @@ impl Track {
         self.losers.len() + self.overtaken.len() + self.attempts.values().map(Vec::len).sum::<usize>()
     }
 
+    pub fn mark_bytes(&self) -> usize {
+        let all = self.attempts.values().flatten().chain(&self.losers).chain(&self.overtaken);
+        all.map(|attempt| attempt.mark_bytes).sum()
+    }
+
     /// The lowest is looked at first: drift, and then whatever has waited longest.
     pub fn urgency(&self) -> (bool, Timestamp) {
         let has_drift = self.attempts.values().flatten().any(|attempt| attempt.drift && !attempt.written_off);

@@ -9,8 +9,9 @@ use super::track::Track;
 use crate::decide::Outcome;
 use crate::ledger::{Head, Settled, Settlement, Unsettled};
 
-/// Past this, entries wait in the ledger. Each takes about half a kilobyte.
+/// Past either of these, entries wait in the ledger. An attempt takes about half a kilobyte, and its marks.
 const MOST_ATTEMPTS: usize = 40_000;
+const MAX_MARK_BYTES: usize = 16 << 20;
 
 #[derive(Debug, Default)]
 pub struct Tracker {
@@ -19,6 +20,7 @@ pub struct Tracker {
     /// Entries that have nothing to wait for.
     ready: Vec<Settled>,
     held: usize,
+    mark_bytes: usize,
     last_id: i64,
 }
 
@@ -32,7 +34,7 @@ impl Tracker {
     }
 
     pub fn room(&self) -> usize {
-        MOST_ATTEMPTS.saturating_sub(self.held)
+        if self.mark_bytes < MAX_MARK_BYTES { MOST_ATTEMPTS.saturating_sub(self.held) } else { 0 }
     }
 
     /// The objects among `entries` whose heads must be fetched before [`Self::add`].
@@ -53,7 +55,9 @@ impl Tracker {
             match evidence.filter(|it| outcome == Outcome::Pending && !it.uid.is_empty()) {
                 Some(evidence) => {
                     let track = self.tracks.entry(evidence.uid.clone()).or_default();
-                    track.add(Attempt { id, time, drift, evidence, written_off: false });
+                    let mark_bytes = evidence.marks.iter().map(|mark| mark.path.bytes()).sum();
+                    track.add(Attempt { id, time, drift, evidence, mark_bytes, written_off: false });
+                    self.mark_bytes += mark_bytes;
                     self.held += 1;
                 }
                 None if outcome == Outcome::Pending => {
@@ -71,10 +75,12 @@ impl Tracker {
     pub fn step(&mut self, now: Timestamp) -> Settlement {
         let mut out = Settlement { settled: std::mem::take(&mut self.ready), ..Settlement::default() };
         self.held = 0;
+        self.mark_bytes = 0;
         self.tracks.retain(|uid, track| {
             let head = track.step(now, &mut out);
             out.heads.extend(head.map(|head| (uid.clone(), head)));
             self.held += track.count();
+            self.mark_bytes += track.mark_bytes();
             track.count() > 0
         });
         self.tracks.shrink_to(self.tracks.len() * 2);

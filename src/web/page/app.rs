@@ -15,7 +15,7 @@ use crate::decide::{Action, overrides};
 use crate::fields::Object;
 use crate::ledger::{Filter, in_time};
 use crate::web::html::{Html, html};
-use crate::web::{explain, summary};
+use crate::web::{explain, listing, summary};
 
 /// How many of the newest prunes and rescues are shown.
 const NEWEST: u32 = 3;
@@ -37,14 +37,13 @@ pub(super) async fn view(
         None => alert("There is no such Application now. Whatever the ledger still has of it follows."),
     };
     let main = html!(
-        "<h1>{}</h1>{}{}{}<h2>History</h2>{}",
+        "<h1>{}</h1>{}{}{}<h2>History</h2>",
         id,
         state,
         cures(&context, &id, &search, Action::Prune, "Prunes").await?,
         cures(&context, &id, &search, Action::Rescue, "Rescues").await?,
-        search.results(&context).await?,
     );
-    Ok(Page::new(id.to_string(), main))
+    Ok(Page::new(id.to_string(), main).followed_by(search.results(&context).await?))
 }
 
 fn facts(context: &Context, app: &Application) -> Html {
@@ -113,8 +112,12 @@ fn none(title: &str) -> Html {
 
 async fn cures(context: &Context, app: &AppId, search: &Search, action: Action, title: &str) -> Result<Html, Page> {
     let filter = Filter { app: Some(app.clone()), action: Some(action), limit: Some(NEWEST), ..Filter::default() };
-    let entries = in_time(context.ledger.query(&filter)).await?;
-    if entries.is_empty() {
+    let mut matches = in_time(context.ledger.find(&filter)).await?;
+    let mut items = Vec::new();
+    while let Some(batch) = listing::next_batch(&mut matches, timeline::list_item).await? {
+        items.extend(batch.items);
+    }
+    if items.is_empty() {
         return Ok(none(title));
     }
     let all = html!(
@@ -122,5 +125,6 @@ async fn cures(context: &Context, app: &AppId, search: &Search, action: Action, 
         search.url(|it| it.operation = action.to_string()),
         title.to_lowercase()
     );
-    Ok(html!(r#"<section><div class="heading"><h2>{}</h2>{}</div>{}</section>"#, title, all, timeline::list(&entries),))
+    let list = html!(r#"<ol class="timeline">{}</ol>"#, items.into_iter().collect::<Html>());
+    Ok(html!(r#"<section><div class="heading"><h2>{}</h2>{}</div>{}</section>"#, title, all, list))
 }

@@ -9,6 +9,7 @@ mod timeline;
 use std::sync::Arc;
 
 use axum::Router;
+use axum::body::Body;
 use axum::extract::{Path, RawQuery, State};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
@@ -16,6 +17,7 @@ use http::{StatusCode, header};
 
 use super::Problem;
 use super::html::{Html, html};
+use super::listing::Listing;
 use crate::argocd::AppId;
 use crate::cluster::Context;
 use crate::ledger::in_time;
@@ -47,11 +49,17 @@ struct Page {
     status: StatusCode,
     title: String,
     main: Html,
+    /// Entries that follow `main`.
+    listing: Option<Box<Listing>>,
 }
 
 impl Page {
     fn new(title: impl Into<String>, main: Html) -> Self {
-        Self { status: StatusCode::OK, title: title.into(), main }
+        Self { status: StatusCode::OK, title: title.into(), main, listing: None }
+    }
+
+    fn followed_by(self, listing: Listing) -> Self {
+        Self { listing: Some(Box::new(listing)), ..self }
     }
 }
 
@@ -74,7 +82,7 @@ fn alert(message: &str) -> Html {
 
 impl IntoResponse for Page {
     fn into_response(self) -> Response {
-        let document = html!(
+        let start = html!(
             r##"<!doctype html>
 <html lang="en">
 <head>
@@ -91,24 +99,32 @@ impl IntoResponse for Page {
 <nav aria-label="Views"><a href="/">History</a><a href="/?drift=true">Drift</a><a href="/apps">Applications</a></nav>
 <span class="quiet">Times are in UTC</span>
 </header>
-<main id="main">{}</main>
-</body>
-</html>
-"##,
+<main id="main">{}"##,
             self.title,
             self.main,
-        );
-        (self.status, axum::response::Html(document.into_string())).into_response()
+        )
+        .into_string();
+        let end = "</main>\n</body>\n</html>\n";
+        let body = match self.listing.map(|boxed| *boxed) {
+            Some(it) => Listing { head: start + &it.head, tail: it.tail + end, ..it }.into_body(),
+            None => Body::from(start + end),
+        };
+        (self.status, axum::response::Html(body)).into_response()
     }
 }
 
 async fn overview(State(context): State<Arc<Context>>, RawQuery(query): RawQuery) -> Result<Page, Page> {
     let search = Search::read(&context, query.as_deref(), None)?;
-    Ok(Page::new("History", html!("<h1>History</h1>{}", search.results(&context).await?)))
+    Ok(Page::new("History", html!("<h1>History</h1>")).followed_by(search.results(&context).await?))
 }
 
 async fn entry(State(context): State<Arc<Context>>, Path(id): Path<i64>) -> Result<Page, Page> {
     let gone = "There is no such entry. It may have been folded into a later one, or be past its retention.";
-    let entry = in_time(context.ledger.entry(id)).await?.ok_or_else(|| Problem::new(StatusCode::NOT_FOUND, gone))?;
-    Ok(Page::new(format!("Entry {id}"), html!("<h1>Entry {}</h1>{}", id, timeline::whole(&entry))))
+    let matches = in_time(context.ledger.find_id(id)).await?;
+    if matches.last().is_none() {
+        return Err(Problem::new(StatusCode::NOT_FOUND, gone).into());
+    }
+    let show = |entry: &_| timeline::whole(entry).into_string();
+    let listing = Listing { head: String::new(), matches, show, separator: "", tail: String::new() };
+    Ok(Page::new(format!("Entry {id}"), html!("<h1>Entry {}</h1>", id)).followed_by(listing))
 }

@@ -7,6 +7,7 @@ use crate::argocd::AppId;
 use crate::cluster::Context;
 use crate::ledger::{Filter, in_time};
 use crate::web::html::{Html, html};
+use crate::web::listing::Listing;
 use crate::web::params::{LONGEST_PAGE, Params};
 use crate::web::{Problem, api};
 
@@ -48,32 +49,36 @@ impl Search {
         params.url(&self.path())
     }
 
-    pub async fn results(&self, context: &Context) -> Result<Html, Page> {
+    pub async fn results(&self, context: &Context) -> Result<Listing, Page> {
         let window = chart::Window::of(&self.filter, Timestamp::now());
         let counted = Filter { since: Some(window.since), ..self.filter.clone() };
         let size = self.filter.limit.unwrap_or(PAGE);
         let listed = Filter { limit: Some(size + 1), ..self.filter.clone() };
-        let (tallies, mut entries) = tokio::try_join!(
+        let (tallies, mut matches) = tokio::try_join!(
             in_time(context.ledger.tally_drift(&counted, window.step)),
-            in_time(context.ledger.query(&listed)),
+            in_time(context.ledger.find(&listed)),
         )?;
-        let has_older = entries.len() > size as usize;
-        entries.truncate(size as usize);
+        let has_older = matches.truncate(size as usize);
 
-        let older = self.url(|params| params.before = entries.last().map(|entry| entry.id));
         let csv = Params { limit: Some(LONGEST_PAGE), ..self.with_app() }.url(api::HISTORY_CSV);
-        Ok(html!(
+        let head = html!(
             r#"{}{}<section aria-labelledby="timeline">
 <div class="heading"><h2 id="timeline">Timeline</h2><a href="{}">Up to {} entries as CSV</a></div>
-{}<nav class="pages" aria-label="Pages">{}{}</nav></section>"#,
+{}<ol class="timeline">"#,
             self.form(),
             chart::view(&window, &tallies, self, self.app.is_none()),
             csv,
             LONGEST_PAGE,
-            timeline::list(&entries),
+            html!(r#"<p class="card quiet">No entries match.</p>"#).when(matches.last().is_none()),
+        );
+        let older = self.url(|params| params.before = matches.last().map(|last| last.id));
+        let tail = html!(
+            r#"</ol><nav class="pages" aria-label="Pages">{}{}</nav></section>"#,
             html!(r#"<a href="{}">Newest</a>"#, self.url(|_| ())).when(self.params.before.is_some()),
             html!(r#"<a href="{}" rel="next">Older</a>"#, older).when(has_older),
-        ))
+        );
+        let show = |entry: &_| timeline::list_item(entry).into_string();
+        Ok(Listing { head: head.into_string(), matches, show, separator: "", tail: tail.into_string() })
     }
 
     fn form(&self) -> Html {

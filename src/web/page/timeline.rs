@@ -2,8 +2,8 @@
 
 use super::app_link;
 use crate::decide::text::{clipped, listed};
-use crate::decide::{Action, Change, Entry, OwnerChange};
-use crate::web::diff::{self, Line};
+use crate::decide::{Action, OwnerChange, RawChange, RawEntry};
+use crate::web::diff::{self, Diff, Line};
 use crate::web::html::{Html, html};
 use crate::web::params::Params;
 use crate::web::summary::{self, Tone};
@@ -19,18 +19,13 @@ struct Room {
 const IN_A_LIST: Room = Room { changes: 12, lines: 30, characters: 300 };
 const ALL: Room = Room { changes: usize::MAX, lines: usize::MAX, characters: usize::MAX };
 
-pub(super) fn list(entries: &[Entry]) -> Html {
-    if entries.is_empty() {
-        return html!(r#"<p class="card quiet">No entries match.</p>"#);
-    }
-    let item = |entry: &Entry| {
-        let is_news = entry.drift || !matches!(entry.action, Action::Create | Action::Update | Action::Refresh);
-        item(entry, &summary::changes(entry), IN_A_LIST, is_news && entry.action != Action::Delete)
-    };
-    html!(r#"<ol class="timeline">{}</ol>"#, entries.iter().map(item).collect::<Html>())
+/// One item of an `<ol class="timeline">`.
+pub(super) fn list_item(entry: &RawEntry) -> Html {
+    let is_news = entry.drift || !matches!(entry.action, Action::Create | Action::Update | Action::Refresh);
+    item(entry, &summary::changes(entry), IN_A_LIST, is_news && entry.action != Action::Delete)
 }
 
-pub(super) fn whole(entry: &Entry) -> Html {
+pub(super) fn whole(entry: &RawEntry) -> Html {
     let facts = [
         ("User", entry.user.clone()),
         ("Groups", Some(entry.groups.join(", "))),
@@ -47,7 +42,7 @@ pub(super) fn whole(entry: &Entry) -> Html {
     )
 }
 
-fn item(entry: &Entry, changes: &[&Change], room: Room, open: bool) -> Html {
+fn item(entry: &RawEntry, changes: &[&RawChange], room: Room, open: bool) -> Html {
     let badge = |(tone, word): (Tone, String)| {
         let class = match tone {
             Tone::Drift => "admitted",
@@ -72,14 +67,14 @@ fn item(entry: &Entry, changes: &[&Change], room: Room, open: bool) -> Html {
     )
 }
 
-fn differences(entry: &Entry, changes: &[&Change], room: Room) -> Html {
-    let block = |lines: Vec<Line>| {
+fn differences(entry: &RawEntry, changes: &[&RawChange], room: Room) -> Html {
+    let block = |diff: Diff| {
         let clip = |line: Line| Line { text: clipped(&line.text, room.characters), ..line };
-        diff::to_html(&lines.into_iter().map(clip).collect::<Vec<_>>())
+        diff::block(diff.lines(room.lines).map(clip))
     };
-    let change = |change: &&Change| {
+    let change = |change: &&RawChange| {
         let note = html!(r#" <span class="badge">not in git</span>"#).when(summary::is_undeclared(entry, change));
-        html!("<p><code>{}</code>{}</p>{}", change.path, note, block(diff::of_change(change, room.lines)))
+        html!("<p><code>{}</code>{}</p>{}", change.path, note, block(Diff::of_change(change)))
     };
     let owner = |OwnerChange { manager, gained, lost, .. }: &OwnerChange| {
         let said = [("gained", gained), ("lost", lost)].map(|(verb, paths)| {
@@ -90,12 +85,12 @@ fn differences(entry: &Entry, changes: &[&Change], room: Room) -> Html {
     let (hidden, omitted) = (changes.len().saturating_sub(room.changes), entry.omitted);
     let more = html!(r#"<p><a href="/entries/{}">{} more changes</a></p>"#, entry.id, hidden).when(hidden > 0);
     let lost = html!("<p>{} more changes were not kept.</p>", omitted).when(omitted > 0);
-    let last_state = entry.last_state.iter().map(|object| block(diff::of_removal(object, room.lines)));
+    let last_state = entry.last_state.iter().map(|object| block(Diff::of_removal(object)));
     let owners = entry.owners.iter().filter(|_| changes.is_empty() || room.changes == ALL.changes).map(owner);
     changes.iter().take(room.changes).map(change).chain([more, lost]).chain(last_state).chain(owners).collect()
 }
 
-fn footer(entry: &Entry) -> Html {
+fn footer(entry: &RawEntry) -> Html {
     let link = |params: Params, text: &str| html!(r#"<a href="{}">{}</a>"#, params.url("/"), text);
     let object = (!entry.object.kind.is_empty()).then(|| {
         let it = entry.object.clone();

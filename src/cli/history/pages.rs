@@ -1,0 +1,40 @@
+//! Walks back through the history, a page at a time.
+
+use crate::cli::connect::Server;
+use crate::decide::{GenericEntry, JsonValue};
+use crate::web::api;
+use crate::web::params::{LONGEST_PAGE, Params};
+
+pub struct Pages {
+    params: Params,
+    left: usize,
+    has_more: bool,
+}
+
+impl Pages {
+    /// A `limit` of zero is none.
+    pub fn new(params: Params, limit: usize) -> Self {
+        Self { params, left: if limit == 0 { usize::MAX } else { limit }, has_more: true }
+    }
+
+    /// The `before` of the next page, if there is one after this.
+    pub fn next_before(&self) -> Option<i64> {
+        self.params.before.filter(|_| self.has_more)
+    }
+
+    pub async fn next<V: JsonValue>(&mut self, server: &Server) -> anyhow::Result<Option<Vec<GenericEntry<V>>>> {
+        if self.left == 0 || !self.has_more {
+            return Ok(None);
+        }
+        // One more than is wanted tells whether there are older ones.
+        let wanted = self.left.min(LONGEST_PAGE as usize - 1);
+        self.params.limit = Some(u32::try_from(wanted + 1)?);
+        let answer = server.get_response::<Vec<GenericEntry<V>>>(&self.params.url(api::HISTORY)).await?;
+        self.has_more = answer.body().len() > wanted || answer.headers().contains_key(api::CUT_SHORT);
+        let mut page = answer.into_body();
+        page.truncate(wanted);
+        self.left -= page.len();
+        self.params.before = page.last().map(|entry| entry.id).or(self.params.before);
+        Ok(Some(page))
+    }
+}
