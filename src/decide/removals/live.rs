@@ -33,13 +33,18 @@ pub(super) struct Live<'a> {
     pub protected: Protected<'a>,
     /// From the CRD, if this is a custom resource and its CRD could be read.
     pub schema: Option<&'a SchemaNode>,
+    /// With `RespectIgnoreDifferences`, a sync sends the live value of whatever is ignored, as if git declared it.
+    pub copies_ignored: bool,
 }
 
 impl<'a> Live<'a> {
     pub fn new(object: &'a Object<'a>, content: &'a Value, shape: &'a Shape<'a>, rules: &Rules<'a>) -> Self {
         let ignored = Ignored::of(rules.app, rules.settings, ResourceKey::of(object));
         let protected = Protected::new(object, content, shape, rules.settings, ignored);
-        Self { object, tree: Tree::of(content, shape), shape, protected, schema: rules.schema }
+        let running = rules.app.running().map(|operation| &operation.sync.sync_options);
+        let mut options = running.into_iter().flatten().chain(&rules.app.sync_options);
+        let copies_ignored = options.any(|option| option == "RespectIgnoreDifferences=true");
+        Self { object, tree: Tree::of(content, shape), shape, protected, schema: rules.schema, copies_ignored }
     }
 
     pub fn get(&self, path: &Path) -> Option<&'a Value> {
@@ -49,6 +54,13 @@ impl<'a> Live<'a> {
     /// Whether a CRD defines this path. Metadata is the same in every kind.
     pub fn is_custom(&self, path: &Path) -> bool {
         !builtin::is_built_in(self.object) && !path.is_under(&["metadata"])
+    }
+
+    /// Whether a sync may have this path from the live object, and not from git.
+    pub fn may_be_copied(&self, path: &Path) -> bool {
+        // A custom resource's list is copied whole.
+        let above_items = path.steps().iter().take_while(|step| step.as_field().is_some() || !self.is_custom(path));
+        self.copies_ignored && self.protected.ignores_part_of(&above_items.cloned().collect())
     }
 
     fn schema_at(&self, path: &Path) -> Option<&'a SchemaNode> {

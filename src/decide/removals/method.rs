@@ -27,10 +27,19 @@ impl Method {
             Some(names::SYNC_MANAGER) if apply_record(new).is_some() && !is_update(old, new) => {
                 Some(if is_dry { Self::Diff } else { Self::ServerSide })
             }
-            None if !is_dry && syncs_with("Replace", app, old, new) && !is_migration(old, new) => Some(Self::Replace),
+            None if !is_dry && syncs_with("Replace", app, old, new) => {
+                (!is_migration(old, new) && !is_controllers_own_update(new)).then_some(Self::Replace)
+            }
             _ => None,
         }
     }
+}
+
+/// The application controller also updates Applications and projects for its own reasons, and names no field manager
+/// then either. But they have no status subresource, so a Replace wipes their status.
+fn is_controllers_own_update(new: &Object) -> bool {
+    let is_argocds = new.is(names::GROUP, "Application") || new.is(names::GROUP, "AppProject");
+    is_argocds && new.status_text().is_some_and(|status| !matches!(status, "{}" | "null"))
 }
 
 /// Whether the object's annotation sets this option, or else the running sync, or else the app.

@@ -255,12 +255,21 @@ impl<'a> Owners<'a> {
 
     /// Argo CD takes over from a listed manager each path that it declares `now`, and did not before.
     ///
-    /// A path that it declared before stays as it is: a manager that came to share it since has claimed it.
-    pub fn take_over(&mut self, was: &FieldSet, now: &FieldSet, listed: &Globs) {
-        for owner in self.all.iter_mut().filter(|owner| owner.class == OwnerClass::Listed) {
-            let shared = owner.fields.filtered(|path| now.touches(path));
-            owner.yielded = shared.filtered(|path| owner.yielded.contains(path) || !was.touches(path));
-            owner.is_noted = !shared.is_empty() || unnoted::is_installer(owner.manager);
+    /// A path that it declared before stays as it is: a manager that came to share it since has claimed it. And a value
+    /// that it has only copied from the live object stays its owner's, even once no rule ignores it any more.
+    pub fn take_over(&mut self, live: &Live, was: &FieldSet, now: &FieldSet, listed: &Globs) {
+        for owner in &mut self.all {
+            let shared = || owner.fields.filtered(|path| now.touches(path));
+            if owner.class == OwnerClass::Listed {
+                let shared = shared();
+                let is_taken_over = |path: &Path| owner.yielded.contains(path) || !was.touches(path);
+                owner.yielded = shared.filtered(|path| is_taken_over(path) && !live.may_be_copied(path));
+                owner.is_noted = !shared.is_empty() || unnoted::is_installer(owner.manager);
+            } else if owner.class == OwnerClass::Active {
+                let is_copied = live.copies_ignored && live.protected.ignores_manager(owner.manager);
+                let is_main_entry = owner.entry.is_some_and(|entry| entry.parsed.subresource.is_empty());
+                owner.is_noted = is_copied && is_main_entry && listed.matches(owner.manager) && !shared().is_empty();
+            }
         }
         // Without a note, a manager that applies would be judged by its time again.
         self.needs_note |= self.all.iter().any(|owner| owner.is_apply() && listed.matches(owner.manager));
@@ -321,8 +330,8 @@ impl<'a> Owners<'a> {
         };
         let is_to_note = |owner: &&Owner| {
             // If nothing was taken from a manager that applies, its next apply would leave no sign. Unnoted, it is active.
-            let is_listed = owner.class == OwnerClass::Listed && !owner.is_apply() && !owner.fields.is_empty();
-            !owner.taken.is_empty() || (owner.is_noted && is_listed)
+            let is_anothers = matches!(owner.class, OwnerClass::Listed | OwnerClass::Active);
+            !owner.taken.is_empty() || (owner.is_noted && is_anothers && !owner.is_apply() && !owner.fields.is_empty())
         };
         let managers: Vec<_> = self.iter().filter(is_to_note).filter_map(noted).collect();
         let is_about_applies = self.needs_note || !managers.is_empty() || !self.added.is_empty();

@@ -30,7 +30,14 @@ fn fixed_fields(object: &Object) -> &'static [&'static str] {
         ("batch", "Job") | ("", "ReplicationController") => &["*", "metadata.labels"],
         ("", "ResourceQuota") => &["spec.scopes", "spec.scopeSelector"],
         ("apps", "StatefulSet") => {
-            &["spec.selector", "spec.serviceName", "spec.podManagementPolicy", "spec.volumeClaimTemplates"]
+            // Kubernetes 1.31 still refuses a change of the history limit.
+            &[
+                "spec.selector",
+                "spec.serviceName",
+                "spec.podManagementPolicy",
+                "spec.revisionHistoryLimit",
+                "spec.volumeClaimTemplates",
+            ]
         }
         ("apps", _) => &["spec.selector"],
         ("rbac.authorization.k8s.io", _) if is_set("aggregationRule") => &["rules"],
@@ -140,6 +147,10 @@ impl<'a> Protected<'a> {
         self.rules.names_manager(manager)
     }
 
+    pub fn is_mark(&self, path: &Path) -> bool {
+        self.settings.is_mark(path, self.object)
+    }
+
     /// Whether all but the object's metadata is immutable or a controller's.
     pub fn is_body_fixed(&self) -> bool {
         self.fixed.contains(&"*")
@@ -180,7 +191,6 @@ impl<'a> Protected<'a> {
 
     fn is_fixed_metadata(&self, path: &Path) -> bool {
         let section = path.steps().get(1).map(|step| step.as_field().unwrap_or_default());
-        section.is_some_and(|name| !matches!(name, "labels" | "annotations" | "finalizers"))
-            || self.settings.is_mark(path, self.object)
+        section.is_some_and(|name| !matches!(name, "labels" | "annotations" | "finalizers")) || self.is_mark(path)
     }
 }

@@ -2,10 +2,11 @@
 
 use serde_json::Value;
 
+use super::live::Live;
 use super::note::StampNote;
 use super::owners::Owners;
 use crate::argocd::{self, Declared};
-use crate::fields::{FieldSet, Object};
+use crate::fields::FieldSet;
 
 pub(super) struct Earlier {
     pub paths: FieldSet,
@@ -16,8 +17,12 @@ pub(super) struct Earlier {
 impl Earlier {
     /// A record is compared with its own earlier self, and with the other record only when it first appears. A stamp
     /// is never older than either.
-    pub fn of(object: &Object, note: &StampNote, owners: &Owners, is_client_side: bool) -> Self {
+    pub fn of(live: &Live, note: &StampNote, owners: &Owners, is_client_side: bool) -> Self {
+        let object = live.object;
         let Declared { last_applied, applied } = Declared::of(object);
+        // Once `managedFields` are cleared, only the tracking mark in it tells Argo CD's annotation from a person's.
+        let has_mark = |paths: &FieldSet| paths.paths().iter().any(|path| live.protected.is_mark(path));
+        let last_applied = last_applied.filter(|paths| !object.meta.managed_fields.is_empty() || has_mark(paths));
         let has_own_annotation = last_applied.is_some() && !note.wrote_annotation;
         let has_own_entry = !owners.record().is_empty();
         let is_annotation = if is_client_side { has_own_annotation || !has_own_entry } else { !has_own_entry };

@@ -4,8 +4,7 @@ use super::check::{Check, Keep};
 use super::content::Content;
 use super::dropped::Kept;
 use super::live::Live;
-use super::note;
-use super::owners::OwnerClass;
+use super::{note, required};
 use crate::argocd::names;
 use crate::fields::{FieldSet, Path, Tree};
 
@@ -24,14 +23,9 @@ pub(super) fn declared(sent: &Live) -> FieldSet {
 /// Whether Argo CD would have seen no difference without the stamp: a `stamped` path is gone, and nothing is new.
 pub(super) fn is_caused_by_stamp(stamped: &FieldSet, check: &Check, sent: &Live) -> bool {
     let old = check.live;
-    let is_anothers = |path: &Path| {
-        let mut others = check.owners.iter().filter(|it| matches!(it.class, OwnerClass::Listed | OwnerClass::Active));
-        others.any(|owner| owner.owns(path, old))
-    };
+    // A field that the manifest lacks returns to its default, whether git dropped it or an autoscaler had set it.
     let is_new = |(path, value): &(Path, _)| {
-        // An autoscaler's `replicas` returns to its default when the manifest lacks it.
-        let is_reset = sent.is_default(path) && (is_anothers(path) || old.tree.at(path).is_none_or(|it| !it.is_leaf()));
-        old.get(path) != Some(*value) && !is_reset && !sent.protected.ignores_part_of(path)
+        old.get(path) != Some(*value) && !sent.is_default(path) && !sent.protected.ignores_part_of(path)
     };
     // Argo CD sees no difference in what it ignores.
     let is_dropped = |path: &Path| old.get(path).is_some() && sent.get(path).is_none() && !old.protected.holds(path);
@@ -40,17 +34,24 @@ pub(super) fn is_caused_by_stamp(stamped: &FieldSet, check: &Check, sent: &Live)
 
 /// Puts back what the Replace has wiped and that is protected, or that somebody else wants.
 pub(super) fn put_back(check: &Check, sent: &Live, content: &mut Content) -> Vec<Kept> {
+    let old = check.live;
+    let mut wiped = Vec::new();
+    visit(check, sent, &Path::default(), &old.tree, &mut wiped);
+    // What is put back may be valid only with something that git has dropped, as a container is with its volume.
+    wiped.sort_by_key(|(_, reason)| reason.is_none());
     let mut kept = Vec::new();
-    visit(check, sent, &Path::default(), &check.live.tree, &mut kept);
-    for Kept { path, .. } in &kept {
-        if let Some(value) = check.live.get(path) {
-            content.put_back(path, value.clone(), &check.live.tree);
+    for (path, reason) in wiped {
+        let is_in_use = || required::is_in_use(&path, old, &content.value).then_some(Keep::MayBeRequired);
+        if let Some((reason, value)) = reason.or_else(is_in_use).zip(old.get(&path)) {
+            content.put_back(&path, value.clone(), &old.tree);
+            kept.push(Kept { path, reason, was_put_back: true });
         }
     }
     kept
 }
 
-fn visit(check: &Check, sent: &Live, at: &Path, old: &Tree, kept: &mut Vec<Kept>) {
+/// Lists each wiped field, with the reason to keep it if there is one.
+fn visit(check: &Check, sent: &Live, at: &Path, old: &Tree, wiped: &mut Vec<(Path, Option<Keep>)>) {
     for (step, part) in old.parts() {
         let path = at.join(step.clone());
         let is_bookkeeping =
@@ -60,13 +61,11 @@ fn visit(check: &Check, sent: &Live, at: &Path, old: &Tree, kept: &mut Vec<Kept>
         }
         let is_gone = sent.get(&path).is_none() || (part.is_leaf() && sent.is_default(&path));
         if !is_gone || (check.live.is_collection(&path) && !part.is_leaf()) {
-            visit(check, sent, &path, part, kept);
+            visit(check, sent, &path, part, wiped);
             continue;
         }
         // What the last Replace left was all git's, so any other owner has come since.
-        match check.reason_to_keep(&path, &part.fields()) {
-            None | Some(Keep::MayBeRequired) => {}
-            Some(reason) => kept.push(Kept { path, reason, was_put_back: true }),
-        }
+        let reason = check.reason_to_keep(&path, &part.fields()).filter(|reason| *reason != Keep::MayBeRequired);
+        wiped.push((path, reason));
     }
 }

@@ -57,8 +57,25 @@ const REQUIRED: &[(&str, &[&str])] = &[
     ("webhooks", &["sideEffects"]),
 ];
 
-/// Other fields of a built-in kind refer to these, or are valid only with them.
-const DEPENDED_ON: [&str; 4] = ["dnsConfig", "resourceClaims", "type", "volumes"];
+/// Containers refer to the items of the first two, and a `type` decides which of its siblings are valid.
+const DEPENDED_ON: [&str; 3] = ["resourceClaims", "volumes", "type"];
+
+/// A field of a built-in kind, and a sibling that is valid only with it: with any value, or with the one given.
+const DEPENDENTS: &[(&str, &str, Option<&str>)] = &[
+    ("backoffLimitPerIndex", "maxFailedIndexes", None),
+    ("completionMode", "backoffLimitPerIndex", None),
+    ("completionMode", "successPolicy", None),
+    ("completions", "completionMode", Some("Indexed")),
+    ("dnsConfig", "dnsPolicy", Some("None")),
+    ("labelSelector", "matchLabelKeys", None),
+    // An init container has these only as a sidecar.
+    ("restartPolicy", "lifecycle", None),
+    ("restartPolicy", "livenessProbe", None),
+    ("restartPolicy", "readinessProbe", None),
+    ("restartPolicy", "restartPolicyRules", None),
+    ("restartPolicy", "startupProbe", None),
+    ("type", "loadBalancerSourceRanges", None),
+];
 
 /// If the field is required, the fields of which its struct needs one.
 fn alternatives<'p>(live: &Live, path: &'p Path) -> Option<Vec<&'p str>> {
@@ -105,9 +122,8 @@ pub(super) fn is_or_holds_required(live: &Live, path: &Path, value: &Tree) -> bo
 }
 
 pub(super) fn is_depended_on(live: &Live, path: &Path) -> bool {
-    !live.is_custom(path)
-        && !builtin::is_map_key(path)
-        && builtin::last_field(path).is_some_and(|name| DEPENDED_ON.contains(&name))
+    let is_listed = |name: &str| DEPENDED_ON.contains(&name) || DEPENDENTS.iter().any(|(field, ..)| *field == name);
+    !live.is_custom(path) && !builtin::is_map_key(path) && builtin::last_field(path).is_some_and(is_listed)
 }
 
 /// Whether a manifest that declares these paths lacks a required field that the live object has.
@@ -132,8 +148,19 @@ fn lacks_required(live: &Live, at: &Path, value: &Tree, declared: &FieldSet) -> 
     })
 }
 
-/// Whether this is a volume or a resource claim that a container of `content` still uses.
+/// Whether `content` has something that is valid only with this field of `live`.
 pub(super) fn is_in_use(path: &Path, live: &Live, content: &Value) -> bool {
+    is_referred_to(path, live, content) || (is_depended_on(live, path) && has_dependent(path, content))
+}
+
+fn has_dependent(path: &Path, content: &Value) -> bool {
+    let Some(siblings) = path.parent().get(content) else { return false };
+    let mut dependents = DEPENDENTS.iter().filter(|(field, ..)| builtin::last_field(path) == Some(field));
+    dependents.any(|(_, sibling, value)| siblings.get(sibling).is_some_and(|it| value.is_none_or(|value| it == value)))
+}
+
+/// Whether this is a volume or a resource claim that a container of `content` still uses.
+fn is_referred_to(path: &Path, live: &Live, content: &Value) -> bool {
     let uses: &[&str] = match builtin::parent_field(path) {
         Some("volumes") => &["/volumeMounts", "/volumeDevices"],
         Some("resourceClaims") => &["/resources/claims"],

@@ -27,7 +27,7 @@ pub(super) fn apply_entry(live: &Live, owners: &mut Owners, request: &Request) {
     declared.merge(request.exposed_parts);
     // Beside a partial manifest, the tool that installed the object still keeps all of it.
     let taken_over = if required::is_partial(live, request.now) { &FieldSet::EMPTY } else { &declared };
-    owners.take_over(request.was, taken_over, request.listed);
+    owners.take_over(live, request.was, taken_over, request.listed);
     // Otherwise the keys of a Secret that git gives as `data` would be taken for a stamp that has no note.
     if live.object.is("", "Secret") {
         owners.keep_note();

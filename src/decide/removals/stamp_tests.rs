@@ -268,6 +268,99 @@ fn a_member_that_is_a_credential_is_hidden_in_messages() {
     }
 }
 
+#[test]
+fn what_a_sync_only_copied_stays_its_owners_after_the_rule_has_gone() {
+    let only_a = config_map(&json!({"a": "1"}));
+    let person = entry("kubectl-patch", INSTALLED, &json!({"data": {"b": ""}}));
+    let old = owned(&both_keys(), &[entry(names::SYNC_MANAGER, SYNCED, &only_a), person.clone()]);
+    let copied = owned(&both_keys(), &[entry(names::SYNC_MANAGER, SYNCED, &both_keys()), person]);
+    for (field, value) in [("jsonPointers", "/data"), ("managedFieldsManagers", "kubectl-patch")] {
+        let mut case = syncing("");
+        case.app["spec"]["ignoreDifferences"] = json!([{"kind": "ConfigMap", field: [value]}]);
+        case.app["spec"]["syncPolicy"] = json!({"syncOptions": ["RespectIgnoreDifferences=true"]});
+        let stamped = case.mutate(ARGOCD, &old, &copied).0;
+        let mut new = without_b(&stamped);
+        new["data"] = old["data"].clone();
+        assert_eq!(syncing("").mutate(ARGOCD, &stamped, &new).0["data"], old["data"], "{field}");
+    }
+}
+
+#[test]
+fn a_field_stays_while_a_sibling_is_valid_only_with_it() {
+    let with = |fields: Value| {
+        let mut container = json!({"name": "proxy", "image": "proxy:1"});
+        json_patch::merge(&mut container, &fields);
+        deployment(&json!({"initContainers": [container]}))
+    };
+    let sidecar = with(json!({"restartPolicy": "Always"}));
+    let probed = with(json!({"restartPolicy": "Always", "startupProbe": {"tcpSocket": {"port": 80}}}));
+    let helm = entry("helm", INSTALLED, &sidecar);
+    assert!(!json!(note(&adopted(&probed, &helm, &probed)).managers[0].taken).to_string().contains("restartPolicy"));
+
+    let after_dropping_the_policy = |live: &Value, others: &[Value]| {
+        let synced = |git| owned(live, &[&[entry(names::SYNC_MANAGER, SYNCED, git)], others].concat());
+        let stored = syncing("").mutate(ARGOCD, &synced(&sidecar), &synced(&with(json!({})))).0;
+        stored["spec"]["template"]["spec"]["initContainers"][0]["restartPolicy"].clone()
+    };
+    let person = entry("kubectl-edit", LATER, &with(json!({"startupProbe": {"tcpSocket": {"port": 80}}})));
+    assert_eq!(after_dropping_the_policy(&sidecar, std::slice::from_ref(&helm)), Value::Null);
+    assert_eq!(after_dropping_the_policy(&probed, &[helm, person]), "Always");
+}
+
+#[test]
+fn a_replace_that_the_stamp_caused_keeps_an_autoscalers_replicas_and_a_volume_in_use() {
+    let mount = json!([{"name": "cache", "mountPath": "/c"}]);
+    let web = json!({"name": "web", "image": "web:1"});
+    let mut first = deployment(&json!({"containers": [web], "volumes": [{"name": "cache", "emptyDir": {}}]}));
+    first["spec"]["revisionHistoryLimit"] = 3.into();
+    let mut old = always_replacing().mutate(ARGOCD, &Value::Null, &replaced(&first)).0;
+    let debug = json!({"name": "debug", "image": "debug:1", "volumeMounts": mount});
+    old["spec"]["template"]["spec"]["containers"] = json!([web, debug]);
+    old["spec"]["replicas"] = 5.into();
+    entries(&mut old).push(entry("injector", LATER, &deployment(&json!({"containers": [debug]}))));
+
+    let mut second = deployment(&json!({"containers": [web]}));
+    json_patch::merge(&mut second["spec"], &json!({"replicas": 1, "revisionHistoryLimit": 10}));
+    let stored = always_replacing().mutate(ARGOCD, &old, &replaced(&second)).0;
+    assert_eq!(stored["spec"]["template"], old["spec"]["template"]);
+    assert_eq!((&stored["spec"]["replicas"], &stored["spec"]["revisionHistoryLimit"]), (&json!(5), &json!(10)));
+
+    let mut retrying = always_replacing();
+    let operation = json!({"sync": {"syncOptions": ["Replace=true"]}});
+    retrying.app["status"] = json!({"operationState": {"phase": "Running", "retryCount": 3, "operation": operation}});
+    assert_eq!(retrying.mutate(ARGOCD, &old, &replaced(&second)).0["spec"], second["spec"]);
+}
+
+#[test]
+fn the_controllers_update_of_a_child_app_is_no_replace() {
+    let mut child = crate::decide::testing::application("child");
+    child["metadata"]["labels"] = json!({"mine": "x"});
+    let owner = json!({"manager": "kubectl-label", "fieldsV1": {"f:metadata": {"f:labels": {"f:mine": {}}}}});
+    let mut old = owned(&child, &[owner]);
+    old["status"] = json!({"reconciledAt": INSTALLED});
+    let mut new = old.clone();
+    new["status"] = json!({"reconciledAt": LATER});
+    let mut parent = Case::new();
+    parent.app["spec"]["syncPolicy"] = json!({"syncOptions": ["Replace=true", "ServerSideApply=true"]});
+    assert!(parent.mutate(ARGOCD, &old, &new).1.patch.is_none());
+}
+
+#[test]
+fn without_managed_fields_only_an_annotation_with_the_mark_is_evidence() {
+    let applied = |keys: Value| crate::decide::testing::synced(secret("stringData", &keys));
+    let live = |applied: &Value| {
+        let mut object = secret("data", &json!({"user": "dQ==", "extra": "eA=="}));
+        object["metadata"] = applied["metadata"].clone();
+        object
+    };
+    let argocds = live(&applied(json!({"user": "u", "extra": "x"})));
+    let mut persons = argocds.clone();
+    let manifest = secret("stringData", &json!({"user": "u", "extra": "x"}));
+    persons["metadata"]["annotations"][names::LAST_APPLIED] = manifest.to_string().into();
+    let keys = |old: &Value| syncing("").mutate(ARGOCD, old, &live(&applied(json!({"user": "u"})))).0["data"].take();
+    assert_eq!((keys(&argocds), keys(&persons)), (json!({"user": "dQ=="}), persons["data"].clone()));
+}
+
 /// Each old object is as driftgate 0.1.0 left it.
 mod without_a_note {
     use super::*;

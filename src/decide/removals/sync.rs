@@ -50,7 +50,7 @@ impl Sync<'_> {
         let note = self.note(&old, keep_all.as_ref());
         let staleness = Staleness::new(self.rules.stale_managers, self.old, &note, !self.is_client_side());
         let owners = Owners::read(&old, &note, staleness)?;
-        let earlier = Earlier::of(self.old, &note, &owners, self.is_client_side());
+        let earlier = Earlier::of(&old, &note, &owners, self.is_client_side());
         let found = Found { live: &old, note, owners, earlier };
         let now = self.declared_now(&sent)?;
 
@@ -178,6 +178,10 @@ impl Sync<'_> {
         content: &mut Content,
         report: &mut Report,
     ) {
+        // What is put back may be why the API server refuses the Replace.
+        if breaker::retries(self.rules.app) >= breaker::MOST_RETRIES {
+            return;
+        }
         let mut stamped = found.note.last_applied.clone();
         stamped.merge(&found.owners.added);
         found.owners.iter().for_each(|owner| stamped.merge(&owner.taken));

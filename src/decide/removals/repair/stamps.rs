@@ -52,7 +52,7 @@ impl<'s> Stamps<'s> {
         if method::applies_last_applied(object) {
             return Edits::default();
         }
-        let earlier = Earlier::of(object, &self.note, &self.owners, !self.is_server_side);
+        let earlier = Earlier::of(self.live, &self.note, &self.owners, !self.is_server_side);
         let now = git.map_or(&earlier.paths, |git| git.paths);
         let dropped = self.dropped(&earlier, now);
         for kept in &dropped.kept {
@@ -70,7 +70,7 @@ impl<'s> Stamps<'s> {
             self.stamp_apply_entry(&mut owners, &earlier, git, &dropped);
         } else {
             owners.distrust_appliers();
-            owners.take_over(&self.declared_by_argocd(&earlier, git), now, self.rules.stale_managers);
+            owners.take_over(self.live, &self.declared_by_argocd(&earlier, git), now, self.rules.stale_managers);
         }
         let check = Check::new(self.live, &owners, now, self.keep_all.clone());
         let wanted = repaired::Wanted {
