@@ -93,10 +93,7 @@ pub(super) fn naming(live: &Live, paths: &FieldSet, git: Option<&Value>) -> Opti
         return None;
     }
     let git = git.filter(|_| !object.is("", "Secret")).map(|git| Tree::of(git, live.shape));
-    let mut manifest = skeleton(paths, &live.tree, git.as_ref());
-    if !manifest.is_object() {
-        manifest = json!({});
-    }
+    let mut manifest = if paths.is_leaf() { json!({}) } else { skeleton(paths, &live.tree, git.as_ref()) };
     let mut kind = &*object.kind;
     if paths.paths().iter().any(|path| is_safe_key(live, path)) {
         let keys = Path::of(["data"]).remove(&mut manifest).as_ref().map(blank_keys).unwrap_or_default();

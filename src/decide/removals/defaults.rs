@@ -45,6 +45,11 @@ const DEFAULTS: &[(&str, &str, &str)] = &[
     ("spec", "externalTrafficPolicy", r#""Cluster""#),
     ("spec", "failedJobsHistoryLimit", "1"),
     ("spec", "internalTrafficPolicy", r#""Cluster""#),
+    (
+        "spec",
+        "metrics",
+        r#"[{"type": "Resource", "resource": {"name": "cpu", "target": {"type": "Utilization", "averageUtilization": 80}}}]"#,
+    ),
     ("spec", "minReplicas", "1"),
     ("spec", "podManagementPolicy", r#""OrderedReady""#),
     ("spec", "policyTypes", r#"["Ingress"]"#),

@@ -4,6 +4,7 @@ use super::check::{Check, Keep};
 use super::content::Content;
 use super::dropped::Kept;
 use super::live::Live;
+use super::owners::OwnerClass;
 use super::{note, required};
 use crate::argocd::names;
 use crate::fields::{FieldSet, Path, Tree};
@@ -25,7 +26,8 @@ pub(super) fn is_caused_by_stamp(stamped: &FieldSet, check: &Check, sent: &Live)
     let old = check.live;
     // A field that the manifest lacks returns to its default, whether git dropped it or an autoscaler had set it.
     let is_new = |(path, value): &(Path, _)| {
-        old.get(path) != Some(*value) && !sent.is_default(path) && !sent.protected.ignores_part_of(path)
+        let is_compared = !sent.protected.ignores_part_of(path) && !is_bookkeeping(path);
+        is_compared && old.get(path) != Some(*value) && !sent.is_default(path)
     };
     // Argo CD sees no difference in what it ignores.
     let is_dropped = |path: &Path| old.get(path).is_some() && sent.get(path).is_none() && !old.protected.holds(path);
@@ -33,10 +35,15 @@ pub(super) fn is_caused_by_stamp(stamped: &FieldSet, check: &Check, sent: &Live)
 }
 
 /// Puts back what the Replace has wiped and that is protected, or that somebody else wants.
-pub(super) fn put_back(check: &Check, sent: &Live, content: &mut Content) -> Vec<Kept> {
+pub(super) fn put_back(stamped: &FieldSet, check: &Check, sent: &Live, content: &mut Content) -> Vec<Kept> {
     let old = check.live;
     let mut wiped = Vec::new();
     visit(check, sent, &Path::default(), &old.tree, &mut wiped);
+    for (path, reason) in wiped.iter_mut().filter(|(path, reason)| reason.is_none() && !stamped.touches(path)) {
+        // What the last Replace left was all git's, so any other owner has come since or has been put back before.
+        let mut listed = check.owners.iter().filter(|owner| owner.class == OwnerClass::Listed);
+        *reason = listed.find(|owner| owner.owns(path, old)).map(|owner| Keep::Owner(owner.manager.to_owned()));
+    }
     // What is put back may be valid only with something that git has dropped, as a container is with its volume.
     wiped.sort_by_key(|(_, reason)| reason.is_none());
     let mut kept = Vec::new();
@@ -54,9 +61,7 @@ pub(super) fn put_back(check: &Check, sent: &Live, content: &mut Content) -> Vec
 fn visit(check: &Check, sent: &Live, at: &Path, old: &Tree, wiped: &mut Vec<(Path, Option<Keep>)>) {
     for (step, part) in old.parts() {
         let path = at.join(step.clone());
-        let is_bookkeeping =
-            path.as_annotation().is_some_and(|key| key == names::LAST_APPLIED || names::is_bookkeeping(key));
-        if is_bookkeeping || sent.get(&path) == Some(part.value) {
+        if is_bookkeeping(&path) || sent.get(&path) == Some(part.value) {
             continue;
         }
         let is_gone = sent.get(&path).is_none() || (part.is_leaf() && sent.is_default(&path));
@@ -64,8 +69,11 @@ fn visit(check: &Check, sent: &Live, at: &Path, old: &Tree, wiped: &mut Vec<(Pat
             visit(check, sent, &path, part, wiped);
             continue;
         }
-        // What the last Replace left was all git's, so any other owner has come since.
         let reason = check.reason_to_keep(&path, &part.fields()).filter(|reason| *reason != Keep::MayBeRequired);
         wiped.push((path, reason));
     }
+}
+
+fn is_bookkeeping(path: &Path) -> bool {
+    path.as_annotation().is_some_and(|key| key == names::LAST_APPLIED || names::is_bookkeeping(key))
 }

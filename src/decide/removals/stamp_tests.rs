@@ -231,6 +231,16 @@ fn a_replace_that_only_the_stamp_caused_wipes_nobody_elses_field() {
 }
 
 #[test]
+fn a_persons_key_outlives_every_replace_that_only_a_stamp_caused() {
+    let replace = |old: &Value, data: Value| always_replacing().mutate(ARGOCD, old, &replaced(&config_map(&data))).0;
+    let mut object = replace(&Value::Null, json!({"a": "1", "b": "2", "c": "3"}));
+    object["data"]["mine"] = "4".into();
+    entries(&mut object).push(entry("kubectl-edit", SYNCED, &json!({"data": {"mine": ""}})));
+    object = replace(&object, json!({"a": "1", "b": "2"}));
+    assert_eq!(replace(&object, json!({"a": "1"}))["data"], json!({"a": "1", "mine": "4"}));
+}
+
+#[test]
 fn a_secrets_key_is_ignored_under_either_name() {
     let with_keys = |keys: Value| {
         let live = secret("data", &json!({"user": "dQ==", "password": "cA=="}));

@@ -187,7 +187,7 @@ impl Sync<'_> {
         found.owners.iter().for_each(|owner| stamped.merge(&owner.taken));
         let check = Check::new(found.live, &found.owners, &found.live.tree.fields(), keep_all);
         if method::is_replaced(self.rules.app, self.new) && replace::is_caused_by_stamp(&stamped, &check, sent) {
-            report.kept(&replace::put_back(&check, sent, content));
+            report.kept(&replace::put_back(&stamped, &check, sent, content));
         }
     }
 

@@ -71,6 +71,22 @@ fn a_hand_edit_that_git_adopted_goes_on_record_and_is_no_drift() {
 }
 
 #[test]
+fn an_annotation_that_the_first_release_wrote_loses_what_is_not_safe_alone() {
+    let mut git = deployment(&json!({"containers": [{"name": "web", "image": "web:1"}]}));
+    git["spec"]["replicas"] = 2.into();
+    let annotation = FieldSet::from_iter([Path::annotation(names::LAST_APPLIED)]);
+    let writer = json!({"manager": names::DRIFTGATE_MANAGER, "operation": "Update", "fieldsV1": annotation});
+    let mut live = synced(git.clone());
+    live["metadata"]["managedFields"] = json!([entry(names::CONTROLLER_MANAGER, SYNCED, &git), writer]);
+    for git in [Some(&git), None] {
+        let (_, repaired) = repair(&[], &live, git, &[]).unwrap();
+        let annotation = repaired["metadata"]["annotations"][names::LAST_APPLIED].as_str().unwrap_or_default();
+        assert!(!annotation.contains("spec"), "{annotation}");
+        assert_eq!(repair(&[], &repaired, git, &[]).unwrap().0.patch, None);
+    }
+}
+
+#[test]
 fn a_field_that_git_lacks_is_listed_and_removed_only_by_name() {
     let (live, git) = (hand_edited(), config_map(&json!({"a": "1"})));
     let (plan, _) = repair(&[], &live, Some(&git), &[]).unwrap();
