@@ -120,6 +120,9 @@ impl Oracle {
     }
 
     fn reason_to_keep(&self, history: &History, step: &Step, part: &Part, found: &Sides<Value>) -> Option<String> {
+        if part.name == "replicas" {
+            return Some("it is never removed".into());
+        }
         // A stamp that is left alone can promise only that git declared the field.
         if !history.has_driftgate() || self.removed.contains(part.name) {
             return None;
@@ -131,7 +134,6 @@ impl Oracle {
         let mut owners = entries.filter(|entry| paths::owned(entry).iter().any(|path| part.holds(path)));
         let active = owners.find(|entry| is_active(entry["manager"].as_str().unwrap()));
         let reasons = [
-            (part.name == "replicas", "it is never removed"),
             (history.ignored.contains(part.name), "a rule ignores it"),
             (found.with["metadata"]["annotations"]["driftgate.io/removals"] == "off", "removals are off"),
             (history.second_app.is_some() || matches!(step, Step::SecondAppSync(_)), "two apps have the object"),
