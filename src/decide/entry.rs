@@ -13,12 +13,9 @@ use super::Evidence;
 use crate::argocd::{AppId, ResourceKey, Writer, names};
 use crate::fields::Path;
 
-pub type Entry = GenericEntry<Value>;
-pub type Change = GenericChange<Value>;
-
 /// An entry whose values are still JSON text. Parsed, a value can take eighty times as much memory.
-pub(crate) type RawEntry = GenericEntry<Box<RawValue>>;
-pub(crate) type RawChange = GenericChange<Box<RawValue>>;
+pub(crate) type RawEntry = Entry<Box<RawValue>>;
+pub(crate) type RawChange = Change<Box<RawValue>>;
 
 /// An object's value in an entry: parsed, or still as text.
 pub trait JsonValue: Default + DeserializeOwned + Serialize + Send {
@@ -139,13 +136,26 @@ impl From<ResourceKey<'_>> for ObjectRef {
 }
 
 /// One changed path. The values are redacted, and null where the path is absent.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
-#[serde(default, bound = "V: JsonValue")]
-pub struct GenericChange<V> {
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(default = "Change::empty", bound = "V: JsonValue")]
+pub struct Change<V = Value> {
     pub path: Path,
     pub before: V,
     pub after: V,
     pub declared: bool,
+}
+
+impl<V: JsonValue> Change<V> {
+    fn empty() -> Self {
+        Self { path: Path::default(), before: V::default(), after: V::default(), declared: false }
+    }
+}
+
+/// For parsed values only, so that `Change::default()` needs no type.
+impl Default for Change {
+    fn default() -> Self {
+        Self::empty()
+    }
 }
 
 /// The paths that one field manager gained and lost.
@@ -170,9 +180,9 @@ pub(crate) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
-#[serde(default, rename_all = "camelCase", bound = "V: JsonValue")]
-pub struct GenericEntry<V> {
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
+#[serde(default = "Entry::empty", rename_all = "camelCase", bound = "V: JsonValue")]
+pub struct Entry<V = Value> {
     /// Zero until the ledger has it.
     pub id: i64,
     /// Its place in the order in which entries were settled.
@@ -197,7 +207,7 @@ pub struct GenericEntry<V> {
     pub object: ObjectRef,
     #[serde(skip_serializing_if = "is_default")]
     pub subresource: String,
-    pub changes: Vec<GenericChange<V>>,
+    pub changes: Vec<Change<V>>,
     /// How many more changes there were than the entry lists.
     #[serde(skip_serializing_if = "is_default")]
     pub omitted: usize,
@@ -228,6 +238,48 @@ pub struct GenericEntry<V> {
     /// What settling needs. It stays in the ledger only until then.
     #[serde(skip)]
     pub evidence: Option<Evidence>,
+}
+
+impl<V> Entry<V> {
+    pub(crate) fn empty() -> Self {
+        Self {
+            id: 0,
+            seq: None,
+            time: Timestamp::default(),
+            cluster: String::new(),
+            user: None,
+            inferred_user: None,
+            groups: Vec::new(),
+            manager: None,
+            writer: None,
+            app: None,
+            action: Action::default(),
+            outcome: Outcome::default(),
+            verdict: Verdict::default(),
+            drift: false,
+            object: ObjectRef::default(),
+            subresource: String::new(),
+            changes: Vec::new(),
+            omitted: 0,
+            owners: Vec::new(),
+            sync: None,
+            last_state: None,
+            message: String::new(),
+            observed: false,
+            review: String::new(),
+            attempts: None,
+            count: None,
+            since: None,
+            evidence: None,
+        }
+    }
+}
+
+/// For parsed values only, so that `Entry::default()` needs no type.
+impl Default for Entry {
+    fn default() -> Self {
+        Self::empty()
+    }
 }
 
 impl RawEntry {

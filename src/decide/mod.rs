@@ -21,9 +21,7 @@ pub(crate) mod testing;
 use jiff::Timestamp;
 use serde::Serialize;
 
-pub use entry::{
-    Action, Change, Entry, GenericChange, GenericEntry, JsonValue, ObjectRef, Outcome, OwnerChange, SyncOrigin, Verdict,
-};
+pub use entry::{Action, Change, Entry, JsonValue, ObjectRef, Outcome, OwnerChange, SyncOrigin, Verdict};
 pub(crate) use entry::{RawChange, RawEntry, is_default};
 pub use evidence::{Evidence, MOST_MARKS, Mark, Role, State, object_url};
 pub use redact::Redactor;

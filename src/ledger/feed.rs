@@ -7,7 +7,7 @@ use sqlx::{AssertSqlSafe, Row as _};
 use tokio::time::{sleep, timeout};
 
 use super::{BATCH_BYTES, Ledger, Result, in_time, row};
-use crate::decide::{Entry, GenericEntry, JsonValue, RawEntry};
+use crate::decide::{Entry, JsonValue, RawEntry};
 
 const PAGE: i64 = 500;
 /// How soon a feed sees what another process has settled.
@@ -109,7 +109,7 @@ impl Feed {
         self.next_batch().await
     }
 
-    async fn next_batch<V: JsonValue>(&mut self) -> Vec<GenericEntry<V>> {
+    async fn next_batch<V: JsonValue>(&mut self) -> Vec<Entry<V>> {
         loop {
             let settled = self.ledger.settled.clone();
             let woken = settled.notified();
@@ -145,7 +145,7 @@ impl Feed {
     }
 
     /// What is of interest in the next batch. None if there is no next batch yet.
-    async fn read<V: JsonValue>(&mut self) -> Result<Option<Vec<GenericEntry<V>>>> {
+    async fn read<V: JsonValue>(&mut self) -> Result<Option<Vec<Entry<V>>>> {
         let position = match self.position {
             Some(position) => position,
             None => *self.position.insert(self.ledger.cursor(&self.name).await?),
@@ -158,7 +158,7 @@ impl Feed {
         let query = sqlx::query(AssertSqlSafe(sql)).bind(position).bind(end);
         let entry = |row: &AnyRow| {
             let repeats = matches!(self.interest, Interest::NoRepeats).then(|| row.try_get("repeats")).transpose()?;
-            row::entry(row).map(|entry| GenericEntry { count: repeats.filter(|it| *it > 1).or(entry.count), ..entry })
+            row::entry(row).map(|entry| Entry { count: repeats.filter(|it| *it > 1).or(entry.count), ..entry })
         };
         let entries = query.fetch_all(&self.ledger.reader).await?.iter().map(entry).collect::<Result<_>>()?;
         self.position = Some(end);

@@ -7,7 +7,7 @@ use sqlx::query::Query;
 use sqlx::{Any, Row as _};
 
 use super::{Dialect, Result};
-use crate::decide::{Entry, GenericEntry, JsonValue};
+use crate::decide::{Entry, JsonValue};
 
 /// A smaller body stays text, which SQL can search.
 const COMPRESSED_FROM: usize = 16 << 10;
@@ -147,7 +147,7 @@ pub(super) fn word<T: DeserializeOwned + Default>(text: String) -> T {
     serde_json::from_value(text.into()).unwrap_or_default()
 }
 
-fn body<V: JsonValue>(row: &AnyRow) -> Option<GenericEntry<V>> {
+fn body<V: JsonValue>(row: &AnyRow) -> Option<Entry<V>> {
     match row.try_get("body").ok()? {
         "" => serde_json::from_slice(&zstd::decode_all(row.try_get::<&[u8], _>("compressed_body").ok()?).ok()?).ok(),
         text => serde_json::from_str(text).ok(),
@@ -155,11 +155,11 @@ fn body<V: JsonValue>(row: &AnyRow) -> Option<GenericEntry<V>> {
 }
 
 /// A body that cannot be read still gives an entry, which says so.
-pub(super) fn entry<V: JsonValue>(row: &AnyRow) -> Result<GenericEntry<V>> {
-    let unreadable = || GenericEntry { message: "This entry's body cannot be read".into(), ..GenericEntry::default() };
+pub(super) fn entry<V: JsonValue>(row: &AnyRow) -> Result<Entry<V>> {
+    let unreadable = || Entry { message: "This entry's body cannot be read".into(), ..Entry::empty() };
     let entry = body(row).unwrap_or_else(unreadable);
     let number = |name| row.try_get::<i64, _>(name).map(|number| (number != 0).then_some(number));
-    Ok(GenericEntry {
+    Ok(Entry {
         id: row.try_get("id")?,
         seq: row.try_get("seq")?,
         outcome: word(row.try_get("outcome")?),

@@ -119,7 +119,7 @@ mod tests {
             let time = Timestamp::from_second(*second).unwrap();
             serde_json::from_value(json!({"message": message, "lastTimestamp": time})).unwrap()
         };
-        let entry = RawEntry { action, time, app: Some(app.clone()), object: object.clone(), ..RawEntry::default() };
+        let entry = RawEntry { action, time, app: Some(app.clone()), object: object.clone(), ..RawEntry::empty() };
         person(&entry, &[(app, events.iter().map(event).collect())].into())
     }
 

@@ -1,7 +1,7 @@
 //! Entries as CSV, one row for each change.
 
 use crate::decide::text::printable;
-use crate::decide::{GenericChange, GenericEntry, JsonValue};
+use crate::decide::{Change, Entry, JsonValue};
 
 pub const HEADER: &str = "id,time,cluster,user,inferred_user,manager,app,operation,outcome,verdict,drift,\
     group,kind,namespace,name,path,before,after,declared,message\n";
@@ -29,16 +29,15 @@ fn cell(value: &impl JsonValue) -> String {
     }
 }
 
-pub fn rows<V: JsonValue>(entry: &GenericEntry<V>) -> String {
-    let GenericEntry { id, time, cluster, user, inferred_user, manager, app, action, outcome, verdict, drift, .. } =
-        entry;
+pub fn rows<V: JsonValue>(entry: &Entry<V>) -> String {
+    let Entry { id, time, cluster, user, inferred_user, manager, app, action, outcome, verdict, drift, .. } = entry;
     let object = &entry.object;
     #[rustfmt::skip]
     let shared = serde_json::json!([
         id, time, cluster, user, inferred_user, manager, app, action, outcome, verdict, drift,
         object.group, object.kind, object.namespace, object.name,
     ]);
-    let row = |change: Option<&GenericChange<V>>| {
+    let row = |change: Option<&Change<V>>| {
         let own = [
             change.map(|it| inert(&it.path.to_string())),
             entry.last_state.as_ref().or(change.map(|it| &it.before)).map(cell),

@@ -6,7 +6,7 @@ use serde_json::Value;
 use serde_transcode::Transcoder;
 
 use super::html::{Html, html};
-use crate::decide::{Change, GenericChange, JsonValue};
+use crate::decide::{Change, JsonValue};
 
 /// Unchanged lines shown on each side of a changed one.
 const CONTEXT: usize = 2;
@@ -45,7 +45,7 @@ pub(crate) struct Diff {
 }
 
 impl Diff {
-    pub fn of_change(change: &GenericChange<impl JsonValue>) -> Self {
+    pub fn of_change(change: &Change<impl JsonValue>) -> Self {
         Self { before: yaml(&change.before), after: yaml(&change.after) }
     }
 

@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 
 use crate::argocd::names;
-use crate::decide::{Action, GenericChange, GenericEntry, JsonValue, Outcome};
+use crate::decide::{Action, Change, Entry, JsonValue, Outcome};
 
 pub fn time(time: Timestamp) -> String {
     time.strftime("%F %TZ").to_string()
@@ -14,7 +14,7 @@ pub fn short_user(user: &str) -> String {
     user.strip_prefix("system:serviceaccount:").map_or_else(|| user.to_owned(), |account| format!("sa:{account}"))
 }
 
-pub fn who<V>(entry: &GenericEntry<V>) -> Option<String> {
+pub fn who<V>(entry: &Entry<V>) -> Option<String> {
     match &entry.inferred_user {
         Some(person) => Some(format!("{person} (inferred)")),
         None => entry.user.as_deref().map(short_user),
@@ -22,7 +22,7 @@ pub fn who<V>(entry: &GenericEntry<V>) -> Option<String> {
 }
 
 /// None for an entry that is about no object.
-pub fn object<V>(entry: &GenericEntry<V>) -> Option<String> {
+pub fn object<V>(entry: &Entry<V>) -> Option<String> {
     (!entry.object.kind.is_empty()).then(|| entry.object.key().to_string())
 }
 
@@ -34,7 +34,7 @@ pub enum Tone {
 }
 
 /// What sets the entry apart from an ordinary stored write.
-pub fn badges<V>(entry: &GenericEntry<V>) -> Vec<(Tone, String)> {
+pub fn badges<V>(entry: &Entry<V>) -> Vec<(Tone, String)> {
     let outcome = match entry.outcome {
         Outcome::Stored | Outcome::Gap => None,
         Outcome::Denied => Some((Tone::Denied, entry.outcome.to_string())),
@@ -47,7 +47,7 @@ pub fn badges<V>(entry: &GenericEntry<V>) -> Vec<(Tone, String)> {
 }
 
 /// How the write came about.
-pub fn circumstances<V>(entry: &GenericEntry<V>) -> Vec<String> {
+pub fn circumstances<V>(entry: &Entry<V>) -> Vec<String> {
     let sync = entry.sync.as_ref().map(|sync| {
         let short = |revision: &str| revision.chars().take(if revision.len() == 40 { 7 } else { 40 }).collect();
         let revisions: Vec<String> = sync.revision.split(',').map(short).collect();
@@ -68,8 +68,8 @@ pub fn circumstances<V>(entry: &GenericEntry<V>) -> Vec<String> {
 }
 
 /// The changes that tell a reader something, declared ones first. Last-applied only repeats the others.
-pub fn changes<V>(entry: &GenericEntry<V>) -> Vec<&GenericChange<V>> {
-    let repeats = |change: &GenericChange<V>| {
+pub fn changes<V>(entry: &Entry<V>) -> Vec<&Change<V>> {
+    let repeats = |change: &Change<V>| {
         change.path.as_annotation() == Some(names::LAST_APPLIED) && entry.changes.len() > 1 && !entry.drift
     };
     let mut changes: Vec<_> = entry.changes.iter().filter(|change| !repeats(change)).collect();
@@ -78,7 +78,7 @@ pub fn changes<V>(entry: &GenericEntry<V>) -> Vec<&GenericChange<V>> {
 }
 
 /// Whether it adds a field that git lacks. A field that was there may only have left the record in an earlier edit.
-pub fn is_undeclared<V: JsonValue>(entry: &GenericEntry<V>, change: &GenericChange<V>) -> bool {
+pub fn is_undeclared<V: JsonValue>(entry: &Entry<V>, change: &Change<V>) -> bool {
     !change.declared
         && change.before.json() == "null"
         && entry.action == Action::Update

@@ -1,7 +1,7 @@
 //! Walks back through the history, a page at a time.
 
 use crate::cli::connect::Server;
-use crate::decide::{GenericEntry, JsonValue};
+use crate::decide::{Entry, JsonValue};
 use crate::web::api;
 use crate::web::params::{LONGEST_PAGE, Params};
 
@@ -22,14 +22,14 @@ impl Pages {
         self.params.before.filter(|_| self.has_more)
     }
 
-    pub async fn next<V: JsonValue>(&mut self, server: &Server) -> anyhow::Result<Option<Vec<GenericEntry<V>>>> {
+    pub async fn next<V: JsonValue>(&mut self, server: &Server) -> anyhow::Result<Option<Vec<Entry<V>>>> {
         if self.left == 0 || !self.has_more {
             return Ok(None);
         }
         // One more than is wanted tells whether there are older ones.
         let wanted = self.left.min(LONGEST_PAGE as usize - 1);
         self.params.limit = Some(u32::try_from(wanted + 1)?);
-        let answer = server.get_response::<Vec<GenericEntry<V>>>(&self.params.url(api::HISTORY)).await?;
+        let answer = server.get_response::<Vec<Entry<V>>>(&self.params.url(api::HISTORY)).await?;
         self.has_more = answer.body().len() > wanted || answer.headers().contains_key(api::CUT_SHORT);
         let mut page = answer.into_body();
         page.truncate(wanted);

@@ -4,7 +4,7 @@ use anstyle::Style;
 
 use crate::cli::output::{BOLD, DIM, GREEN, RED, YELLOW};
 use crate::decide::text::{clipped, listed, printable};
-use crate::decide::{GenericEntry, JsonValue};
+use crate::decide::{Entry, JsonValue};
 use crate::web::diff::{Diff, Line, Side};
 use crate::web::summary::{self, Tone};
 
@@ -12,7 +12,7 @@ const MOST_CHANGES: usize = 12;
 const MOST_LINES: usize = 40;
 const WIDEST_LINE: usize = 200;
 
-pub(super) fn entry(entry: &GenericEntry<impl JsonValue>, full: bool) -> String {
+pub(super) fn entry(entry: &Entry<impl JsonValue>, full: bool) -> String {
     let most = |usual: usize| if full { usize::MAX } else { usual };
     let diff =
         |diff: Diff| diff.lines(most(MOST_LINES)).map(|line| diff_line(&line, most(WIDEST_LINE))).collect::<Vec<_>>();
@@ -47,7 +47,7 @@ fn styled(style: Style, text: &str) -> String {
     format!("{style}{}{style:#}", printable(text))
 }
 
-fn headline(entry: &GenericEntry<impl JsonValue>) -> String {
+fn headline(entry: &Entry<impl JsonValue>) -> String {
     let what = [Some(entry.action.to_string()), summary::object(entry)].into_iter().flatten().collect::<Vec<_>>();
     let mut parts = vec![styled(DIM, &format!("#{} {}", entry.id, summary::time(entry.time)))];
     parts.push(styled(BOLD, &what.join(" ")));

@@ -7,7 +7,7 @@ use sqlx::any::AnyRow;
 use sqlx::{AssertSqlSafe, Row as _};
 
 use super::{Filter, SEARCHES};
-use crate::decide::{Entry, GenericEntry, JsonValue, Outcome};
+use crate::decide::{Entry, JsonValue, Outcome};
 use crate::ledger::{BATCH_BYTES, Dialect, Ledger, Result, row};
 
 /// One entry, not yet read.
@@ -80,7 +80,7 @@ impl Matches {
     }
 
     /// None at the end. An entry that has been deleted or folded since the query is left out.
-    pub async fn next_batch<V: JsonValue>(&mut self) -> Result<Option<Vec<GenericEntry<V>>>> {
+    pub async fn next_batch<V: JsonValue>(&mut self) -> Result<Option<Vec<Entry<V>>>> {
         let batch: Vec<_> = self.unread.drain(..self.count_within(BATCH_BYTES)).collect();
         let Some(last) = batch.last().copied() else { return Ok(None) };
         let mut entries = self.read(&batch).await?;
@@ -104,7 +104,7 @@ impl Matches {
         Ok(all)
     }
 
-    async fn read<V: JsonValue>(&self, batch: &[Match]) -> Result<Vec<GenericEntry<V>>> {
+    async fn read<V: JsonValue>(&self, batch: &[Match]) -> Result<Vec<Entry<V>>> {
         let _turn = SEARCHES.acquire().await;
         let ids = batch.iter().map(|it| it.id.to_string()).collect::<Vec<_>>().join(", ");
         let sql = format!("SELECT {} FROM entries WHERE id IN ({ids})", self.ledger.dialect.entry_columns());

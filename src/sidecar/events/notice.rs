@@ -2,11 +2,11 @@
 
 use crate::cluster::events::Notice;
 use crate::decide::text::listed;
-use crate::decide::{Action, GenericEntry, Outcome};
+use crate::decide::{Action, Entry, Outcome};
 
 const ROOM_FOR_PATHS: usize = 300;
 
-pub(super) fn of<V>(entry: &GenericEntry<V>) -> Option<Notice> {
+pub(super) fn of<V>(entry: &Entry<V>) -> Option<Notice> {
     let (reason, warning, message) = match entry.outcome {
         Outcome::Pending | Outcome::NotStored => return None,
         Outcome::Denied => ("DriftDenied", true, drift(entry, "tried to delete", "tried to change")),
@@ -31,13 +31,13 @@ fn reason(action: Action) -> &'static str {
     }
 }
 
-fn who<V>(entry: &GenericEntry<V>) -> String {
+fn who<V>(entry: &Entry<V>) -> String {
     let user = entry.user.as_deref().unwrap_or("Somebody");
     entry.inferred_user.as_ref().map_or_else(|| user.to_owned(), |person| format!("{person} (inferred) through {user}"))
 }
 
 /// It names paths and never values: more people can read Events than the ledger.
-fn drift<V>(entry: &GenericEntry<V>, deleted: &str, changed: &str) -> String {
+fn drift<V>(entry: &Entry<V>, deleted: &str, changed: &str) -> String {
     let (who, object) = (who(entry), entry.object.key());
     let has_declared = entry.changes.iter().any(|change| change.declared);
     let paths: Vec<_> = entry.changes.iter().filter(|it| it.declared || !has_declared).map(|it| &it.path).collect();
@@ -49,15 +49,15 @@ fn drift<V>(entry: &GenericEntry<V>, deleted: &str, changed: &str) -> String {
     if entry.message.is_empty() { deed } else { format!("{deed}. {}", entry.message) }
 }
 
-fn told<V>(entry: &GenericEntry<V>) -> String {
-    let GenericEntry { object, message, .. } = entry;
+fn told<V>(entry: &Entry<V>) -> String {
+    let Entry { object, message, .. } = entry;
     let is_named =
         object.kind.is_empty() || object.kind == "Application" || message.contains(&object.key().to_string());
     let about = if is_named { String::new() } else { format!("{}: ", object.key()) };
     let by = if entry.action == Action::Unlock { format!(" ({})", who(entry)) } else { String::new() };
     let caveat = match entry {
-        GenericEntry { observed: true, .. } => "Observed only, nothing was changed. ",
-        GenericEntry { outcome: Outcome::Unknown, .. } => "Not known to have been stored. ",
+        Entry { observed: true, .. } => "Observed only, nothing was changed. ",
+        Entry { outcome: Outcome::Unknown, .. } => "Not known to have been stored. ",
         _ => "",
     };
     format!("{caveat}{about}{message}{by}")

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 
 use super::agenda::{after, between};
 use crate::argocd::SyncStatus;
-use crate::decide::{Action, GenericChange, GenericEntry, JsonValue};
+use crate::decide::{Action, Change, Entry, JsonValue};
 
 /// A signal can meet a stale cache, so one change gets this many.
 const MOST_SIGNALS: u32 = 3;
@@ -23,7 +23,7 @@ pub fn digest(value: impl Hash) -> u64 {
     BuildHasherDefault::<DefaultHasher>::default().hash_one(value)
 }
 
-fn digest_of_side<V: JsonValue>(entry: &GenericEntry<V>, side: fn(&GenericChange<V>) -> &V) -> u64 {
+fn digest_of_side<V: JsonValue>(entry: &Entry<V>, side: fn(&Change<V>) -> &V) -> u64 {
     digest(entry.changes.iter().map(|change| (&change.path, side(change).json())).collect::<Vec<_>>())
 }
 
@@ -65,7 +65,7 @@ pub struct Trace {
 }
 
 impl Trace {
-    pub fn note(&mut self, entry: &GenericEntry<impl JsonValue>, written: Timestamp, now: Timestamp) {
+    pub fn note(&mut self, entry: &Entry<impl JsonValue>, written: Timestamp, now: Timestamp) {
         let after = digest_of_side(entry, |change| &change.after);
         let restores = if self.deleted { entry.action == Action::Create } else { self.origin == Some(after) };
         // A write to a deleted object may remove its last finalizer, and only then does Argo CD miss the object.

@@ -10,7 +10,7 @@ use super::agenda::{after, before, between};
 use super::trace::{Flip, Trace, digest};
 use crate::argocd::{Application, Phase, SyncStatus, Writer};
 use crate::config::Refresh;
-use crate::decide::{GenericEntry, JsonValue, ObjectRef};
+use crate::decide::{Entry, JsonValue, ObjectRef};
 
 /// Objects past this number share one trace.
 const MOST_TRACES: usize = 32;
@@ -173,7 +173,7 @@ impl Vigil {
     }
 
     /// Takes in a write, to one of the app's objects, that was or may have been stored.
-    pub fn read(&mut self, entry: &GenericEntry<impl JsonValue>, now: Timestamp) {
+    pub fn read(&mut self, entry: &Entry<impl JsonValue>, now: Timestamp) {
         // A spoke's clock may be ahead.
         let written = entry.time.min(now);
         if entry.writer == Some(Writer::ArgoCd) {
