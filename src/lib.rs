@@ -1,31 +1,49 @@
 //! driftgate: an admission webhook and a sync sidecar for clusters run by Argo CD.
 //!
-//! A module imports only those listed above it. Those down to `explain` are pure: they do no I/O and are given the
-//! time. `docs/architecture.md` has the tour.
+//! A module imports only those listed above it. Those down to `settle` are pure: they do no I/O and are given the time.
+//! `docs/architecture.md` has the tour.
 //!
-//! This library exists for the binary, its tests and its benchmarks. The stable interfaces are the command line, the
-//! configuration, the annotations and the JSON.
+//! This library exists for the binary, its tests and its benchmarks. Every path that a release has made public keeps
+//! compiling, through `old_paths` if its item has moved. Everything new is `pub(crate)` unless a test needs it.
 
 // A webhook that panics fails somebody's write, or loses its entry.
-#![warn(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::indexing_slicing, clippy::string_slice)]
+#![warn(
+    clippy::unwrap_used,
+    clippy::expect_used,
+    clippy::panic,
+    clippy::indexing_slicing,
+    clippy::string_slice
+)]
+
+mod text;
+
+mod time;
 
 pub mod config;
+
+mod k8s;
 
 pub mod fields;
 
 pub mod argocd;
 
-pub mod review;
+mod entry;
+
+mod admission;
+
+mod cures;
 
 pub mod decide;
 
-pub mod explain;
+mod settle;
 
 pub mod metrics;
 
 pub mod ledger;
 
 pub mod cluster;
+
+mod runtime;
 
 pub mod webhook;
 
@@ -34,3 +52,11 @@ pub mod sidecar;
 pub mod web;
 
 pub mod cli;
+
+mod old_paths;
+
+#[cfg(test)]
+mod testing;
+
+#[doc(hidden)]
+pub use old_paths::{explain, review};

@@ -45,8 +45,17 @@ fn damaged(good: &str) -> impl Strategy<Value = String> + use<> {
 
 fn pointers(value: &Value, at: &str, all: &mut Vec<String>) {
     let escaped = |key: &str| key.replace('~', "~0").replace('/', "~1");
-    let members = value.as_object().into_iter().flatten().map(|(key, it)| (escaped(key), it));
-    let items = value.as_array().into_iter().flatten().enumerate().map(|(index, it)| (index.to_string(), it));
+    let members = value
+        .as_object()
+        .into_iter()
+        .flatten()
+        .map(|(key, it)| (escaped(key), it));
+    let items = value
+        .as_array()
+        .into_iter()
+        .flatten()
+        .enumerate()
+        .map(|(index, it)| (index.to_string(), it));
     for (step, child) in members.chain(items) {
         all.push(format!("{at}/{step}"));
         pointers(child, &format!("{at}/{step}"), all);
@@ -57,13 +66,24 @@ fn pointers(value: &Value, at: &str, all: &mut Vec<String>) {
 fn misshapen(good: Value) -> impl Strategy<Value = String> {
     let mut all = Vec::new();
     pointers(&good, "", &mut all);
-    let odd = [json!(null), json!(1), json!(""), json!([]), json!({}), json!([null, [], {}]), json!({"": {"name": 1}})];
+    let odd = [
+        json!(null),
+        json!(1),
+        json!(""),
+        json!([]),
+        json!({}),
+        json!([null, [], {}]),
+        json!({"": {"name": 1}}),
+    ];
     let parts: Vec<_> = all.iter().filter_map(|at| good.pointer(at).cloned()).collect();
     let edit = (select(all), prop_oneof![select(odd.to_vec()), select(parts)]);
     prop::collection::vec(edit, 0..4).prop_map(move |edits| {
         let mut value = good.clone();
         for (at, part) in edits {
-            value.pointer_mut(&at).into_iter().for_each(|place| place.clone_from(&part));
+            value
+                .pointer_mut(&at)
+                .into_iter()
+                .for_each(|place| place.clone_from(&part));
         }
         value.to_string()
     })
@@ -79,7 +99,10 @@ fn application(note: &str, image: &str) -> Value {
 }
 
 fn deployment(variables: &[&str], owners: &Value) -> Value {
-    let env: Vec<_> = variables.iter().map(|name| json!({"name": name, "value": "1"})).collect();
+    let env: Vec<_> = variables
+        .iter()
+        .map(|name| json!({"name": name, "value": "1"}))
+        .collect();
     let annotations = json!({"argocd.argoproj.io/tracking-id": "shop:apps/Deployment:shop/w"});
     json!({"apiVersion": "apps/v1", "kind": "Deployment",
         "metadata": {"name": "w", "namespace": "shop", "uid": "2", "annotations": annotations,
@@ -116,8 +139,13 @@ fn review_of_prune(helms_fields: &str) -> Value {
 
 /// A sync that deletes `A` only because of a stamp, after removals were switched off.
 fn review_of_put_back() -> Value {
-    let adopted =
-        deployment(&["A", "B"], &json!([owner("argocd-controller", "Apply", FIELDS), owner("helm", "Update", FIELDS)]));
+    let adopted = deployment(
+        &["A", "B"],
+        &json!([
+            owner("argocd-controller", "Apply", FIELDS),
+            owner("helm", "Update", FIELDS)
+        ]),
+    );
     let mut stamped = mutated(&review(&adopted, &adopted).to_string(), ARGOCD).unwrap();
     stamped["metadata"]["annotations"]["driftgate.io/removals"] = "off".into();
     let mut owners = stamped["metadata"]["managedFields"].clone();
@@ -138,13 +166,24 @@ fn review_of_app(note: &str, image: &str) -> Value {
 ///
 /// driftgate drops a patch that it finds not to apply, and warns. Whatever the input, that must not happen.
 fn mutated(body: &str, user: &str) -> Option<Value> {
-    let mut snapshot = Snapshot::new(Arc::new(Config::load(Some("guard: deny"), []).unwrap()), DigestKey::default());
-    snapshot.apps.insert(Arc::new(Application::deserialize(application("", "")).unwrap()));
+    let mut snapshot = Snapshot::new(
+        Arc::new(Config::load(Some("guard: deny"), []).unwrap()),
+        DigestKey::default(),
+    );
+    snapshot
+        .apps
+        .insert(Arc::new(Application::deserialize(application("", "")).unwrap()));
     let mut request = Request::parse(body.as_bytes()).ok()?;
     request.user_info.username = user.into();
     decide::validate(&request, None, &snapshot, Timestamp::UNIX_EPOCH);
     let decision = decide::mutate(&request, &snapshot, Timestamp::UNIX_EPOCH);
-    assert!(!decision.warnings.iter().any(|warning| warning.contains("did not apply")), "{body}");
+    assert!(
+        !decision
+            .warnings
+            .iter()
+            .any(|warning| warning.contains("did not apply")),
+        "{body}"
+    );
     let mut object = serde_json::from_str::<Value>(body).ok()?["request"]["object"].take();
     json_patch::patch(&mut object, &decision.patch?).unwrap();
     Some(object)
@@ -159,7 +198,10 @@ fn decide_on(body: &str) {
 /// Damaged copies of these would prove nothing if the whole ones did not get that far.
 #[test]
 fn the_whole_reviews_are_pruned_and_put_back() {
-    for (review, variables) in [(review_of_prune(FIELDS), &["B"][..]), (review_of_put_back(), &["A", "B"])] {
+    for (review, variables) in [
+        (review_of_prune(FIELDS), &["B"][..]),
+        (review_of_put_back(), &["A", "B"]),
+    ] {
         let object = mutated(&review.to_string(), ARGOCD).unwrap();
         assert_eq!(object["spec"], deployment(variables, &json!([]))["spec"]);
     }
@@ -167,8 +209,16 @@ fn the_whole_reviews_are_pruned_and_put_back() {
 
 fn seeded() -> ProptestConfig {
     let config = ProptestConfig::default();
-    let rng_seed = if config.rng_seed == RngSeed::Random { RngSeed::Fixed(1) } else { config.rng_seed };
-    ProptestConfig { rng_seed, failure_persistence: None, ..config }
+    let rng_seed = if config.rng_seed == RngSeed::Random {
+        RngSeed::Fixed(1)
+    } else {
+        config.rng_seed
+    };
+    ProptestConfig {
+        rng_seed,
+        failure_persistence: None,
+        ..config
+    }
 }
 
 proptest! {

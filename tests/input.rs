@@ -34,7 +34,11 @@ fn review(config: &[u8], review: &[u8], flags: &[&str]) -> Output {
     std::fs::write(folder.path().join("config"), config).unwrap();
     std::fs::write(folder.path().join("review"), review).unwrap();
     let mut command = Command::new(env!("CARGO_BIN_EXE_driftgate"));
-    let output = command.env_clear().current_dir(&folder).args(["review", "review", "--config=config"]).args(flags);
+    let output = command
+        .env_clear()
+        .current_dir(&folder)
+        .args(["review", "review", "--config=config"])
+        .args(flags);
     let output = output.output().unwrap();
     let said = String::from_utf8_lossy(&[&output.stdout[..], &output.stderr].concat()).into_owned();
     assert!(!said.contains("aHVudGVy"), "a Secret's value was printed: {said}");
@@ -46,7 +50,11 @@ fn decision(config: &[u8], saved: &[u8]) -> Value {
     let output = review(config, saved, &["-o", "json"]);
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     let json: Value = serde_json::from_slice(&output.stdout).unwrap();
-    json!([json["allowed"], json["entries"][0]["app"], json["entries"][0]["changes"][0]["path"]])
+    json!([
+        json["allowed"],
+        json["entries"][0]["app"],
+        json["entries"][0]["changes"][0]["path"]
+    ])
 }
 
 fn refusal(config: &str, saved: &[u8], flags: &[&str]) -> String {
@@ -57,7 +65,10 @@ fn refusal(config: &str, saved: &[u8], flags: &[&str]) -> String {
 
 fn as_editors_save(text: &str) -> [Vec<u8>; 6] {
     let windows = text.replace('\n', "\r\n");
-    let utf_16 = format!("\u{feff}{windows}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let utf_16 = format!("\u{feff}{windows}")
+        .encode_utf16()
+        .flat_map(u16::to_le_bytes)
+        .collect();
     [
         text.into(),
         format!("\u{feff}{text}").into(),
@@ -76,7 +87,10 @@ fn every_way_to_save_a_config_means_the_same() {
         "{\n\t\"guard\": {\"mode\": \"Deny\"},\n\t\"refresh\": {\"mode\": false}\n}\n",
     ];
     for config in configs.into_iter().flat_map(as_editors_save) {
-        assert_eq!(decision(&config, YAML_REVIEW.as_bytes()), json!([false, "argocd/shop", "data.on"]));
+        assert_eq!(
+            decision(&config, YAML_REVIEW.as_bytes()),
+            json!([false, "argocd/shop", "data.on"])
+        );
     }
     for config in ["", "# Nothing yet.\n", "---\n"].into_iter().flat_map(as_editors_save) {
         assert_eq!(decision(&config, YAML_REVIEW.as_bytes())[0], true);
@@ -90,14 +104,19 @@ fn every_way_to_save_a_review_means_the_same() {
         assert_eq!(decision(b"", &saved), json!([true, "argocd/shop", "data.on"]));
     }
     let text = String::from_utf8(review(b"", json.as_bytes(), &["--guard", "deny"]).stdout).unwrap();
-    assert!(text.starts_with("Denied: ") && text.contains("update Secret shop/settings by alice, drift"), "{text}");
+    assert!(
+        text.starts_with("Denied: ") && text.contains("update Secret shop/settings by alice, drift"),
+        "{text}"
+    );
 }
 
 #[test]
 fn bad_input_is_named_with_its_fix() {
     let good = YAML_REVIEW.as_bytes();
-    let (nested, broken) =
-        ("[".repeat(100_000), YAML_REVIEW.replace("{on: aHVudGVyMw==}", "{aHVudGVy: 1, aHVudGVy: 2}"));
+    let (nested, broken) = (
+        "[".repeat(100_000),
+        YAML_REVIEW.replace("{on: aHVudGVyMw==}", "{aHVudGVy: 1, aHVudGVy: 2}"),
+    );
     let cases = [
         (refusal("gaurd: deny", good, &[]), "did you mean `guard`"),
         (refusal("ledger: {wait: 20}", good, &[]), "ledger.wait"),
@@ -106,7 +125,10 @@ fn bad_input_is_named_with_its_fix() {
         (refusal("", b"", &[]), "give one AdmissionReview"),
         (refusal("", b"\xff\x00\x01", &[]), "save it as UTF-8"),
         (refusal("", b"kind: Pod", &[]), "not an AdmissionReview"),
-        (refusal("", YAML_REVIEW.replace("io/v1", "io/v1beta1").as_bytes(), &[]), "admission.k8s.io/v1"),
+        (
+            refusal("", YAML_REVIEW.replace("io/v1", "io/v1beta1").as_bytes(), &[]),
+            "admission.k8s.io/v1",
+        ),
         (refusal("", nested.as_bytes(), &[]), "not valid JSON or YAML"),
         (refusal("", broken.as_bytes(), &[]), "at line 23"),
     ];
@@ -117,10 +139,20 @@ fn bad_input_is_named_with_its_fix() {
 
 #[test]
 fn a_command_that_writes_refuses_csv_before_it_starts() {
-    for words in [&["off"][..], &["on"], &["repair"], &["release", "shop"], &["unlock", "shop", "--end"]] {
+    for words in [
+        &["off"][..],
+        &["on"],
+        &["repair"],
+        &["release", "shop"],
+        &["unlock", "shop", "--end"],
+    ] {
         let folder = tempfile::tempdir().unwrap();
         let mut command = Command::new(env!("CARGO_BIN_EXE_driftgate"));
-        let command = command.env_clear().current_dir(&folder).args(words).args(["--kubeconfig=none", "-o", "csv"]);
+        let command = command
+            .env_clear()
+            .current_dir(&folder)
+            .args(words)
+            .args(["--kubeconfig=none", "-o", "csv"]);
         let said = String::from_utf8(command.output().unwrap().stderr).unwrap();
         assert!(said.contains("no CSV"), "{words:?}: {said}");
     }

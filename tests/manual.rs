@@ -20,14 +20,24 @@ fn files(folder: &Path, extension: &str) -> Vec<(PathBuf, String)> {
         Some(own) if own == extension => vec![(path.clone(), fs::read_to_string(path).unwrap())],
         _ => Vec::new(),
     };
-    fs::read_dir(folder).unwrap().flat_map(|entry| read(entry.unwrap().path())).collect()
+    fs::read_dir(folder)
+        .unwrap()
+        .flat_map(|entry| read(entry.unwrap().path()))
+        .collect()
 }
 
 /// The product's code, without its tests.
 fn code() -> String {
-    let is_test = |path: &Path| path.strip_prefix(root("src")).unwrap().to_string_lossy().contains("test");
+    let is_test = |path: &Path| {
+        path.strip_prefix(root("src"))
+            .unwrap()
+            .to_string_lossy()
+            .contains("test")
+    };
     let product = files(&root("src"), "rs").into_iter().filter(|(path, _)| !is_test(path));
-    product.map(|(_, text)| text.split("#[cfg(test)]\nmod tests {").next().unwrap().to_owned()).collect()
+    product
+        .map(|(_, text)| text.split("#[cfg(test)]\nmod tests {").next().unwrap().to_owned())
+        .collect()
 }
 
 /// Everything after the page's marker must be `generated`.
@@ -39,22 +49,42 @@ fn assert_current(page: &str, generated: &str) {
     if std::env::var_os("UPDATE_DOCS").is_some() {
         fs::write(root(page), wanted).unwrap();
     } else {
-        assert!(text == wanted, "{page} is out of date: run this test with UPDATE_DOCS=1");
+        assert!(
+            text == wanted,
+            "{page} is out of date: run this test with UPDATE_DOCS=1"
+        );
     }
 }
 
 fn flag_table<'a>(arguments: impl Iterator<Item = &'a Arg>) -> String {
     let mut rows = String::new();
     for argument in arguments.filter(|argument| !argument.is_hide_set() && argument.get_id() != "help") {
-        let value =
-            argument.get_value_names().filter(|_| argument.get_action().takes_values()).map(|it| it[0].to_string());
-        let flags = [argument.get_short().map(|it| format!("-{it},")), argument.get_long().map(|it| format!("--{it}"))];
+        let value = argument
+            .get_value_names()
+            .filter(|_| argument.get_action().takes_values())
+            .map(|it| it[0].to_string());
+        let flags = [
+            argument.get_short().map(|it| format!("-{it},")),
+            argument.get_long().map(|it| format!("--{it}")),
+        ];
         let name = flags.into_iter().chain([value]).flatten().collect::<Vec<_>>().join(" ");
-        let variable = argument.get_env().map(|name| format!("`{}`", name.display())).unwrap_or_default();
+        let variable = argument
+            .get_env()
+            .map(|name| format!("`{}`", name.display()))
+            .unwrap_or_default();
         let help = argument.get_help().unwrap_or_else(|| panic!("{name} has no help"));
-        writeln!(rows, "| `{name}` | {variable} | {} |", help.to_string().replace('|', "\\|")).unwrap();
+        writeln!(
+            rows,
+            "| `{name}` | {variable} | {} |",
+            help.to_string().replace('|', "\\|")
+        )
+        .unwrap();
     }
-    if rows.is_empty() { rows } else { format!("\n| Argument | Variable | Meaning |\n|---|---|---|\n{rows}") }
+    if rows.is_empty() {
+        rows
+    } else {
+        format!("\n| Argument | Variable | Meaning |\n|---|---|---|\n{rows}")
+    }
 }
 
 #[test]
@@ -65,11 +95,19 @@ fn every_command_and_flag_is_listed() {
     let mut page = format!("\n## Every command\n{}", flag_table(cli.get_arguments()));
     for command in cli.get_subcommands() {
         let is_in = |other: &clap::Command, it: &Arg| {
-            other.get_arguments().any(|one| one.get_long() == it.get_long() && one.get_id() == it.get_id())
+            other
+                .get_arguments()
+                .any(|one| one.get_long() == it.get_long() && one.get_id() == it.get_id())
         };
         let is_like_serve = command.get_name() != "serve" && serve.get_arguments().all(|it| is_in(command, it));
-        let own = command.get_arguments().filter(|it| !is_in(if is_like_serve { serve } else { &cli }, it));
-        let also = if is_like_serve { " It takes the flags of `serve`." } else { "" };
+        let own = command
+            .get_arguments()
+            .filter(|it| !is_in(if is_like_serve { serve } else { &cli }, it));
+        let also = if is_like_serve {
+            " It takes the flags of `serve`."
+        } else {
+            ""
+        };
         let (name, about) = (command.get_name(), command.get_about().unwrap());
         write!(page, "\n## {name}\n\n{about}.{also}\n{}", flag_table(own)).unwrap();
     }
@@ -79,7 +117,9 @@ fn every_command_and_flag_is_listed() {
 #[test]
 fn every_metric_is_listed() {
     let code = code();
-    let calls = [".metric(", ".metric::<", ".register("].into_iter().flat_map(|call| code.split(call).skip(1));
+    let calls = [".metric(", ".metric::<", ".register("]
+        .into_iter()
+        .flat_map(|call| code.split(call).skip(1));
     let named = calls.filter_map(|call| {
         let mut quoted = call.split(';').next()?.split('"').skip(1).step_by(2);
         Some((quoted.next()?, quoted.next()?.trim_end_matches('.')))
@@ -94,9 +134,10 @@ fn every_metric_is_listed() {
 /// Each dotted key that holds no further keys, with its value.
 fn leaves(value: &Value, key: &str) -> Vec<(String, Value)> {
     match value.as_object().filter(|map| !map.is_empty()) {
-        Some(map) => {
-            map.iter().flat_map(|(name, it)| leaves(it, format!("{key}.{name}").trim_start_matches('.'))).collect()
-        }
+        Some(map) => map
+            .iter()
+            .flat_map(|(name, it)| leaves(it, format!("{key}.{name}").trim_start_matches('.')))
+            .collect(),
         None => vec![(key.to_owned(), value.clone())],
     }
 }
@@ -117,24 +158,36 @@ fn every_config_key_is_listed_with_its_default() {
 #[test]
 fn every_chart_value_is_listed() {
     let values = fs::read_to_string(root("charts/driftgate/values.yaml")).unwrap();
-    let (mut page, mut keys, mut comment) =
-        (String::from("\n| Value | Default | Meaning |\n|---|---|---|\n"), Vec::new(), Vec::new());
+    let (mut page, mut keys, mut comment) = (
+        String::from("\n| Value | Default | Meaning |\n|---|---|---|\n"),
+        Vec::new(),
+        Vec::new(),
+    );
     let mut explained_depth = usize::MAX;
     for line in values.lines().filter(|line| !line.is_empty()) {
         if let Some(text) = line.trim_start().strip_prefix('#') {
             comment.push(text.trim());
             continue;
         }
-        let (depth, (key, default)) =
-            ((line.len() - line.trim_start().len()) / 2, line.trim().split_once(':').unwrap());
+        let (depth, (key, default)) = (
+            (line.len() - line.trim_start().len()) / 2,
+            line.trim().split_once(':').unwrap(),
+        );
         keys.truncate(depth);
         keys.push(key);
         let (key, meaning) = (keys.join("."), std::mem::take(&mut comment).join(" "));
         if depth <= explained_depth {
             explained_depth = if meaning.is_empty() { usize::MAX } else { depth };
         }
-        assert!(default.is_empty() || explained_depth <= depth, "values.yaml has no comment on {key} or above it");
-        let default = if default.is_empty() { String::new() } else { format!("`{}`", default.trim()) };
+        assert!(
+            default.is_empty() || explained_depth <= depth,
+            "values.yaml has no comment on {key} or above it"
+        );
+        let default = if default.is_empty() {
+            String::new()
+        } else {
+            format!("`{}`", default.trim())
+        };
         if !(default.is_empty() && meaning.is_empty()) {
             writeln!(page, "| `{key}` | {default} | {meaning} |").unwrap();
         }
@@ -146,30 +199,56 @@ fn every_chart_value_is_listed() {
 fn every_annotation_is_listed() {
     let page = fs::read_to_string(root("docs/annotations.md")).unwrap();
     let code = code();
-    let names = code.split("\"driftgate.io/").skip(1).filter_map(|rest| rest.split('"').next());
+    let names = code
+        .split("\"driftgate.io/")
+        .skip(1)
+        .filter_map(|rest| rest.split('"').next());
     for name in names.filter(|name| !name.is_empty()) {
-        assert!(page.contains(&format!("`driftgate.io/{name}`")), "docs/annotations.md lacks driftgate.io/{name}");
+        assert!(
+            page.contains(&format!("`driftgate.io/{name}`")),
+            "docs/annotations.md lacks driftgate.io/{name}"
+        );
     }
 }
 
 #[test]
 fn every_link_leads_somewhere_and_the_readme_lists_every_page() {
-    let (pages, readme) = (files(&root("docs"), "md"), fs::read_to_string(root("README.md")).unwrap());
+    let (pages, readme) = (
+        files(&root("docs"), "md"),
+        fs::read_to_string(root("README.md")).unwrap(),
+    );
     for (path, _) in &pages {
         let link = format!("(docs/{})", path.file_name().unwrap().display());
         assert!(readme.contains(&link), "the README has no link {link}");
     }
     let anchor = |heading: &str| {
-        heading.trim_start_matches('#').trim().to_lowercase().replace(' ', "-").replace(['`', ',', '\'', ':'], "")
+        heading
+            .trim_start_matches('#')
+            .trim()
+            .to_lowercase()
+            .replace(' ', "-")
+            .replace(['`', ',', '\'', ':'], "")
     };
     for (path, text) in pages.iter().chain(&[(root("README.md"), readme.clone())]) {
         let links = text.split("](").skip(1).filter_map(|rest| rest.split(')').next());
         for link in links.filter(|link| !link.contains("://")) {
             let (file, wanted) = link.split_once('#').unwrap_or((link, ""));
-            let target = if file.is_empty() { path.clone() } else { path.parent().unwrap().join(file) };
-            let has_anchor =
-                || fs::read_to_string(&target).unwrap().lines().any(|it| it.starts_with('#') && anchor(it) == wanted);
-            assert!(target.exists() && (wanted.is_empty() || has_anchor()), "{}: {link}", path.display());
+            let target = if file.is_empty() {
+                path.clone()
+            } else {
+                path.parent().unwrap().join(file)
+            };
+            let has_anchor = || {
+                fs::read_to_string(&target)
+                    .unwrap()
+                    .lines()
+                    .any(|it| it.starts_with('#') && anchor(it) == wanted)
+            };
+            assert!(
+                target.exists() && (wanted.is_empty() || has_anchor()),
+                "{}: {link}",
+                path.display()
+            );
         }
     }
 }

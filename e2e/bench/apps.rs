@@ -28,12 +28,39 @@ struct Installation {
 pub fn run() {
     let mut both = [1000, 10_000].map(install);
     for _ in 0..ROUNDS {
-        for Installation { driftgate, template, cpu, .. } in &mut both {
-            cpu.push(Load { time: Duration::from_secs(2), ..Load::USUAL }.run(driftgate, template).cpu);
+        for Installation {
+            driftgate,
+            template,
+            cpu,
+            ..
+        } in &mut both
+        {
+            cpu.push(
+                Load {
+                    time: Duration::from_secs(2),
+                    ..Load::USUAL
+                }
+                .run(driftgate, template)
+                .cpu,
+            );
         }
     }
-    header(&["Applications", "Start, s", "Memory at rest, MiB", "Memory at most, MiB", "CPU for a review, µs"]);
-    for Installation { driftgate, apps, start, at_rest, cpu, .. } in &mut both {
+    header(&[
+        "Applications",
+        "Start, s",
+        "Memory at rest, MiB",
+        "Memory at most, MiB",
+        "CPU for a review, µs",
+    ]);
+    for Installation {
+        driftgate,
+        apps,
+        start,
+        at_rest,
+        cpu,
+        ..
+    } in &mut both
+    {
         let (peak, cpu) = (mebibytes(driftgate, "VmHWM"), percentile(cpu, 50));
         println!("| {apps} | {start:.1} | {at_rest:.0} | {peak:.0} | {cpu:.0} |");
     }
@@ -48,7 +75,14 @@ fn install(apps: usize) -> Installation {
     assert!((driftgate.metrics().sum("driftgate_applications", &[]) - apps as f64).abs() < 0.5);
     driftgate.wait_until_ready();
     let at_rest = mebibytes(&mut driftgate, "VmRSS");
-    Installation { driftgate, template, apps, start, at_rest, cpu: Vec::new() }
+    Installation {
+        driftgate,
+        template,
+        apps,
+        start,
+        at_rest,
+        cpu: Vec::new(),
+    }
 }
 
 fn create(cluster: &Cluster, numbers: Range<usize>) {

@@ -21,7 +21,14 @@ const TIME: Duration = Duration::from_mins(1);
 const OBJECTS: u64 = 1024;
 
 pub fn run() {
-    header(&["Offered", "Recorded", "A second", "Dropped", "Settled as stored", "Memory at most, MiB"]);
+    header(&[
+        "Offered",
+        "Recorded",
+        "A second",
+        "Dropped",
+        "Settled as stored",
+        "Memory at most, MiB",
+    ]);
     as_entries();
     as_reviews();
 }
@@ -29,49 +36,91 @@ pub fn run() {
 /// This process stands in for the webhook's container, less the reviews: it records, and driftgate settles.
 fn as_entries() {
     let (cluster, argocd) = load::stage();
-    let model = entry_for(&Template::capture(&cluster, &argocd, &web("web"), Apply::ClientSide, UNDECLARED));
+    let model = entry_for(&Template::capture(
+        &cluster,
+        &argocd,
+        &web("web"),
+        Apply::ClientSide,
+        UNDECLARED,
+    ));
     let folder = Scratch::new("ledger");
     let url = format!("sqlite://{}", folder.join("ledger.db").display());
     let mut driftgate = driftgate_on(&cluster).ledger(&url).start();
 
     let metrics = Metrics::default();
-    let took = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(async {
-        let recorder = Recorder::start(Ledger::open(&url).await.unwrap(), Arc::default(), &metrics);
-        let (start, mut sent) = (Instant::now(), 0);
-        while sent < PACE * TIME.as_secs() {
-            let due = u64::try_from(start.elapsed().min(TIME).as_millis()).unwrap() * PACE / 1000;
-            recorder.record((sent..due).map(|number| edit(&model, number))).await;
-            sent = due;
-            tokio::time::sleep(Duration::from_millis(2)).await;
-        }
-        assert!(recorder.flush(TIME).await);
-        start.elapsed()
-    });
+    let took = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()
+        .unwrap()
+        .block_on(async {
+            let recorder = Recorder::start(Ledger::open(&url).await.unwrap(), Arc::default(), &metrics);
+            let (start, mut sent) = (Instant::now(), 0);
+            while sent < PACE * TIME.as_secs() {
+                let due = u64::try_from(start.elapsed().min(TIME).as_millis()).unwrap() * PACE / 1000;
+                recorder.record((sent..due).map(|number| edit(&model, number))).await;
+                sent = due;
+                tokio::time::sleep(Duration::from_millis(2)).await;
+            }
+            assert!(recorder.flush(TIME).await);
+            start.elapsed()
+        });
     let [recorded, dropped] = ["ledger_recorded", "ledger_dropped"].map(|it| metrics.metric::<Counter>(it, "").get());
     std::thread::sleep(Duration::from_millis(500));
-    report("As entries", recorded as f64, recorded as f64 / took.as_secs_f64(), dropped as f64, &mut driftgate);
+    report(
+        "As entries",
+        recorded as f64,
+        recorded as f64 / took.as_secs_f64(),
+        dropped as f64,
+        &mut driftgate,
+    );
 }
 
 fn as_reviews() {
     let (cluster, argocd) = load::stage();
     let template = Template::capture(&cluster, &argocd, &web("web"), Apply::ClientSide, UNDECLARED);
     let mut driftgate = driftgate_on(&cluster).start();
-    let load = Load { connections: 32, objects_each: OBJECTS / 32, time: TIME, pace: Some(PACE), allowed: true };
+    let load = Load {
+        connections: 32,
+        objects_each: OBJECTS / 32,
+        time: TIME,
+        pace: Some(PACE),
+        allowed: true,
+    };
     let figures = load.run(&mut driftgate, &template);
-    report("As reviews", figures.count as f64, figures.per_second, load::dropped(&driftgate), &mut driftgate);
+    report(
+        "As reviews",
+        figures.count as f64,
+        figures.per_second,
+        load::dropped(&driftgate),
+        &mut driftgate,
+    );
 }
 
 fn report(name: &str, recorded: f64, per_second: f64, dropped: f64, driftgate: &mut Driftgate) {
-    let stored = driftgate.metrics().sum("driftgate_settled_total", &[("outcome", "stored")]);
-    println!("| {name} | {recorded} | {per_second:.0} | {dropped} | {stored} | {:.0} |", mebibytes(driftgate, "VmHWM"));
+    let stored = driftgate
+        .metrics()
+        .sum("driftgate_settled_total", &[("outcome", "stored")]);
+    println!(
+        "| {name} | {recorded} | {per_second:.0} | {dropped} | {stored} | {:.0} |",
+        mebibytes(driftgate, "VmHWM")
+    );
 }
 
 /// What the webhook records for this review.
 fn entry_for(template: &Template) -> Entry {
     let mut snapshot = Snapshot::new(Arc::new(Config::default()), DigestKey::default());
-    snapshot.apps.insert(Arc::new(serde_json::from_value(PlayedArgoCd::application("shop")).unwrap()));
+    snapshot.apps.insert(Arc::new(
+        serde_json::from_value(PlayedArgoCd::application("shop")).unwrap(),
+    ));
     let review = template.fill(0, 0);
-    decide::validate(&Request::parse(review.as_bytes()).unwrap(), None, &snapshot, Timestamp::now()).entries.remove(0)
+    decide::validate(
+        &Request::parse(review.as_bytes()).unwrap(),
+        None,
+        &snapshot,
+        Timestamp::now(),
+    )
+    .entries
+    .remove(0)
 }
 
 /// The objects take turns, and each edit starts from what its object's last one left.

@@ -43,7 +43,10 @@ impl Template {
             "object": new,
         }});
         let text = review.to_string();
-        Self { pieces: text.split('~').map(str::to_owned).collect(), bytes: text.len() }
+        Self {
+            pieces: text.split('~').map(str::to_owned).collect(),
+            bytes: text.len(),
+        }
     }
 
     /// The `step`th edit of an object. Each starts from what the one before left, so each settles as stored.
@@ -102,8 +105,13 @@ pub struct Figures {
 }
 
 impl Load {
-    pub const USUAL: Self =
-        Self { connections: 16, objects_each: 1, time: Duration::from_secs(5), pace: None, allowed: true };
+    pub const USUAL: Self = Self {
+        connections: 16,
+        objects_each: 1,
+        time: Duration::from_secs(5),
+        pace: None,
+        allowed: true,
+    };
 
     pub fn run(self, driftgate: &mut Driftgate, template: &Template) -> Figures {
         let clients: Vec<_> = (0..self.connections).map(|_| driftgate.webhook()).collect();
@@ -119,7 +127,10 @@ impl Load {
                 let body = template.fill(first + sent % self.objects_each, sent / self.objects_each);
                 times.push(timed(|| {
                     let reply = client.post_json("/validate", &body);
-                    assert!(reply.text.contains(&verdict) && reply.text.contains("auditAnnotations"), "{reply:?}");
+                    assert!(
+                        reply.text.contains(&verdict) && reply.text.contains("auditAnnotations"),
+                        "{reply:?}"
+                    );
                 }));
             }
             times
@@ -133,7 +144,14 @@ impl Load {
         thread::sleep(Duration::from_millis(500));
         let cpu = measure::cpu(driftgate).saturating_sub(cpu).as_secs_f64() * 1e6 / times.len() as f64;
         let [p50, p99, slowest] = [50, 99, 100].map(|percent| percentile(&times, percent));
-        Figures { count: times.len(), per_second, p50, p99, slowest, cpu }
+        Figures {
+            count: times.len(),
+            per_second,
+            p50,
+            p99,
+            slowest,
+            cpu,
+        }
     }
 }
 

@@ -28,13 +28,19 @@ const PARTS: [(&str, fn()); 7] = [
 ];
 
 fn main() -> ExitCode {
-    let wanted: Vec<_> = std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();
+    let wanted: Vec<_> = std::env::args()
+        .skip(1)
+        .filter(|argument| !argument.starts_with('-'))
+        .collect();
     let names = PARTS.map(|(name, _)| name);
     if let Some(unknown) = wanted.iter().find(|it| !names.contains(&it.as_str())) {
         eprintln!("There is no part {unknown}. Choose from: {}", names.join(", "));
         return ExitCode::FAILURE;
     }
-    for (name, part) in PARTS.into_iter().filter(|(name, _)| wanted.is_empty() || wanted.iter().any(|it| it == name)) {
+    for (name, part) in PARTS
+        .into_iter()
+        .filter(|(name, _)| wanted.is_empty() || wanted.iter().any(|it| it == name))
+    {
         println!("\n## {name}\n");
         part();
     }

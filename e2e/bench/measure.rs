@@ -9,7 +9,13 @@ use driftgate_e2e::Driftgate;
 pub fn cpu(driftgate: &mut Driftgate) -> Duration {
     let stat = fs::read_to_string(format!("/proc/{}/stat", driftgate.process("serve").pid())).unwrap();
     let fields = stat.rsplit_once(')').unwrap().1.split_whitespace();
-    Duration::from_millis(fields.skip(11).take(2).map(|ticks| ticks.parse::<u64>().unwrap() * 10).sum())
+    Duration::from_millis(
+        fields
+            .skip(11)
+            .take(2)
+            .map(|ticks| ticks.parse::<u64>().unwrap() * 10)
+            .sum(),
+    )
 }
 
 /// A line of `/proc/PID/status`, such as `VmRSS`.

@@ -51,18 +51,38 @@ pub fn run() {
     println!();
     header(&["Retention", "Reviews", "p50, ms", "p99, ms", "Slowest, ms"]);
     let report = |name: &str, driftgate: &mut Driftgate| {
-        let load = Load { pace: Some(1000), time: Duration::from_secs(10), ..Load::USUAL };
-        let Figures { count, p50, p99, slowest, .. } = load.run(driftgate, &template);
+        let load = Load {
+            pace: Some(1000),
+            time: Duration::from_secs(10),
+            ..Load::USUAL
+        };
+        let Figures {
+            count,
+            p50,
+            p99,
+            slowest,
+            ..
+        } = load.run(driftgate, &template);
         println!("| {name} | {count} | {p50:.2} | {p99:.2} | {slowest:.0} |");
     };
     report("Idle", &mut driftgate);
     driftgate.stop();
-    let mut driftgate = driftgate_on(&cluster).ledger(&url).config("ledger: {retention: 40d}").start();
+    let mut driftgate = driftgate_on(&cluster)
+        .ledger(&url)
+        .config("ledger: {retention: 40d}")
+        .start();
     let trimmed = |driftgate: &Driftgate| driftgate.metrics().sum("driftgate_ledger_trimmed_total", &[]);
     report("Deleting half of the entries", &mut driftgate);
-    assert!(trimmed(&driftgate) < 1.0, "retention ended before the reviews did, so they show nothing");
+    assert!(
+        trimmed(&driftgate) < 1.0,
+        "retention ended before the reviews did, so they show nothing"
+    );
     until("retention to end", || trimmed(&driftgate) > 0.0);
-    println!("\nDeleted: {}. Dropped: {}.", trimmed(&driftgate), load::dropped(&driftgate));
+    println!(
+        "\nDeleted: {}. Dropped: {}.",
+        trimmed(&driftgate),
+        load::dropped(&driftgate)
+    );
 }
 
 /// 1,000 apps of 10 objects and 200 users, evenly over the days. One entry in a hundred is drift.
@@ -78,15 +98,37 @@ async fn fill(url: &str) {
             app: Some(AppId::new("argocd", &namespace)),
             action: Action::Update,
             drift: id % 100 == 7,
-            object: ObjectRef { group: "apps".into(), kind: "Deployment".into(), namespace, name },
-            changes: vec![Change { path, before: id.into(), after: (id + 1).into(), declared: true }],
+            object: ObjectRef {
+                group: "apps".into(),
+                kind: "Deployment".into(),
+                namespace,
+                name,
+            },
+            changes: vec![Change {
+                path,
+                before: id.into(),
+                after: (id + 1).into(),
+                declared: true,
+            }],
             ..Entry::default()
         }
     };
     for ids in (0..ENTRIES).step_by(10_000).map(|before| before + 1..=before + 10_000) {
         ledger.append(ids.clone().map(entry)).await.unwrap();
-        let settled = ids.map(|id| Settled { id, outcome: Outcome::Stored, ..Settled::default() }).collect();
-        ledger.settle(&Settlement { settled, ..Settlement::default() }).await.unwrap();
+        let settled = ids
+            .map(|id| Settled {
+                id,
+                outcome: Outcome::Stored,
+                ..Settled::default()
+            })
+            .collect();
+        ledger
+            .settle(&Settlement {
+                settled,
+                ..Settlement::default()
+            })
+            .await
+            .unwrap();
     }
     ledger.close().await;
 }

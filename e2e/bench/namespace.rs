@@ -11,12 +11,14 @@ use crate::measure::header;
 
 const OBJECTS: usize = 5000;
 const WINDOW: Duration = Duration::from_secs(5);
-const MOST_WINDOWS: usize = 120;
+const MAX_WINDOWS: usize = 120;
 
 pub fn run() {
     let cluster = Cluster::start().with_controllers(&["namespace"]);
     let argocd = PlayedArgoCd::install(&cluster);
-    let maps: Vec<_> = (0..OBJECTS).map(|n| objects::config_map("shop", &format!("map-{n}"), &[("a", "1")])).collect();
+    let maps: Vec<_> = (0..OBJECTS)
+        .map(|n| objects::config_map("shop", &format!("map-{n}"), &[("a", "1")]))
+        .collect();
     argocd.create_app("shop", &maps.iter().collect::<Vec<_>>());
     for map in &maps {
         argocd.sync("shop", map, Apply::ServerSide);
@@ -25,24 +27,42 @@ pub fn run() {
 
     let (start, mut fastest) = (Instant::now(), 0.0_f64);
     cluster.admin().delete(&objects::namespace("shop")).ok();
-    for _ in 0..MOST_WINDOWS {
+    for _ in 0..MAX_WINDOWS {
         let (opened, before) = (Instant::now(), gets_of_config_maps(&cluster));
         sleep(WINDOW);
         fastest = fastest.max((gets_of_config_maps(&cluster) - before) / opened.elapsed().as_secs_f64());
-        if driftgate.metrics().sum("driftgate_settled_total", &[("outcome", "stored")]) >= OBJECTS as f64 {
+        if driftgate
+            .metrics()
+            .sum("driftgate_settled_total", &[("outcome", "stored")])
+            >= OBJECTS as f64
+        {
             break;
         }
     }
     sleep(Duration::from_secs(1));
     let history = driftgate.history(&["--limit=10000"]);
-    let stored = history.iter().filter(|entry| entry.operation == "delete" && entry.is_stored()).count();
-    header(&["Objects", "Stored deletions", "Dropped", "GETs a second, at most", "All settled within, s"]);
+    let stored = history
+        .iter()
+        .filter(|entry| entry.operation == "delete" && entry.is_stored())
+        .count();
+    header(&[
+        "Objects",
+        "Stored deletions",
+        "Dropped",
+        "GETs a second, at most",
+        "All settled within, s",
+    ]);
     let (dropped, seconds) = (dropped(&driftgate), start.elapsed().as_secs());
     println!("| {OBJECTS} | {stored} | {dropped} | {fastest:.0} | {seconds} |");
 }
 
 /// By the API server's own count. Only driftgate sends these.
 fn gets_of_config_maps(cluster: &Cluster) -> f64 {
-    let metrics = Metrics { text: cluster.admin().http().get("/metrics").text };
-    metrics.sum("apiserver_request_total", &[("resource", "configmaps"), ("verb", "GET")])
+    let metrics = Metrics {
+        text: cluster.admin().http().get("/metrics").text,
+    };
+    metrics.sum(
+        "apiserver_request_total",
+        &[("resource", "configmaps"), ("verb", "GET")],
+    )
 }

@@ -29,11 +29,27 @@ fn main() {
     let cluster = Cluster::start();
     let argocd = ArgoCd::on(&cluster).start();
     let driftgate = Driftgate::on(&cluster, env!("CARGO_BIN_EXE_driftgate")).start();
-    let bench = Bench { driftgate, argocd, repo: Repo::init(), cluster };
+    let bench = Bench {
+        driftgate,
+        argocd,
+        repo: Repo::init(),
+        cluster,
+    };
 
-    let wanted: Vec<_> = std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();
-    let parts = [("latency", latency as fn(&Bench)), ("noticed", noticed), ("storm", storm), ("rest", rest)];
-    for (_, part) in parts.iter().filter(|(name, _)| wanted.is_empty() || wanted.iter().any(|it| it == name)) {
+    let wanted: Vec<_> = std::env::args()
+        .skip(1)
+        .filter(|argument| !argument.starts_with('-'))
+        .collect();
+    let parts = [
+        ("latency", latency as fn(&Bench)),
+        ("noticed", noticed),
+        ("storm", storm),
+        ("rest", rest),
+    ];
+    for (_, part) in parts
+        .iter()
+        .filter(|(name, _)| wanted.is_empty() || wanted.iter().any(|it| it == name))
+    {
         part(&bench);
     }
 }
@@ -45,8 +61,12 @@ fn settings(app: &str, index: usize) -> Value {
 impl Bench {
     /// Deploys apps of ConfigMaps, with `edit` made to each one's spec.
     fn deploy(&self, apps: &[String], edit: impl Fn(&mut Value)) {
-        for (app, index) in apps.iter().flat_map(|app| (0..OBJECTS_PER_APP).map(move |index| (app, index))) {
-            self.repo.write_manifest(&format!("{app}/{index}.json"), &settings(app, index));
+        for (app, index) in apps
+            .iter()
+            .flat_map(|app| (0..OBJECTS_PER_APP).map(move |index| (app, index)))
+        {
+            self.repo
+                .write_manifest(&format!("{app}/{index}.json"), &settings(app, index));
         }
         self.repo.commit("Add apps");
         for app in apps {
@@ -60,11 +80,18 @@ impl Bench {
     }
 
     fn edit(&self, object: &Value, value: usize) {
-        self.cluster.client(User::Alice).merge(object, &json!({"data": {"value": value.to_string()}})).ok();
+        self.cluster
+            .client(User::Alice)
+            .merge(object, &json!({"data": {"value": value.to_string()}}))
+            .ok();
     }
 
     fn signals_during(&self, work: impl FnOnce()) -> f64 {
-        let sent = || self.driftgate.metrics().sum("driftgate_refresh_signals_total", &[("result", "sent")]);
+        let sent = || {
+            self.driftgate
+                .metrics()
+                .sum("driftgate_refresh_signals_total", &[("result", "sent")])
+        };
         let before = sent();
         work();
         sleep(SETTLE);
@@ -108,14 +135,19 @@ fn latency(bench: &Bench) {
     let rank = |percent: usize| times.get((CHANGES * percent).div_ceil(100) - 1);
     let [p50, p95, max] =
         [50, 95, 100].map(|percent| rank(percent).map_or("never".into(), |it| format!("{} ms", it.as_millis())));
-    println!("latency  {CHANGES} changes: p50 {p50}, p95 {p95}, max {max}, {} missed", CHANGES - times.len());
+    println!(
+        "latency  {CHANGES} changes: p50 {p50}, p95 {p95}, max {max}, {} missed",
+        CHANGES - times.len()
+    );
 }
 
 /// Five edits a second, each to another object of a single-source app. Half of the apps heal themselves.
 fn noticed(bench: &Bench) {
     let apps: Vec<_> = (0..10).map(|index| format!("noticed-{index}")).collect();
     bench.deploy(&apps[..5], |_| {});
-    bench.deploy(&apps[5..], |spec| spec["syncPolicy"]["automated"]["selfHeal"] = true.into());
+    bench.deploy(&apps[5..], |spec| {
+        spec["syncPolicy"]["automated"]["selfHeal"] = true.into();
+    });
     let signals = bench.signals_during(|| {
         for (index, app) in (0..OBJECTS_PER_APP).flat_map(|index| apps.iter().map(move |app| (index, app))) {
             bench.edit(&settings(app, index), index);
@@ -129,7 +161,9 @@ fn noticed(bench: &Bench) {
 fn storm(bench: &Bench) {
     const ROUNDS: u32 = 100;
     let app = "storm";
-    bench.deploy(&[app.into()], |spec| spec["syncPolicy"]["automated"]["selfHeal"] = true.into());
+    bench.deploy(&[app.into()], |spec| {
+        spec["syncPolicy"]["automated"]["selfHeal"] = true.into();
+    });
     let mut took = Duration::ZERO;
     let signals = bench.signals_during(|| {
         let start = Instant::now();
@@ -142,7 +176,10 @@ fn storm(bench: &Bench) {
         scope(|threads| (0..OBJECTS_PER_APP).for_each(|index| drop(threads.spawn(move || write(index)))));
         took = start.elapsed();
     });
-    println!("storm    {} writes in {took:.1?}: {signals} signals", ROUNDS as usize * OBJECTS_PER_APP);
+    println!(
+        "storm    {} writes in {took:.1?}: {signals} signals",
+        ROUNDS as usize * OBJECTS_PER_APP
+    );
 }
 
 /// Whatever the other parts have deployed, and one app that is left OutOfSync.
@@ -151,5 +188,8 @@ fn rest(bench: &Bench) {
     bench.deploy(&["rest".into()], |_| {});
     bench.edit(&settings("rest", 0), 0);
     sleep(SETTLE);
-    println!("rest     {LENGTH:?}: {} signals", bench.signals_during(|| sleep(LENGTH.saturating_sub(SETTLE))));
+    println!(
+        "rest     {LENGTH:?}: {} signals",
+        bench.signals_during(|| sleep(LENGTH.saturating_sub(SETTLE)))
+    );
 }

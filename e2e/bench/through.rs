@@ -32,8 +32,9 @@ pub fn run() {
         cluster.ensure_namespace(namespace);
         argocd.sync("shop", &web, Apply::ClientSide)
     });
-    let driftgate =
-        driftgate_on(&cluster).config("registration: {excludeNamespaces: [no-webhook, do-nothing]}").start();
+    let driftgate = driftgate_on(&cluster)
+        .config("registration: {excludeNamespaces: [no-webhook, do-nothing]}")
+        .start();
     register_do_nothing(&cluster);
 
     let (alice, mut serial) = (cluster.client(User::Alice), 0);
@@ -42,7 +43,9 @@ pub fn run() {
         let patch = json!({"metadata": {"annotations": {"note": serial.to_string()}}});
         timed(|| assert!(alice.merge(&deployments[contender], &patch).is_success()))
     };
-    until("the empty webhook's first call", || write(1) > 0.0 && EMPTY_ANSWERS.load(Ordering::Relaxed) > 0);
+    until("the empty webhook's first call", || {
+        write(1) > 0.0 && EMPTY_ANSWERS.load(Ordering::Relaxed) > 0
+    });
     let mut medians = [const { Vec::new() }; 3];
     for round in 0..ROUNDS {
         for contender in (0..3).map(|place| (place + round) % 3) {
@@ -55,7 +58,11 @@ pub fn run() {
     header(&["Webhook", "p50, ms", "Added, ms"]);
     for (name, own) in ["None", "One that does nothing", "driftgate"].into_iter().zip(&medians) {
         let added: Vec<_> = own.iter().zip(&medians[0]).map(|(own, bare)| own - bare).collect();
-        println!("| {name} | {:.2} | {:.2} |", percentile(own, 50), percentile(&added, 50));
+        println!(
+            "| {name} | {:.2} | {:.2} |",
+            percentile(own, 50),
+            percentile(&added, 50)
+        );
     }
 }
 
@@ -65,7 +72,12 @@ fn register_do_nothing(cluster: &Cluster) {
     let certificate = CertificateDer::from_pem_slice(identity.certificate.as_bytes()).unwrap();
     let key = PrivateKeyDer::from_pem_slice(identity.key.as_bytes()).unwrap();
     #[expect(deprecated, reason = "the workspace builds only one provider")]
-    let tls = Arc::new(ServerConfig::builder().with_no_client_auth().with_single_cert(vec![certificate], key).unwrap());
+    let tls = Arc::new(
+        ServerConfig::builder()
+            .with_no_client_auth()
+            .with_single_cert(vec![certificate], key)
+            .unwrap(),
+    );
     let url = format!("https://{}", listener.local_addr().unwrap());
     thread::spawn(move || {
         for (stream, tls) in listener.incoming().flatten().zip(std::iter::repeat(tls)) {
@@ -93,15 +105,32 @@ fn admit_all(stream: TcpStream, tls: Arc<ServerConfig>) -> Option<()> {
     stream.set_nodelay(true).ok()?;
     let mut stream = BufReader::new(StreamOwned::new(ServerConnection::new(tls).ok()?, stream));
     loop {
-        let head: Vec<_> = (&mut stream).lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
-        let mut body = vec![0; head.iter().find_map(|line| line.strip_prefix("Content-Length: "))?.parse().ok()?];
+        let head: Vec<_> = (&mut stream)
+            .lines()
+            .map_while(Result::ok)
+            .take_while(|line| !line.is_empty())
+            .collect();
+        let mut body = vec![
+            0;
+            head.iter()
+                .find_map(|line| line.strip_prefix("Content-Length: "))?
+                .parse()
+                .ok()?
+        ];
         stream.read_exact(&mut body).ok()?;
-        let uid = str::from_utf8(&body).ok()?.split_once(r#""uid":""#)?.1.split_once('"')?.0;
+        let uid = str::from_utf8(&body)
+            .ok()?
+            .split_once(r#""uid":""#)?
+            .1
+            .split_once('"')?
+            .0;
         let response = json!({"uid": uid, "allowed": true});
         let answer =
             json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}).to_string();
-        let head =
-            format!("HTTP/1.1 200 OK\r\nContent-Type: application/json\r\nContent-Length: {}\r\n\r\n", answer.len());
+        let head = format!(
+            "HTTP/1.1 200 OK\r\nContent-Type: application/json\r\nContent-Length: {}\r\n\r\n",
+            answer.len()
+        );
         stream.get_mut().write_all((head + &answer).as_bytes()).ok()?;
         EMPTY_ANSWERS.fetch_add(1, Ordering::Relaxed);
     }

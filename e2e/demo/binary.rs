@@ -13,18 +13,29 @@ pub fn build() -> PathBuf {
     let is_needed = env::var_os(Driftgate::BINARY_VARIABLE).is_none() && !isolation::is_active();
 
     if let Some(cargo) = env::var_os("CARGO").filter(|_| is_needed) {
-        let profile = profile_dir.file_name().filter(|name| *name != "debug").unwrap_or("dev".as_ref());
+        let profile = profile_dir
+            .file_name()
+            .filter(|name| *name != "debug")
+            .unwrap_or("dev".as_ref());
         let mut command = Command::new(cargo);
         // Naming the example too keeps the dependencies' features as they are, so none is built again.
-        command.args(["build", "--bins", "--example", "demo", "--profile"]).arg(profile);
+        command
+            .args(["build", "--bins", "--example", "demo", "--profile"])
+            .arg(profile);
         command.current_dir(env!("CARGO_MANIFEST_DIR"));
         // `cargo run` set these for us, and some build scripts run again when they change.
         for (name, _) in env::vars_os() {
-            if name.to_str().is_some_and(|name| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_")) {
+            if name
+                .to_str()
+                .is_some_and(|name| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_"))
+            {
                 command.env_remove(name);
             }
         }
-        assert!(command.status().expect("cannot run cargo").success(), "driftgate did not build");
+        assert!(
+            command.status().expect("cannot run cargo").success(),
+            "driftgate did not build"
+        );
     }
     profile_dir.join("driftgate")
 }

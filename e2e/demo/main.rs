@@ -68,7 +68,10 @@ fn show_deletion_and_refresh(cluster: &Cluster, shop: &Shop, driftgate: &Driftga
     screen::heading("2. Argo CD can miss that for minutes, so driftgate tells it to look");
     until("Argo CD to notice", || shop.has_noticed_the_deletion());
     let history = driftgate.settled_history();
-    match history.iter().find(|entry| entry.operation == "refresh" && entry.id > deletion.id) {
+    match history
+        .iter()
+        .find(|entry| entry.operation == "refresh" && entry.id > deletion.id)
+    {
         Some(signal) => screen::entry(signal),
         None => screen::done("this time it saw for itself, so no signal was needed"),
     }
@@ -77,18 +80,28 @@ fn show_deletion_and_refresh(cluster: &Cluster, shop: &Shop, driftgate: &Driftga
 
 fn show_hand_edit(cluster: &Cluster, driftgate: &Driftgate) {
     screen::heading("3. Alice edits the Deployment by hand");
-    kubectl(cluster, User::Alice, &["-n", APP, "set", "env", "deployment/web", "LOG_LEVEL=debug"]);
+    kubectl(
+        cluster,
+        User::Alice,
+        &["-n", APP, "set", "env", "deployment/web", "LOG_LEVEL=debug"],
+    );
     screen::entry(&driftgate.stored_entry("the edit", |entry| entry.is_by(User::Alice)));
 }
 
 fn show_override(cluster: &Cluster, shop: &Shop, driftgate: &Driftgate) {
     const NEW_IMAGE: &str = "registry.test/web:1.1.0";
     screen::heading("4. An image update (played) meets the ApplicationSet, whose template would undo it");
-    PlayedArgoCd::update_image(cluster, APP, |spec| spec["source"]["kustomize"]["images"] = json!([NEW_IMAGE]));
+    PlayedArgoCd::update_image(cluster, APP, |spec| {
+        spec["source"]["kustomize"]["images"] = json!([NEW_IMAGE]);
+    });
     screen::entry(&driftgate.entry("the override", |entry| entry.operation == "override"));
 
     let application = shop.label_through_the_template("team", "checkout");
-    assert_eq!(application["spec"]["source"]["kustomize"]["images"], json!([NEW_IMAGE]), "the override was lost");
+    assert_eq!(
+        application["spec"]["source"]["kustomize"]["images"],
+        json!([NEW_IMAGE]),
+        "the override was lost"
+    );
     screen::done("the ApplicationSet rewrote the Application, and its new label team=checkout landed");
     screen::done(&format!("the image is still {NEW_IMAGE}"));
 }

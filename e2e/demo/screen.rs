@@ -28,10 +28,20 @@ pub fn warning(text: &str) {
 }
 
 pub fn entry(entry: &Entry) {
-    let Entry { id, operation, object, .. } = entry;
-    let author = entry.user.as_deref().filter(|user| !user.is_empty()).unwrap_or("driftgate");
+    let Entry {
+        id, operation, object, ..
+    } = entry;
+    let author = entry
+        .user
+        .as_deref()
+        .filter(|user| !user.is_empty())
+        .unwrap_or("driftgate");
     let author = author.rsplit(':').next().unwrap_or(author);
-    let drift = if entry.drift { format!("  {YELLOW}drift{YELLOW:#}") } else { String::new() };
+    let drift = if entry.drift {
+        format!("  {YELLOW}drift{YELLOW:#}")
+    } else {
+        String::new()
+    };
     done(&format!(
         "{DIM}ledger #{id}{DIM:#}  {BOLD}{operation}{BOLD:#} {}/{} by {author}{drift}",
         object.kind, object.name
@@ -60,7 +70,10 @@ pub fn invitation(cluster: &Cluster, driftgate: &Driftgate) {
     let kubectl = tools::find("kubectl");
     let [driftgate_dir, kubectl_dir] = [driftgate.binary(), &kubectl].map(|it| it.parent().unwrap_or(it).display());
     paste(&format!("export PATH=\"{driftgate_dir}:{kubectl_dir}:$PATH\""));
-    paste(&format!("export KUBECONFIG=\"{}\"", cluster.kubeconfig(User::Alice).display()));
+    paste(&format!(
+        "export KUBECONFIG=\"{}\"",
+        cluster.kubeconfig(User::Alice).display()
+    ));
     paste(&format!("export DRIFTGATE_SERVER={}", driftgate.server_url()));
     paste("kubectl -n shop scale deployment/web --replicas=5");
     paste("driftgate history --app shop");

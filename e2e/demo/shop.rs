@@ -20,8 +20,16 @@ impl Shop {
     /// Starts Argo CD, and returns once the app is Synced.
     pub fn deploy(cluster: &Cluster) -> Self {
         cluster.ensure_namespace(APP);
-        let (argocd, template) = if Peer::ArgoCd.is_available() { for_real(cluster) } else { played(cluster) };
-        Self { cluster: cluster.clone(), argocd, template }
+        let (argocd, template) = if Peer::ArgoCd.is_available() {
+            for_real(cluster)
+        } else {
+            played(cluster)
+        };
+        Self {
+            cluster: cluster.clone(),
+            argocd,
+            template,
+        }
     }
 
     pub fn describe_argocd(&self) -> String {
@@ -68,10 +76,20 @@ fn for_real(cluster: &Cluster) -> (Argo, Value) {
 
     let argocd = ArgoCd::on(cluster).with_application_sets().start();
     cluster.admin().apply(&objects::application_set(&template)).ok();
-    argocd.wait_for(APP, "to sync", |app| app["status"]["operationState"]["phase"] == "Succeeded");
+    argocd.wait_for(APP, "to sync", |app| {
+        app["status"]["operationState"]["phase"] == "Succeeded"
+    });
     // driftgate is not up yet, and by itself Argo CD can overlook the CRD that it has just created.
-    until("the app to be Synced", || argocd.refresh(APP)["status"]["sync"]["status"] == "Synced");
-    (Argo::Real { argocd: Box::new(argocd), _repo: repo }, template)
+    until("the app to be Synced", || {
+        argocd.refresh(APP)["status"]["sync"]["status"] == "Synced"
+    });
+    (
+        Argo::Real {
+            argocd: Box::new(argocd),
+            _repo: repo,
+        },
+        template,
+    )
 }
 
 fn played(cluster: &Cluster) -> (Argo, Value) {

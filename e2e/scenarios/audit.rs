@@ -32,8 +32,11 @@ fn the_ledger_can_be_read_in_every_way() {
     for app in ["shop", "blog"] {
         argocd.create_app(app, &[]);
     }
-    let mut stage =
-        Stage { driftgate: driftgate_on(&cluster).config("ledger: {export: true}").start(), argocd, cluster };
+    let mut stage = Stage {
+        driftgate: driftgate_on(&cluster).config("ledger: {export: true}").start(),
+        argocd,
+        cluster,
+    };
 
     stage.blame_names_the_user_beside_each_field();
     stage.kinds_and_times_are_taken_as_kubectl_takes_them();
@@ -51,7 +54,9 @@ fn ids(entries: &[Entry]) -> Vec<i64> {
 }
 
 fn json_lines(text: &str) -> Vec<Entry> {
-    text.lines().filter_map(|line| serde_json::from_str(line).ok()).collect()
+    text.lines()
+        .filter_map(|line| serde_json::from_str(line).ok())
+        .collect()
 }
 
 impl Stage {
@@ -69,17 +74,38 @@ impl Stage {
         let uid = self.argocd.app(app)["metadata"]["uid"].as_str().unwrap().to_owned();
         // Argo CD's UI selects by the same three fields.
         let of_app = format!("involvedObject.name={app},involvedObject.namespace=argocd,involvedObject.uid={uid}");
-        let list = self.cluster.admin().get(&format!("{EVENTS}?fieldSelector={of_app},source=driftgate,reason=Drift"));
-        list["items"].as_array().unwrap().iter().map(|event| event["message"].as_str().unwrap().into()).collect()
+        let list = self.cluster.admin().get(&format!(
+            "{EVENTS}?fieldSelector={of_app},source=driftgate,reason=Drift"
+        ));
+        list["items"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|event| event["message"].as_str().unwrap().into())
+            .collect()
     }
 
     fn blame_names_the_user_beside_each_field(&self) {
-        self.argocd.sync("shop", &objects::deployment("shop", "web", "web:1"), Apply::ServerSide);
-        self.cluster.kubectl(User::Alice, &["set", "image", "deploy/web", "web=web:2", "-nshop"]).ok();
-        self.cluster.kubectl(User::Alice, &["scale", "deploy/web", "--replicas=3", "-nshop"]).ok();
-        self.cluster.kubectl(User::Bob, &["scale", "deploy/web", "--replicas=5", "-nshop"]).ok();
-        self.cluster.kubectl(User::Bob, &["set", "env", "deploy/web", "DB_PASSWORD=hunter2", "-nshop"]).ok();
-        self.driftgate.stored_entry("the variable", |it| it.changes.iter().any(|it| it.path.contains("DB_PASSWORD")));
+        self.argocd
+            .sync("shop", &objects::deployment("shop", "web", "web:1"), Apply::ServerSide);
+        self.cluster
+            .kubectl(User::Alice, &["set", "image", "deploy/web", "web=web:2", "-nshop"])
+            .ok();
+        self.cluster
+            .kubectl(User::Alice, &["scale", "deploy/web", "--replicas=3", "-nshop"])
+            .ok();
+        self.cluster
+            .kubectl(User::Bob, &["scale", "deploy/web", "--replicas=5", "-nshop"])
+            .ok();
+        self.cluster
+            .kubectl(
+                User::Bob,
+                &["set", "env", "deploy/web", "DB_PASSWORD=hunter2", "-nshop"],
+            )
+            .ok();
+        self.driftgate.stored_entry("the variable", |it| {
+            it.changes.iter().any(|it| it.path.contains("DB_PASSWORD"))
+        });
         self.driftgate.settled_history();
 
         let report = self.driftgate.json(&["blame", "Deployments.apps/web", "-n", "shop"]);
@@ -87,14 +113,29 @@ impl Stage {
         for (path, expected) in [
             (IMAGE, json!([User::Alice.name(), "kubectl-set", true, true])),
             (variable, json!([User::Bob.name(), "kubectl-set", false, false])),
-            ("spec.template.metadata.labels.app", json!([User::ArgoCd.name(), "argocd-controller", true, false])),
+            (
+                "spec.template.metadata.labels.app",
+                json!([User::ArgoCd.name(), "argocd-controller", true, false]),
+            ),
         ] {
-            let field = report["fields"].as_array().unwrap().iter().find(|field| field["path"] == path).unwrap();
-            assert_eq!(json!([field["user"], field["manager"], field["declared"], field["drift"]]), expected, "{path}");
+            let field = report["fields"]
+                .as_array()
+                .unwrap()
+                .iter()
+                .find(|field| field["path"] == path)
+                .unwrap();
+            assert_eq!(
+                json!([field["user"], field["manager"], field["declared"], field["drift"]]),
+                expected,
+                "{path}"
+            );
         }
         let text = self.text(&["blame", "deploy", "web", "-nshop"]);
         let line = text.lines().find(|line| line.ends_with("  replicas: 5")).unwrap();
-        assert!(line.starts_with(User::Bob.name()) && line.contains("drift") && !text.contains("hunter2"), "{text}");
+        assert!(
+            line.starts_with(User::Bob.name()) && line.contains("drift") && !text.contains("hunter2"),
+            "{text}"
+        );
         let typo = self.driftgate.cli(User::Admin, &["blame", "deploymnt/web"]);
         assert!(typo.stderr.contains("did you mean Deployment?"), "{typo:?}");
     }
@@ -103,8 +144,12 @@ impl Stage {
         let widget =
             json!({"apiVersion": "example.com/v1", "kind": "Widget", "metadata": {"namespace": "shop", "name": "web"}});
         self.argocd.sync("shop", &widget, Apply::ServerSide);
-        self.cluster.client(User::Bob).merge(&objects::application_path("blog"), &json!({"spec": {"info": []}})).ok();
-        self.driftgate.stored_entry("the app's edit", |entry| entry.is_in_app("blog"));
+        self.cluster
+            .client(User::Bob)
+            .merge(&objects::application_path("blog"), &json!({"spec": {"info": []}}))
+            .ok();
+        self.driftgate
+            .stored_entry("the app's edit", |entry| entry.is_in_app("blog"));
         for (args, expected) in [
             ("deploy/web -n shop", 5),
             ("DEPLOYMENTS web", 5),
@@ -119,17 +164,28 @@ impl Stage {
             ("--operation create", 2),
             ("--until 1h", 0),
         ] {
-            assert_eq!(self.driftgate.history(&args.split(' ').collect::<Vec<_>>()).len(), expected, "{args}");
+            assert_eq!(
+                self.driftgate.history(&args.split(' ').collect::<Vec<_>>()).len(),
+                expected,
+                "{args}"
+            );
         }
         let mistake = self.driftgate.cli(User::Admin, &["history", "--since=30"]);
-        assert!(!mistake.status.success() && mistake.stderr.contains("like 90m"), "{mistake:?}");
+        assert!(
+            !mistake.status.success() && mistake.stderr.contains("like 90m"),
+            "{mistake:?}"
+        );
     }
 
     fn a_deleted_object_shows_its_last_state(&self) {
         self.cluster.client(User::Bob).delete(&self.synced("shop", "gone")).ok();
-        self.driftgate.stored_entry("the deletion", |entry| entry.operation == "delete");
+        self.driftgate
+            .stored_entry("the deletion", |entry| entry.operation == "delete");
         let text = self.text(&["history", "cm/gone", "--limit=1"]);
-        assert!(text.contains("delete ConfigMap shop/gone by bob@example.com [drift]"), "{text}");
+        assert!(
+            text.contains("delete ConfigMap shop/gone by bob@example.com [drift]"),
+            "{text}"
+        );
         assert!(text.contains("-   colour: blue") && !text.contains('\u{1b}'), "{text}");
     }
 
@@ -137,7 +193,10 @@ impl Stage {
     fn the_person_behind_the_ui_is_inferred(&self) {
         let (object, server) = (self.synced("shop", "by-ui"), self.cluster.client(User::ArgoCdServer));
         server.merge(&object, &set_data("colour", "red")).ok();
-        let written = self.driftgate.entry("the edit", |entry| entry.is_by(User::ArgoCdServer)).time;
+        let written = self
+            .driftgate
+            .entry("the edit", |entry| entry.is_by(User::ArgoCdServer))
+            .time;
         server
             .create(&json!({
                 "apiVersion": "v1", "kind": "Event", "metadata": {"namespace": "argocd", "name": "shop.1"},
@@ -147,14 +206,22 @@ impl Stage {
             }))
             .ok();
         let entry = until_some("an entry by Carol", || self.driftgate.history(&["--user=carol"]).pop());
-        assert!(entry.is_by(User::ArgoCdServer) && entry.rest["inferredUser"] == "carol", "{entry:#?}");
+        assert!(
+            entry.is_by(User::ArgoCdServer) && entry.rest["inferredUser"] == "carol",
+            "{entry:#?}"
+        );
         assert!(self.text(&["history", "cm/by-ui"]).contains("by carol (inferred)"));
-        until("an Event that names her", || self.events("shop").iter().any(|it| it.starts_with("carol (inferred)")));
+        until("an Event that names her", || {
+            self.events("shop").iter().any(|it| it.starts_with("carol (inferred)"))
+        });
     }
 
     fn following_misses_and_repeats_nothing(&self) {
-        let (object, alice, dir) =
-            (self.synced("shop", "followed"), self.cluster.client(User::Alice), Scratch::new("follow"));
+        let (object, alice, dir) = (
+            self.synced("shop", "followed"),
+            self.cluster.client(User::Alice),
+            Scratch::new("follow"),
+        );
         let mut command = Command::new(self.driftgate.binary());
         command.env_clear().args([
             "history",
@@ -168,42 +235,75 @@ impl Stage {
         let follower = Process::spawn("follow", &dir, command);
         until("the first lines", || json_lines(&follower.log()).len() >= 2);
         alice.merge(&object, &set_data("colour", "last")).ok();
-        until("the last line", || json_lines(&follower.log()).iter().any(|it| sets(it, "data.colour", "last")));
-        let colours: Vec<_> =
-            json_lines(&follower.log()).iter().map(|it| it.change("data.colour").unwrap().after.clone()).collect();
+        until("the last line", || {
+            json_lines(&follower.log())
+                .iter()
+                .any(|it| sets(it, "data.colour", "last"))
+        });
+        let colours: Vec<_> = json_lines(&follower.log())
+            .iter()
+            .map(|it| it.change("data.colour").unwrap().after.clone())
+            .collect();
         assert_eq!(colours, ["blue", "first", "last"]);
     }
 
     fn a_storm_of_drift_makes_few_events(&self) {
-        let (object, alice) =
-            (objects::config_map("blog", "storm", &[("colour", "blue")]), self.cluster.client(User::Alice));
+        let (object, alice) = (
+            objects::config_map("blog", "storm", &[("colour", "blue")]),
+            self.cluster.client(User::Alice),
+        );
         self.argocd.sync("blog", &object, Apply::ClientSide);
         for round in 0..40 {
-            alice.merge(&object, &set_data("colour", &format!("=shade({round})"))).ok();
+            alice
+                .merge(&object, &set_data("colour", &format!("=shade({round})")))
+                .ok();
         }
-        self.driftgate.stored_entry("the storm's end", |entry| sets(entry, "data.colour", "=shade(39)"));
-        alice.merge(&self.synced("shop", "after"), &set_data("colour", "red")).ok();
-        until("a later Event", || self.events("shop").iter().any(|message| message.ends_with("shop/after")));
+        self.driftgate
+            .stored_entry("the storm's end", |entry| sets(entry, "data.colour", "=shade(39)"));
+        alice
+            .merge(&self.synced("shop", "after"), &set_data("colour", "red"))
+            .ok();
+        until("a later Event", || {
+            self.events("shop")
+                .iter()
+                .any(|message| message.ends_with("shop/after"))
+        });
         let events = self.events("blog");
         assert!((10..13).contains(&events.len()), "{events:#?}");
-        assert_eq!(events[0], "alice@example.com changed data.colour of ConfigMap blog/storm");
+        assert_eq!(
+            events[0],
+            "alice@example.com changed data.colour of ConfigMap blog/storm"
+        );
     }
 
     fn pages_csv_and_the_feed_agree(&self) {
         self.driftgate.settled_history();
         let all = ids(&self.driftgate.history(&["cm/storm", "--limit=0"]));
         let first = ids(&self.driftgate.history(&["cm/storm", "--limit=25"]));
-        let rest = ids(&self.driftgate.history(&["cm/storm", &format!("--before={}", first[24])]));
+        let rest = ids(&self
+            .driftgate
+            .history(&["cm/storm", &format!("--before={}", first[24])]));
         assert_eq!((all.len(), [first, rest].concat()), (41, all.clone()));
 
         let csv = self.text(&["history", "cm/storm", "--drift", "-o", "csv"]);
-        assert!(csv.lines().count() == 41 && csv.contains(",'=shade(38),'=shade(39),true"), "{csv}");
+        assert!(
+            csv.lines().count() == 41 && csv.contains(",'=shade(38),'=shade(39),true"),
+            "{csv}"
+        );
 
         let (server, mut fed) = (Http::new(&self.driftgate.server_url()), Vec::new());
         let mut stretch = json!({"cursor": 0, "more": true});
         while stretch["more"] == true {
-            stretch = server.get(&format!("/api/v1/feed?name=storm&limit=7&cursor={}", stretch["cursor"])).ok();
-            fed.extend(stretch["entries"].as_array().unwrap().iter().map(|entry| entry["id"].as_i64().unwrap()));
+            stretch = server
+                .get(&format!("/api/v1/feed?name=storm&limit=7&cursor={}", stretch["cursor"]))
+                .ok();
+            fed.extend(
+                stretch["entries"]
+                    .as_array()
+                    .unwrap()
+                    .iter()
+                    .map(|entry| entry["id"].as_i64().unwrap()),
+            );
         }
         fed.sort_unstable_by(|a, b| b.cmp(a));
         assert_eq!(fed, all);
@@ -217,22 +317,36 @@ impl Stage {
         tokio::runtime::Runtime::new().unwrap().block_on(fill).unwrap();
         for (limit, expected) in [("--limit=1000", 1000), ("--limit=0", 2100)] {
             let found = ids(&self.driftgate.history(&["--cluster=elsewhere", limit]));
-            assert!(found.len() == expected && found.is_sorted_by(|a, b| a > b), "{limit} gave {}", found.len());
+            assert!(
+                found.len() == expected && found.is_sorted_by(|a, b| a > b),
+                "{limit} gave {}",
+                found.len()
+            );
         }
     }
 
     fn the_export_has_each_settled_entry_across_a_restart(&mut self) {
         self.driftgate.restart();
         self.text(&["off"]);
-        self.driftgate.stored_entry("the switch", |entry| entry.operation == "off");
+        self.driftgate
+            .stored_entry("the switch", |entry| entry.operation == "off");
         let mut history = self.driftgate.settled_history();
         history.retain(|entry| entry.outcome != "not-stored");
         let exported = || json_lines(&self.driftgate.log());
-        until("every entry to be exported", || ids(&history).iter().all(|id| ids(&exported()).contains(id)));
+        until("every entry to be exported", || {
+            ids(&history).iter().all(|id| ids(&exported()).contains(id))
+        });
         for operation in ["start", "stop", "off"] {
-            assert!(exported().iter().any(|entry| entry.operation == operation), "no {operation} was exported");
+            assert!(
+                exported().iter().any(|entry| entry.operation == operation),
+                "no {operation} was exported"
+            );
         }
-        assert!(exported().iter().any(|entry| entry.rest.get("inferredUser") == Some(&json!("carol"))));
+        assert!(
+            exported()
+                .iter()
+                .any(|entry| entry.rest.get("inferredUser") == Some(&json!("carol")))
+        );
     }
 }
 
@@ -242,27 +356,45 @@ fn a_person_is_inferred_from_real_argocds_events() {
         let cluster = Cluster::start();
         let argocd = ArgoCd::on(&cluster).with_secure_api_server(&["--insecure"]).start();
         let driftgate = driftgate_on(&cluster).start();
-        let (repo, settings) = (Repo::init(), objects::config_map("shop", "settings", &[("colour", "blue")]));
-        repo.write_manifest("shop/settings.json", &settings).commit("Add the shop");
+        let (repo, settings) = (
+            Repo::init(),
+            objects::config_map("shop", "settings", &[("colour", "blue")]),
+        );
+        repo.write_manifest("shop/settings.json", &settings)
+            .commit("Add the shop");
         cluster.ensure_namespace("shop");
         cluster.admin().create(&objects::application("shop", &repo.url())).ok();
         argocd.wait_until_idle("shop", "Synced");
 
-        let secret = cluster.admin().get("/api/v1/namespaces/argocd/secrets/argocd-initial-admin-secret");
-        let password = String::from_utf8(BASE64_STANDARD.decode(secret["data"]["password"].as_str().unwrap()).unwrap());
+        let secret = cluster
+            .admin()
+            .get("/api/v1/namespaces/argocd/secrets/argocd-initial-admin-secret");
+        let password = String::from_utf8(
+            BASE64_STANDARD
+                .decode(secret["data"]["password"].as_str().unwrap())
+                .unwrap(),
+        );
         let login = json!({"username": "admin", "password": password.unwrap()}).to_string();
         let session = Http::new(argocd.api_url()).post_json("/api/v1/session", &login).ok();
-        let ui = Http::new(argocd.api_url())
-            .header("Authorization", &format!("Bearer {}", session["token"].as_str().unwrap()));
+        let ui = Http::new(argocd.api_url()).header(
+            "Authorization",
+            &format!("Bearer {}", session["token"].as_str().unwrap()),
+        );
         let resource =
             "/api/v1/applications/shop/resource?namespace=shop&resourceName=settings&version=v1&kind=ConfigMap";
         let patch = json!(set_data("colour", "red").to_string()).to_string();
         let url = format!("{resource}&patchType=application/merge-patch%2Bjson");
-        until("Argo CD to know the resource", || ui.post_json(&url, &patch).is_success());
+        until("Argo CD to know the resource", || {
+            ui.post_json(&url, &patch).is_success()
+        });
         ui.send("DELETE", resource, Some(("application/json", ""))).ok();
 
         for operation in ["update", "delete"] {
-            let by_admin = || driftgate.history(&["cm/settings", "--user=admin", "--operation", operation]).pop();
+            let by_admin = || {
+                driftgate
+                    .history(&["cm/settings", "--user=admin", "--operation", operation])
+                    .pop()
+            };
             assert!(until_some(&format!("the admin's {operation}"), by_admin).is_by(User::ArgoCdServer));
         }
     });
@@ -276,5 +408,8 @@ fn each_command_has_examples_and_completes() {
     }
     let typed = "COMP_WORDS=(driftgate unlock --pa); COMP_CWORD=2; _driftgate driftgate --pa unlock; echo $COMPREPLY";
     let script = format!("{}\n{typed}", output(&["completions", "bash"]));
-    assert_eq!(driftgate_e2e::run(&mut Command::new("bash"), &script).ok(), "--pause-sync\n");
+    assert_eq!(
+        driftgate_e2e::run(&mut Command::new("bash"), &script).ok(),
+        "--pause-sync\n"
+    );
 }

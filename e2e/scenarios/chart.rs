@@ -18,7 +18,17 @@ const SERVICE: &str = "/api/v1/namespaces/driftgate/services/driftgate";
 
 fn template(args: &[&str]) -> Output {
     let mut helm = Command::new(tools::find("helm"));
-    run(helm.args(["template", "driftgate", CHART, "--namespace=driftgate", "--kube-version=1.30.0"]).args(args), "")
+    run(
+        helm.args([
+            "template",
+            "driftgate",
+            CHART,
+            "--namespace=driftgate",
+            "--kube-version=1.30.0",
+        ])
+        .args(args),
+        "",
+    )
 }
 
 pub fn render(args: &[&str]) -> Vec<Value> {
@@ -53,7 +63,11 @@ fn it_renders_the_same_each_time_and_explains_what_it_refuses() {
         ("replica=2", "replica"),
     ] {
         let output = template(&["--set", values]);
-        assert!(!output.status.success() && output.stderr.contains(fix), "{values}: {}", output.stderr);
+        assert!(
+            !output.status.success() && output.stderr.contains(fix),
+            "{values}: {}",
+            output.stderr
+        );
     }
     let chart = fs::read_to_string(format!("{CHART}/Chart.yaml")).unwrap();
     assert!(chart.contains(concat!("appVersion: ", env!("CARGO_PKG_VERSION"), "\n")));
@@ -65,7 +79,10 @@ fn helm_installs_it_and_takes_it_away() {
     let argocd = PlayedArgoCd::install(&cluster);
     let settings = objects::config_map("shop", "settings", &[("colour", "blue")]);
     argocd.create_app("shop", &[&settings]);
-    cluster.admin().create(&objects::config_map("argocd", "argocd-cm", &[])).ok();
+    cluster
+        .admin()
+        .create(&objects::config_map("argocd", "argocd-cm", &[]))
+        .ok();
     let mut namespace = objects::namespace("driftgate");
     namespace["metadata"]["labels"] = json!({"pod-security.kubernetes.io/enforce": "restricted"});
     cluster.admin().create(&namespace).ok();
@@ -80,9 +97,18 @@ fn helm_installs_it_and_takes_it_away() {
     doctor_names_a_missing_permission(&cluster, &driftgate);
     nothing_fails_closed_without_the_namespaces_role(&cluster, &argocd, driftgate);
 
-    cluster.helm(User::Admin, &["uninstall", "driftgate", "--namespace=driftgate"]).ok();
-    until("the webhook configurations to go", || CONFIGURATIONS.iter().all(|it| cluster.admin().find(*it).is_none()));
-    assert!(cluster.admin().find("/api/v1/namespaces/driftgate/persistentvolumeclaims/driftgate").is_some());
+    cluster
+        .helm(User::Admin, &["uninstall", "driftgate", "--namespace=driftgate"])
+        .ok();
+    until("the webhook configurations to go", || {
+        CONFIGURATIONS.iter().all(|it| cluster.admin().find(*it).is_none())
+    });
+    assert!(
+        cluster
+            .admin()
+            .find("/api/v1/namespaces/driftgate/persistentvolumeclaims/driftgate")
+            .is_some()
+    );
 }
 
 fn the_api_server_accepts_each_variant(cluster: &Cluster) {
@@ -93,7 +119,11 @@ fn the_api_server_accepts_each_variant(cluster: &Cluster) {
     let is_built_in = |object: &Value| {
         !["cert-manager.io/v1", "monitoring.coreos.com/v1"].contains(&object["apiVersion"].as_str().unwrap())
     };
-    for object in platforms.chain([render(EVERYTHING), spoke]).flatten().filter(is_built_in) {
+    for object in platforms
+        .chain([render(EVERYTHING), spoke])
+        .flatten()
+        .filter(is_built_in)
+    {
         // Unlike the other verbs, an apply refuses unknown fields.
         cluster.admin().dry_run().apply(&object).ok();
     }
@@ -105,7 +135,12 @@ pub fn install(cluster: &Cluster, mut values: Value) -> Driftgate {
     json_patch::merge(&mut values, &ports.values());
     values["config"]["registration"]["port"] = ports.webhook.number().into();
     let values = format!("--values={}", dir.write("values.json", values.to_string()).display());
-    cluster.helm(User::Admin, &["install", "driftgate", CHART, "--namespace=driftgate", &values]).ok();
+    cluster
+        .helm(
+            User::Admin,
+            &["install", "driftgate", CHART, "--namespace=driftgate", &values],
+        )
+        .ok();
     // No proxy serves the Service's address here. The API server still checks the certificate for the Service's name.
     let local = json!({"spec": {"type": "ExternalName", "externalName": "localhost"}});
     cluster.admin().merge(SERVICE, &local).ok();
@@ -115,7 +150,10 @@ pub fn install(cluster: &Cluster, mut values: Value) -> Driftgate {
 fn the_pod_is_admitted_and_the_service_finds_its_ports(cluster: &Cluster) -> Value {
     let mut pod = cluster.admin().get(DEPLOYMENT)["spec"]["template"].take();
     json_patch::merge(&mut pod, &json!({"apiVersion": "v1", "kind": "Pod"}));
-    json_patch::merge(&mut pod["metadata"], &json!({"name": "driftgate-0", "namespace": "driftgate"}));
+    json_patch::merge(
+        &mut pod["metadata"],
+        &json!({"name": "driftgate-0", "namespace": "driftgate"}),
+    );
     cluster.admin().create(&pod).ok();
 
     let service = cluster.admin().get(SERVICE)["spec"].take();
@@ -124,10 +162,21 @@ fn the_pod_is_admitted_and_the_service_finds_its_ports(cluster: &Cluster) -> Val
     }
     for port in service["ports"].as_array().unwrap() {
         let listens = |container: &Value| {
-            let named = container["ports"].as_array().unwrap().iter().find(|it| it["name"] == port["targetPort"]);
-            named.is_some_and(|it| container["args"].to_string().contains(&format!(":{}\"", it["containerPort"])))
+            let named = container["ports"]
+                .as_array()
+                .unwrap()
+                .iter()
+                .find(|it| it["name"] == port["targetPort"]);
+            named.is_some_and(|it| {
+                container["args"]
+                    .to_string()
+                    .contains(&format!(":{}\"", it["containerPort"]))
+            })
         };
-        assert!(pod["spec"]["containers"].as_array().unwrap().iter().any(listens), "nothing listens for {port}");
+        assert!(
+            pod["spec"]["containers"].as_array().unwrap().iter().any(listens),
+            "nothing listens for {port}"
+        );
     }
     pod
 }
@@ -141,17 +190,34 @@ fn the_main_job_runs_under_the_charts_account(
     argocd.sync("shop", settings, Apply::ServerSide);
     let edit = cluster.client(User::Alice).merge(settings, &set_data("colour", "red"));
     assert!(edit.warnings().concat().contains("data.colour"), "{edit:?}");
-    assert!(driftgate.stored_entry("the edit", |entry| sets(entry, "data.colour", "red")).drift);
+    assert!(
+        driftgate
+            .stored_entry("the edit", |entry| sets(entry, "data.colour", "red"))
+            .drift
+    );
     until("a refresh of shop", || argocd.is_refresh_requested("shop"));
-    until("an Event", || cluster.admin().get("/api/v1/namespaces/argocd/events")["items"][0].is_object());
+    until("an Event", || {
+        cluster.admin().get("/api/v1/namespaces/argocd/events")["items"][0].is_object()
+    });
 
     let template = with_override(cluster, argocd, "blog");
-    assert_eq!(argocd.generate(&template)["spec"]["source"]["kustomize"]["images"][0], "registry.test/web:1.1");
+    assert_eq!(
+        argocd.generate(&template)["spec"]["source"]["kustomize"]["images"][0],
+        "registry.test/web:1.1"
+    );
     assert_no_gap(&driftgate.settled_history());
 
     let report = driftgate.json(&["doctor"]);
-    let complaints = report["findings"].as_array().unwrap().iter().filter(|it| it["level"] != "ok");
-    assert_eq!(complaints.map(|it| &it["check"]).collect::<Vec<_>>(), ["callers"], "{report:#}");
+    let complaints = report["findings"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .filter(|it| it["level"] != "ok");
+    assert_eq!(
+        complaints.map(|it| &it["check"]).collect::<Vec<_>>(),
+        ["callers"],
+        "{report:#}"
+    );
     assert!(!driftgate.log().contains("forbidden"), "{}", driftgate.log());
 }
 
@@ -170,9 +236,14 @@ pub fn with_override(cluster: &Cluster, argocd: &PlayedArgoCd, name: &str) -> Va
 /// What the ApplicationSet controller would send to an Application, as a dry run.
 pub fn is_set_blocked(cluster: &Cluster, app: &str) -> bool {
     let change = json!({"metadata": {"labels": {"team": "new"}}});
-    let reply =
-        cluster.client(User::ApplicationSetController).dry_run().merge(&objects::application_path(app), &change);
-    assert!(reply.is_success() || reply.text.contains("overrides.driftgate.io"), "{reply:?}");
+    let reply = cluster
+        .client(User::ApplicationSetController)
+        .dry_run()
+        .merge(&objects::application_path(app), &change);
+    assert!(
+        reply.is_success() || reply.text.contains("overrides.driftgate.io"),
+        "{reply:?}"
+    );
     !reply.is_success()
 }
 
@@ -182,7 +253,11 @@ fn the_alerts_and_the_dashboard_name_real_metrics(driftgate: &Driftgate) {
     let (text, scrape) = (files.concat(), driftgate.metrics().text);
     let words = text.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
     // A family is left out of a scrape until it has a series.
-    let only_on_occasion = ["driftgate_review_failures", "driftgate_watch_errors", "driftgate_rescues"];
+    let only_on_occasion = [
+        "driftgate_review_failures",
+        "driftgate_watch_errors",
+        "driftgate_rescues",
+    ];
     for name in words.filter(|word| word.starts_with("driftgate_")) {
         let family = name.trim_end_matches("_total").trim_end_matches("_bucket");
         assert!(
@@ -200,8 +275,21 @@ fn the_account_cannot_list_or_change_workloads(cluster: &Cluster) {
         ("patch", "applications.argoproj.io", "shop"),
         ("patch", "mutatingwebhookconfigurations/another", "shop"),
     ] {
-        let ask = ["auth", "can-i", verb, resource, "-n", namespace, "--as", User::Driftgate.name()];
-        assert_eq!(cluster.kubectl(User::Admin, &ask).stdout.trim(), "no", "{verb} {resource} in {namespace}");
+        let ask = [
+            "auth",
+            "can-i",
+            verb,
+            resource,
+            "-n",
+            namespace,
+            "--as",
+            User::Driftgate.name(),
+        ];
+        assert_eq!(
+            cluster.kubectl(User::Admin, &ask).stdout.trim(),
+            "no",
+            "{verb} {resource} in {namespace}"
+        );
     }
 }
 
@@ -213,7 +301,10 @@ fn the_cli_looks_for_the_pod(cluster: &Cluster, driftgate: &Driftgate, pod: &Val
     };
     assert!(history(cluster.kubeconfig(User::Admin)).contains("no driftgate pod runs in the namespace driftgate"));
     let status = format!("{}/status", driftgate_e2e::ApiPath::api_path(pod));
-    cluster.admin().merge(&status, &json!({"status": {"phase": "Running"}})).ok();
+    cluster
+        .admin()
+        .merge(&status, &json!({"status": {"phase": "Running"}}))
+        .ok();
     assert!(history(cluster.kubeconfig(User::Admin)).contains("cannot forward a port to driftgate-0"));
     assert!(history(cluster.service_account_kubeconfig("driftgate", "driftgate")).contains("Role driftgate-reader"));
 }
@@ -221,7 +312,11 @@ fn the_cli_looks_for_the_pod(cluster: &Cluster, driftgate: &Driftgate, pod: &Val
 fn doctor_names_a_missing_permission(cluster: &Cluster, driftgate: &Driftgate) {
     let binding = "/apis/rbac.authorization.k8s.io/v1/namespaces/argocd/rolebindings/driftgate-applications";
     cluster.admin().delete(binding).ok();
-    finding(driftgate, "permissions", "may not patch applications.argoproj.io in argocd");
+    finding(
+        driftgate,
+        "permissions",
+        "may not patch applications.argoproj.io in argocd",
+    );
 }
 
 /// As when the Namespace is deleted with the release still in it.
@@ -234,8 +329,13 @@ fn nothing_fails_closed_without_the_namespaces_role(
     driftgate.kill();
     assert!(is_set_blocked(cluster, "docs"));
     finding(&driftgate, "network", "no pod of driftgate is ready");
-    cluster.admin().delete("/apis/rbac.authorization.k8s.io/v1/namespaces/driftgate/roles/driftgate").ok();
-    until("the ApplicationSet to be let through", || !is_set_blocked(cluster, "docs"));
+    cluster
+        .admin()
+        .delete("/apis/rbac.authorization.k8s.io/v1/namespaces/driftgate/roles/driftgate")
+        .ok();
+    until("the ApplicationSet to be let through", || {
+        !is_set_blocked(cluster, "docs")
+    });
 }
 
 #[test]
@@ -248,7 +348,8 @@ fn argocd_installs_it_and_self_heal_leaves_it_off() {
         let mut values = ports.values();
         // Self-heal would undo a change to the Service.
         values["config"] = json!({"url": format!("https://{}", ports.webhook), "guard": "deny"});
-        repo.write("driftgate/here.yaml", &values.to_string()).commit("Add driftgate");
+        repo.write("driftgate/here.yaml", &values.to_string())
+            .commit("Add driftgate");
         let mut app = objects::application("driftgate", &repo.url());
         app["spec"]["source"]["helm"] = json!({"valueFiles": ["here.yaml"]});
         app["spec"]["syncPolicy"] = json!({"automated": {"selfHeal": true, "prune": true}});
@@ -261,10 +362,16 @@ fn argocd_installs_it_and_self_heal_leaves_it_off() {
         // A new commit has the chart rendered again.
         repo.commit("Change nothing");
         let status = argocd.refresh("driftgate")["status"].take();
-        assert_eq!((&status["sync"]["status"], &status["operationState"]), (&json!("Synced"), &first_sync));
+        assert_eq!(
+            (&status["sync"]["status"], &status["operationState"]),
+            (&json!("Synced"), &first_sync)
+        );
 
         driftgate.cli(User::Admin, &["off", "--all"]).ok();
-        cluster.client(User::Alice).merge(DEPLOYMENT, &json!({"spec": {"replicas": 0}})).ok();
+        cluster
+            .client(User::Alice)
+            .merge(DEPLOYMENT, &json!({"spec": {"replicas": 0}}))
+            .ok();
         until("self-heal", || cluster.admin().get(DEPLOYMENT)["spec"]["replicas"] == 1);
         argocd.wait_until_idle("driftgate", "Synced");
         assert_eq!(entry_names(&cluster), [""; 0]);

@@ -20,9 +20,9 @@ use crate::registration::{CONFIGURATIONS, finding};
 use crate::{driftgate_on, set_data};
 
 const PACE: Duration = Duration::from_millis(100);
-const MOST_WRITES: usize = 6000;
+const MAX_WRITES: usize = 6000;
 /// Of an unoptimised build, and half of the chart's limit.
-const MOST_MEMORY_KIB: u64 = 256 << 10;
+const MAX_MEMORY_KIB: u64 = 256 << 10;
 const SECRET: &str = "/api/v1/namespaces/driftgate/secrets/driftgate-tls";
 
 /// Alice, counting up in one ConfigMap.
@@ -47,17 +47,29 @@ impl Drop for Ending<'_> {
 
 impl Writes {
     fn prepare(cluster: &Cluster) -> Self {
-        let (argocd, map) = (PlayedArgoCd::install(cluster), objects::config_map("shop", "count", &[]));
+        let (argocd, map) = (
+            PlayedArgoCd::install(cluster),
+            objects::config_map("shop", "count", &[]),
+        );
         argocd.create_app("shop", &[&map]);
         argocd.sync("shop", &map, Apply::ServerSide);
-        Self { cluster: cluster.clone(), map, log: Mutex::default(), turn: Mutex::default(), has_ended: false.into() }
+        Self {
+            cluster: cluster.clone(),
+            map,
+            log: Mutex::default(),
+            turn: Mutex::default(),
+            has_ended: false.into(),
+        }
     }
 
     fn during(&self, faults: impl FnOnce()) {
         let write = || {
-            for number in (0..MOST_WRITES).take_while(|_| !self.has_ended.load(Ordering::Relaxed)) {
+            for number in (0..MAX_WRITES).take_while(|_| !self.has_ended.load(Ordering::Relaxed)) {
                 let (turn, sent) = (self.turn.lock(), Timestamp::now());
-                self.cluster.client(User::Alice).merge(&self.map, &set_data("n", &number.to_string())).ok();
+                self.cluster
+                    .client(User::Alice)
+                    .merge(&self.map, &set_data("n", &number.to_string()))
+                    .ok();
                 self.log.lock().unwrap().push(sent..=Timestamp::now());
                 drop(turn);
                 thread::sleep(PACE);
@@ -89,18 +101,30 @@ impl Writes {
         self.wait_for(5);
         let log = self.log.lock().unwrap().clone();
         let mut unseen = 0;
-        until(&format!("each write during {name:?} to be in the ledger or inside a gap"), || {
-            let history = history(ledger);
-            let written = |entry: &Entry| entry.change("data.n")?.after.as_str()?.parse().ok();
-            let is_settled = |entry: &&Entry| ["stored", "unknown"].contains(&&*entry.outcome);
-            let seen: BTreeSet<usize> = history.iter().filter(is_settled).filter_map(written).collect();
-            let span = |gap: &Entry| Some(gap.rest.get("since")?.as_str()?.parse::<Timestamp>().ok()?..=gap.time);
-            let gaps: Vec<_> = history.iter().filter(|entry| entry.is_gap()).filter_map(span).collect();
-            let missing: Vec<_> = (first..log.len()).filter(|n| !seen.contains(n)).map(|n| &log[n]).collect();
-            unseen = missing.len();
-            missing.iter().all(|write| gaps.iter().any(|gap| gap.start() <= write.end() && write.start() <= gap.end()))
-        });
-        println!("{name}: {} writes, {unseen} of them only inside a gap", log.len() - first);
+        until(
+            &format!("each write during {name:?} to be in the ledger or inside a gap"),
+            || {
+                let history = history(ledger);
+                let written = |entry: &Entry| entry.change("data.n")?.after.as_str()?.parse().ok();
+                let is_settled = |entry: &&Entry| ["stored", "unknown"].contains(&&*entry.outcome);
+                let seen: BTreeSet<usize> = history.iter().filter(is_settled).filter_map(written).collect();
+                let span = |gap: &Entry| Some(gap.rest.get("since")?.as_str()?.parse::<Timestamp>().ok()?..=gap.time);
+                let gaps: Vec<_> = history.iter().filter(|entry| entry.is_gap()).filter_map(span).collect();
+                let missing: Vec<_> = (first..log.len())
+                    .filter(|n| !seen.contains(n))
+                    .map(|n| &log[n])
+                    .collect();
+                unseen = missing.len();
+                missing.iter().all(|write| {
+                    gaps.iter()
+                        .any(|gap| gap.start() <= write.end() && write.start() <= gap.end())
+                })
+            },
+        );
+        println!(
+            "{name}: {} writes, {unseen} of them only inside a gap",
+            log.len() - first
+        );
         unseen
     }
 
@@ -108,7 +132,9 @@ impl Writes {
     #[track_caller]
     fn lossless(&self, name: &str, ledger: &str, fault: impl FnOnce()) {
         let failed_calls = || {
-            let metrics = Metrics { text: self.cluster.admin().http().get("/metrics").text };
+            let metrics = Metrics {
+                text: self.cluster.admin().http().get("/metrics").text,
+            };
             metrics.sum("apiserver_admission_webhook_fail_open_count", &[])
         };
         let before = failed_calls();
@@ -125,11 +151,13 @@ fn history(server: &str) -> Vec<Entry> {
 }
 
 fn assert_memory_is_bounded(driftgate: &mut Driftgate) {
-    let Ok(status) = fs::read_to_string(format!("/proc/{}/status", driftgate.process("serve").pid())) else { return };
+    let Ok(status) = fs::read_to_string(format!("/proc/{}/status", driftgate.process("serve").pid())) else {
+        return;
+    };
     let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
     let peak: u64 = peak.trim_end_matches("kB").trim().parse().unwrap();
     println!("peak memory: {} MiB", peak >> 10);
-    assert!(peak < MOST_MEMORY_KIB, "{peak} KiB");
+    assert!(peak < MAX_MEMORY_KIB, "{peak} KiB");
 }
 
 /// The `caBundle` that the API server goes by.
@@ -147,14 +175,20 @@ fn is_trusted(driftgate: &Driftgate, authorities: &str) -> bool {
 /// Waits until each replica serves a certificate of `new_ca`. At no moment may the API server distrust one.
 fn await_rotation(cluster: &Cluster, replicas: &[&Driftgate], new_ca: &str) {
     until("the new certificate to be served", || {
-        assert!(replicas.iter().all(|replica| is_trusted(replica, &registered_bundle(cluster))));
+        assert!(
+            replicas
+                .iter()
+                .all(|replica| is_trusted(replica, &registered_bundle(cluster)))
+        );
         replicas.iter().all(|replica| is_trusted(replica, new_ca))
     });
 }
 
 fn leads(driftgate: &Driftgate) -> bool {
     let log = driftgate.log();
-    let last = log.lines().rfind(|line| line.contains(r#"leading""#) && line.contains(r#""sidecar""#));
+    let last = log
+        .lines()
+        .rfind(|line| line.contains(r#"leading""#) && line.contains(r#""sidecar""#));
     last.is_some_and(|line| !line.contains("no longer"))
 }
 
@@ -164,7 +198,10 @@ fn two_replicas_on_postgresql_outlast_each_fault() {
     let mut postgres = Postgres::start_with_tls(&Authority::new("database"));
     let writes = Writes::prepare(&cluster);
     let [mut first, mut second] = [(); 2].map(|()| {
-        let mut replica = driftgate_on(&cluster).ledger(postgres.url()).url(&service.url()).spawn();
+        let mut replica = driftgate_on(&cluster)
+            .ledger(postgres.url())
+            .url(&service.url())
+            .spawn();
         service.add(replica.webhook_port());
         replica.wait_until_ready();
         replica
@@ -176,7 +213,9 @@ fn two_replicas_on_postgresql_outlast_each_fault() {
         writes.lossless("rotate the CA", &at_first, || {
             cluster.admin().delete(SECRET).ok();
             let secret = driftgate_e2e::until_some("a new Secret", || cluster.admin().find(SECRET));
-            let new_ca = BASE64_STANDARD.decode(secret["data"]["ca.crt"].as_str().unwrap()).unwrap();
+            let new_ca = BASE64_STANDARD
+                .decode(secret["data"]["ca.crt"].as_str().unwrap())
+                .unwrap();
             await_rotation(&cluster, &[&first, &second], &String::from_utf8(new_ca).unwrap());
         });
         writes.lossless("stop PostgreSQL for 30 s", &at_first, || {
@@ -209,8 +248,14 @@ fn two_replicas_on_postgresql_outlast_each_fault() {
 }
 
 /// Mounts a small disk that only the program sees, on the folder given first.
-const ON_A_SMALL_DISK: &[&str] =
-    &["unshare", "--map-root-user", "--mount", "sh", "-c", r#"mount -t tmpfs -o size=32m disk "$0" && exec "$@""#];
+const ON_A_SMALL_DISK: &[&str] = &[
+    "unshare",
+    "--map-root-user",
+    "--mount",
+    "sh",
+    "-c",
+    r#"mount -t tmpfs -o size=32m disk "$0" && exec "$@""#,
+];
 
 #[test]
 fn one_replica_on_sqlite_outlasts_each_fault() {
@@ -219,12 +264,20 @@ fn one_replica_on_sqlite_outlasts_each_fault() {
     let supply = |authority: &Authority| {
         let identity = authority.issue("driftgate");
         dir.write("ca.crt", authority.certificate());
-        [dir.write("tls.crt", identity.certificate), dir.write("tls.key", identity.key)]
+        [
+            dir.write("tls.crt", identity.certificate),
+            dir.write("tls.key", identity.key),
+        ]
     };
-    let ([certificate, key], disk) = (supply(&Authority::new("first")), dir.folder("disk").display().to_string());
+    let ([certificate, key], disk) = (
+        supply(&Authority::new("first")),
+        dir.folder("disk").display().to_string(),
+    );
     let launcher = [ON_A_SMALL_DISK, &[&disk]].concat();
     let can_mount = cfg!(target_os = "linux")
-        && run(Command::new(launcher[0]).args(&launcher[1..]).arg("true"), "").status.success();
+        && run(Command::new(launcher[0]).args(&launcher[1..]).arg("true"), "")
+            .status
+            .success();
     let mut driftgate = driftgate_on(&cluster)
         .through(if can_mount { &launcher } else { &[] })
         .ledger(&format!("sqlite://{disk}/ledger.db"))
@@ -237,8 +290,13 @@ fn one_replica_on_sqlite_outlasts_each_fault() {
     writes.during(|| {
         writes.lossless("supply a broken certificate, then one of a new CA", &ledger, || {
             dir.write("tls.crt", "not a certificate");
-            until("it to notice", || driftgate.metrics().sum("driftgate_certificate_reload_failing", &[]) > 0.0);
-            assert!(finding(&driftgate, "certificate", "holds no certificate"), "the last good one is still served");
+            until("it to notice", || {
+                driftgate.metrics().sum("driftgate_certificate_reload_failing", &[]) > 0.0
+            });
+            assert!(
+                finding(&driftgate, "certificate", "holds no certificate"),
+                "the last good one is still served"
+            );
             let authority = Authority::new("second");
             supply(&authority);
             await_rotation(&cluster, &[&driftgate], &authority.certificate());
@@ -253,8 +311,13 @@ fn one_replica_on_sqlite_outlasts_each_fault() {
         }
         let unseen = writes.unseen_in("fill the disk", &ledger, || {
             let ballast = format!("/proc/{}/root{disk}/ballast", driftgate.process("serve").pid());
-            assert_eq!(fs::write(&ballast, vec![0; 32 << 20]).unwrap_err().kind(), std::io::ErrorKind::StorageFull);
-            until("the queue to overflow", || driftgate.metrics().sum("driftgate_ledger_dropped_total", &[]) > 0.0);
+            assert_eq!(
+                fs::write(&ballast, vec![0; 32 << 20]).unwrap_err().kind(),
+                std::io::ErrorKind::StorageFull
+            );
+            until("the queue to overflow", || {
+                driftgate.metrics().sum("driftgate_ledger_dropped_total", &[]) > 0.0
+            });
             fs::remove_file(ballast).unwrap();
         });
         assert!(unseen > 0, "what was dropped cannot be in the ledger");

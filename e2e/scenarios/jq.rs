@@ -84,7 +84,12 @@ fn objects() -> Vec<Value> {
 
 /// Every way of putting the subset's parts together.
 fn combinations() -> Vec<String> {
-    let lists = [".webhooks", r#".spec["ports"]"#, ".spec.template.spec.containers", ".metadata.annotations"];
+    let lists = [
+        ".webhooks",
+        r#".spec["ports"]"#,
+        ".spec.template.spec.containers",
+        ".metadata.annotations",
+    ];
     let indices = ["[]", "[]?", "[-1]", "[7]", " | .[]"];
     let tails = [
         "",
@@ -96,12 +101,18 @@ fn combinations() -> Vec<String> {
         " | select(.port == 80.0 or .clientConfig.url).nodePort",
         r#" | select(. == "baz")"#,
     ];
-    lists.iter().flat_map(|a| indices.iter().flat_map(move |b| tails.map(|c| [a, b, c].concat()))).collect()
+    lists
+        .iter()
+        .flat_map(|a| indices.iter().flat_map(move |b| tails.map(|c| [a, b, c].concat())))
+        .collect()
 }
 
 /// The object without each expression in turn. As in Argo CD, one that fails is skipped.
 fn by_jq(expressions: &[String], object: &Value) -> Vec<Value> {
-    let deletions: Vec<_> = expressions.iter().map(|it| format!("([try del({it}) catch $whole] | first)")).collect();
+    let deletions: Vec<_> = expressions
+        .iter()
+        .map(|it| format!("([try del({it}) catch $whole] | first)"))
+        .collect();
     let program = format!(". as $whole | [{}]", deletions.join(", "));
     serde_json::from_str(&run(Command::new("jq").arg(program), &object.to_string()).ok()).unwrap()
 }
@@ -126,14 +137,20 @@ fn the_subset_deletes_just_what_jq_does() {
         }
     }
     for rule in lines(RULES) {
-        assert_ne!(by_driftgate(&rule, &objects()[0]), objects()[0], "{rule} finds nothing, so it tests nothing");
+        assert_ne!(
+            by_driftgate(&rule, &objects()[0]),
+            objects()[0],
+            "{rule} finds nothing, so it tests nothing"
+        );
     }
 }
 
 /// Whether `part` is `whole` with something, or nothing, deleted.
 fn is_within(part: &Value, whole: &Value) -> bool {
     match (part, whole) {
-        (Value::Object(part), _) => part.iter().all(|(key, it)| whole.get(key).is_some_and(|all| is_within(it, all))),
+        (Value::Object(part), _) => part
+            .iter()
+            .all(|(key, it)| whole.get(key).is_some_and(|all| is_within(it, all))),
         (Value::Array(part), Value::Array(whole)) => {
             let mut rest = whole.iter();
             part.iter().all(|item| rest.any(|other| is_within(item, other)))
@@ -148,7 +165,10 @@ fn any_other_expression_covers_at_least_what_jq_deletes() {
     for object in objects() {
         for (expression, by_jq) in expressions.iter().zip(by_jq(&expressions, &object)) {
             assert!(!Program::read(expression).is_exact(), "{expression}");
-            assert!(is_within(&by_driftgate(expression, &object), &by_jq), "{expression} on {object}");
+            assert!(
+                is_within(&by_driftgate(expression, &object), &by_jq),
+                "{expression} on {object}"
+            );
         }
     }
 }

@@ -48,7 +48,10 @@ fn sets(entry: &Entry, path: &str, value: impl Into<Value>) -> bool {
 #[track_caller]
 fn assert_no_gap(history: &[Entry]) {
     let gaps: Vec<_> = history.iter().filter(|entry| entry.is_gap()).collect();
-    assert!(gaps.is_empty(), "nothing was missed, yet the ledger has gaps: {gaps:#?}");
+    assert!(
+        gaps.is_empty(),
+        "nothing was missed, yet the ledger has gaps: {gaps:#?}"
+    );
 }
 
 /// The review of Alice creating `object`.

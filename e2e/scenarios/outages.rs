@@ -11,7 +11,7 @@ use crate::{assert_no_gap, driftgate_on, set_data, sets};
 /// An answer waits for its commit only this long. The default is less than a busy test machine can promise.
 const PATIENT_LEDGER: &str = "ledger:\n  wait: 1s\n";
 const WRITES_BEFORE_THE_KILL: usize = 40;
-const MOST_WRITES_EACH: usize = 200;
+const MAX_WRITES_EACH: usize = 200;
 
 #[test]
 fn an_outage_blocks_no_write_and_hides_none() {
@@ -34,12 +34,22 @@ fn it_starts_while_postgres_is_down(cluster: &Cluster, argocd: &PlayedArgoCd, ma
     argocd.sync("shop", map, Apply::ServerSide);
     let mut postgres = Postgres::start();
     postgres.stop();
-    let driftgate = driftgate_on(cluster).ledger(postgres.url()).flag("--guard=deny").start();
-    assert_eq!(cluster.client(User::Bob).merge(map, &set_data("colour", "grey")).status, 403);
+    let driftgate = driftgate_on(cluster)
+        .ledger(postgres.url())
+        .flag("--guard=deny")
+        .start();
+    assert_eq!(
+        cluster.client(User::Bob).merge(map, &set_data("colour", "grey")).status,
+        403
+    );
 
     postgres.restart();
-    until("the tables", || driftgate.cli(User::Admin, &["history"]).status.success());
-    driftgate.entry("the denial", |entry| entry.is_by(User::Bob) && entry.outcome == "denied");
+    until("the tables", || {
+        driftgate.cli(User::Admin, &["history"]).status.success()
+    });
+    driftgate.entry("the denial", |entry| {
+        entry.is_by(User::Bob) && entry.outcome == "denied"
+    });
 }
 
 fn downtime_is_a_gap(cluster: &Cluster, argocd: &PlayedArgoCd, driftgate: &mut Driftgate, map: &Value) {
@@ -59,18 +69,26 @@ fn downtime_is_a_gap(cluster: &Cluster, argocd: &PlayedArgoCd, driftgate: &mut D
     let gap = driftgate.entry("a gap", |entry| entry.is_gap() && entry.id > before.id);
     assert_eq!(gap.user.unwrap_or_default(), "", "nobody knows who wrote during a gap");
     let history = driftgate.settled_history();
-    assert!(history.iter().any(|entry| entry.id == before.id && entry.is_stored()), "a restart keeps the ledger");
-    assert!(!history.iter().any(|entry| entry.is_by(User::Bob)), "Bob's write was never seen");
+    assert!(
+        history.iter().any(|entry| entry.id == before.id && entry.is_stored()),
+        "a restart keeps the ledger"
+    );
+    assert!(
+        !history.iter().any(|entry| entry.is_by(User::Bob)),
+        "Bob's write was never seen"
+    );
 }
 
 fn answered_writes_survive_sigkill(cluster: &Cluster, driftgate: &mut Driftgate, maps: &[Value]) {
     // Taken just before the kill. So driftgate answered each write in it, and the API server did not fail open.
     let answered = Mutex::new(Some(Vec::new()));
     let write = |map| {
-        for round in 0..MOST_WRITES_EACH {
+        for round in 0..MAX_WRITES_EACH {
             let key = format!("note{round}");
             cluster.client(User::Alice).merge(map, &set_data(&key, "written")).ok();
-            let Some(answered) = &mut *answered.lock().unwrap() else { return };
+            let Some(answered) = &mut *answered.lock().unwrap() else {
+                return;
+            };
             answered.push((map, format!("data.{key}")));
         }
     };
@@ -78,7 +96,9 @@ fn answered_writes_survive_sigkill(cluster: &Cluster, driftgate: &mut Driftgate,
         for map in maps {
             scope.spawn(move || write(map));
         }
-        until("steady writes", || answered.lock().unwrap().as_ref().unwrap().len() >= WRITES_BEFORE_THE_KILL);
+        until("steady writes", || {
+            answered.lock().unwrap().as_ref().unwrap().len() >= WRITES_BEFORE_THE_KILL
+        });
         let answered = answered.lock().unwrap().take().unwrap();
         driftgate.kill();
         answered
@@ -87,7 +107,9 @@ fn answered_writes_survive_sigkill(cluster: &Cluster, driftgate: &mut Driftgate,
     driftgate.start_again();
     let history = driftgate.settled_history();
     let is_recorded = |(map, path): &&(&Value, String)| {
-        history.iter().any(|entry| entry.is_about(map) && entry.is_stored() && sets(entry, path, "written"))
+        history
+            .iter()
+            .any(|entry| entry.is_about(map) && entry.is_stored() && sets(entry, path, "written"))
     };
     let lost: Vec<_> = answered.iter().filter(|write| !is_recorded(write)).collect();
     assert!(lost.is_empty(), "answered, but not in the ledger as stored: {lost:#?}");

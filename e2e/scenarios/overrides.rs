@@ -25,12 +25,25 @@ fn an_override_survives_its_application_set() {
     let mut driftgate = driftgate_on(&cluster).start();
 
     let images = |tag: &str| json!({"images": [format!("registry.test/web:{tag}")]});
-    let kustomize = |template| Shape { tool: "kustomize", template, updated: images("1.1"), pinned: images("2.0") };
+    let kustomize = |template| Shape {
+        tool: "kustomize",
+        template,
+        updated: images("1.1"),
+        pinned: images("2.0"),
+    };
     let parameters = |tag: &str| json!({"parameters": [{"name": "image.tag", "value": tag, "forceString": true}]});
-    let helm =
-        Shape { tool: "helm", template: parameters("1.0"), updated: parameters("1.1"), pinned: parameters("2.0") };
+    let helm = Shape {
+        tool: "helm",
+        template: parameters("1.0"),
+        updated: parameters("1.1"),
+        pinned: parameters("2.0"),
+    };
 
-    for (name, shape) in [("bare", kustomize(Value::Null)), ("listed", kustomize(images("1.0"))), ("chart", helm)] {
+    for (name, shape) in [
+        ("bare", kustomize(Value::Null)),
+        ("listed", kustomize(images("1.0"))),
+        ("chart", helm),
+    ] {
         only_a_new_image_in_the_template_wins(&cluster, &argocd, &mut driftgate, name, &shape);
     }
     an_undeclared_image_is_not_kept(&cluster, &argocd);
@@ -54,13 +67,22 @@ fn only_a_new_image_in_the_template_wins(
     argocd.generate(&template);
 
     PlayedArgoCd::update_image(cluster, name, |spec| spec["source"][shape.tool] = shape.updated.clone());
-    assert!(argocd.app(name)["metadata"]["annotations"][NOTE].is_string(), "{name}: the update carries its note");
-    driftgate.entry("the override", |entry| entry.operation == "override" && entry.is_in_app(name));
+    assert!(
+        argocd.app(name)["metadata"]["annotations"][NOTE].is_string(),
+        "{name}: the update carries its note"
+    );
+    driftgate.entry("the override", |entry| {
+        entry.operation == "override" && entry.is_in_app(name)
+    });
 
     // The first pass may store what it learned of the template. After that there is nothing to store.
     let first = argocd.generate(&template);
     assert_eq!(block(&first), shape.updated, "{name}: the override was overwritten");
-    assert_eq!(argocd.generate(&template), first, "{name}: a repeated pass is not a no-op");
+    assert_eq!(
+        argocd.generate(&template),
+        first,
+        "{name}: a repeated pass is not a no-op"
+    );
 
     // The note is all the memory that it needs.
     driftgate.restart();
@@ -69,10 +91,18 @@ fn only_a_new_image_in_the_template_wins(
     let changed = argocd.generate(&template);
     assert_eq!(changed["metadata"]["labels"]["team"], "shop", "{name}");
     assert_eq!(changed["spec"]["source"]["targetRevision"], "release", "{name}");
-    assert_eq!(block(&changed), shape.updated, "{name}: another change to the template took the override along");
+    assert_eq!(
+        block(&changed),
+        shape.updated,
+        "{name}: another change to the template took the override along"
+    );
 
     template["spec"]["source"][shape.tool] = shape.pinned.clone();
-    assert_eq!(block(&argocd.generate(&template)), shape.pinned, "{name}: the template's new image lost");
+    assert_eq!(
+        block(&argocd.generate(&template)),
+        shape.pinned,
+        "{name}: the template's new image lost"
+    );
 }
 
 fn an_undeclared_image_is_not_kept(cluster: &Cluster, argocd: &PlayedArgoCd) {
@@ -97,10 +127,22 @@ fn an_override_is_listed_told_once_and_released(cluster: &Cluster, argocd: &Play
     cluster.client(User::Alice).merge(&template, &forged).ok();
 
     let listed = driftgate.json(&["overrides", "told"])[0].take();
-    let expected =
-        json!(["registry.test/web", "registry.test/web:1.2", "registry.test/web:1.0", User::ImageUpdater.name()]);
-    assert_eq!(json!([listed["key"], listed["live"], listed["template"], listed["by"]]), expected);
-    assert!(driftgate.cli(User::Bob, &["overrides"]).ok().contains("registry.test/web:1.2"));
+    let expected = json!([
+        "registry.test/web",
+        "registry.test/web:1.2",
+        "registry.test/web:1.0",
+        User::ImageUpdater.name()
+    ]);
+    assert_eq!(
+        json!([listed["key"], listed["live"], listed["template"], listed["by"]]),
+        expected
+    );
+    assert!(
+        driftgate
+            .cli(User::Bob, &["overrides"])
+            .ok()
+            .contains("registry.test/web:1.2")
+    );
     let wrong_key = driftgate.cli(User::Bob, &["release", "told", "web"]);
     assert!(!wrong_key.status.success() && wrong_key.text().contains("It has: registry.test/web"));
 
@@ -110,8 +152,13 @@ fn an_override_is_listed_told_once_and_released(cluster: &Cluster, argocd: &Play
         (&app["spec"], &app["metadata"]["annotations"]),
         (&template["spec"], &template["metadata"]["annotations"])
     );
-    driftgate.stored_entry("the release", |entry| entry.operation == "override" && entry.is_by(User::Bob));
-    let told = driftgate.history(&["--app=told"]).into_iter().filter(|entry| entry.operation == "override");
+    driftgate.stored_entry("the release", |entry| {
+        entry.operation == "override" && entry.is_by(User::Bob)
+    });
+    let told = driftgate
+        .history(&["--app=told"])
+        .into_iter()
+        .filter(|entry| entry.operation == "override");
     assert_eq!(told.count(), 3, "it started, changed and ended");
 }
 
@@ -149,7 +196,10 @@ fn only_the_owner_of_a_noted_app_fails_closed(cluster: &Cluster, argocd: &Played
         assert!(can_write(user, "late"), "{user:?} is locked out");
     }
     argocd.report("late", &[], &[]);
-    cluster.client(User::ApplicationSetController).delete(&application_path("late")).ok();
+    cluster
+        .client(User::ApplicationSetController)
+        .delete(&application_path("late"))
+        .ok();
 }
 
 /// An Application whose image `registry.test/web` is Image Updater's to choose.

@@ -16,20 +16,44 @@ fn the_page_shows_history_as_text_to_those_who_may_see_it() {
     argocd.create_app("shop", &[&settings]);
     let driftgate = driftgate_on(&cluster).start();
     argocd.sync("shop", &settings, Apply::ClientSide);
-    cluster.client(User::Alice).merge(&settings, &set_data("colour", "red")).ok();
-    let (user, patch) = (format!("--as={MARKUP}"), format!("--patch={}", set_data("banner", MARKUP)));
-    cluster.kubectl(User::Admin, &[&user, "--as-group=system:masters", "patch", "cm/settings", "-nshop", &patch]).ok();
+    cluster
+        .client(User::Alice)
+        .merge(&settings, &set_data("colour", "red"))
+        .ok();
+    let (user, patch) = (
+        format!("--as={MARKUP}"),
+        format!("--patch={}", set_data("banner", MARKUP)),
+    );
+    cluster
+        .kubectl(
+            User::Admin,
+            &[
+                &user,
+                "--as-group=system:masters",
+                "patch",
+                "cm/settings",
+                "-nshop",
+                &patch,
+            ],
+        )
+        .ok();
     let mut child = PlayedArgoCd::application("updated");
     child["metadata"]["annotations"] = json!({"argocd-image-updater.argoproj.io/image-list": "web=registry.test/web"});
     argocd.generate(&child);
     let images = json!({"images": ["registry.test/web:1.1"]});
     PlayedArgoCd::update_image(&cluster, "updated", |spec| spec["source"]["kustomize"] = images.clone());
-    driftgate.cli(User::Bob, &["unlock", "shop", "--for=1h", "--reason", MARKUP]).ok();
+    driftgate
+        .cli(User::Bob, &["unlock", "shop", "--for=1h", "--reason", MARKUP])
+        .ok();
     driftgate.stored_entry("the unlock", |entry| entry.operation == "unlock");
     driftgate.settled_history();
 
     a_foreign_host_gets_nothing(&driftgate);
-    let url = driftgate.json(&["ui", "--no-open"])["url"].as_str().unwrap().trim_end_matches('/').to_owned();
+    let url = driftgate.json(&["ui", "--no-open"])["url"]
+        .as_str()
+        .unwrap()
+        .trim_end_matches('/')
+        .to_owned();
     if let Some(browser) = Browser::start() {
         markup_stays_text(&browser, &driftgate, &url);
         the_keyboard_filters_and_unfolds(&browser, &url);
@@ -38,7 +62,11 @@ fn the_page_shows_history_as_text_to_those_who_may_see_it() {
         both_colour_schemes_are_followed(&browser, &url);
         a_mistake_gives_the_form_back(&browser, &url);
         browser.open(&url.replace("127.0.0.1", Browser::FOREIGN_NAME));
-        assert!(browser.texts("body")[0].starts_with("The Host header must be"), "{:?}", browser.texts("body"));
+        assert!(
+            browser.texts("body")[0].starts_with("The Host header must be"),
+            "{:?}",
+            browser.texts("body")
+        );
     }
     drop(driftgate);
     a_token_is_asked_for_where_one_is_set(&cluster);
@@ -46,7 +74,13 @@ fn the_page_shows_history_as_text_to_those_who_may_see_it() {
 
 fn a_foreign_host_gets_nothing(driftgate: &Driftgate) {
     let server = Http::new(&driftgate.server_url());
-    for path in ["/", "/apps/argocd/shop", "/api/v1/history", "/api/v1/status", "/api/v1/history.csv"] {
+    for path in [
+        "/",
+        "/apps/argocd/shop",
+        "/api/v1/history",
+        "/api/v1/status",
+        "/api/v1/history.csv",
+    ] {
         assert_eq!(server.get(path).status, 200, "{path}");
         let reply = server.header("Host", Browser::FOREIGN_NAME).get(path);
         assert!(reply.status == 403 && !reply.text.contains("shop"), "{reply:?}");
@@ -55,19 +89,37 @@ fn a_foreign_host_gets_nothing(driftgate: &Driftgate) {
 }
 
 fn markup_stays_text(browser: &Browser, driftgate: &Driftgate, url: &str) {
-    let id = driftgate.stored_entry("the markup", |entry| entry.user.as_deref() == Some(MARKUP)).id;
+    let id = driftgate
+        .stored_entry("the markup", |entry| entry.user.as_deref() == Some(MARKUP))
+        .id;
     let search = serde_urlencoded::to_string([("user", MARKUP)]).unwrap();
-    for path in ["/", &format!("/entries/{id}"), "/apps/argocd/shop", &format!("/?{search}")] {
+    for path in [
+        "/",
+        &format!("/entries/{id}"),
+        "/apps/argocd/shop",
+        &format!("/?{search}"),
+    ] {
         browser.open(&format!("{url}{path}"));
-        assert!(browser.texts(".who").contains(&MARKUP.to_owned()), "{path}: {:?}", browser.texts(".who"));
-        assert!(browser.texts("ins").contains(&format!("+ {MARKUP}")), "{path}: {:?}", browser.texts("ins"));
+        assert!(
+            browser.texts(".who").contains(&MARKUP.to_owned()),
+            "{path}: {:?}",
+            browser.texts(".who")
+        );
+        assert!(
+            browser.texts("ins").contains(&format!("+ {MARKUP}")),
+            "{path}: {:?}",
+            browser.texts("ins")
+        );
         assert_eq!(browser.texts("#planted, script"), [""; 0], "{path}");
     }
     assert_eq!(browser.evaluate("document.forms[0].user.value"), MARKUP);
     browser.open(&format!("{url}/apps/argocd/shop"));
     assert!(browser.texts(".alert")[0].ends_with(MARKUP), "the unlock's reason");
     browser.open(&format!("{url}/apps"));
-    assert_eq!(browser.texts("tbody th, tbody .badge"), ["argocd/shop", "unlocked", "argocd/updated"]);
+    assert_eq!(
+        browser.texts("tbody th, tbody .badge"),
+        ["argocd/shop", "unlocked", "argocd/updated"]
+    );
     // Anything from elsewhere would break the content policy, and so show here.
     assert_eq!(browser.complaints(), json!([]));
 }
@@ -85,7 +137,9 @@ fn the_keyboard_filters_and_unfolds(browser: &Browser, url: &str) {
     browser.open(url);
     tab_to(browser, "input[name=user]");
     browser.press(&format!("{}{ENTER}", User::Alice.name()));
-    until("only Alice's entry to be listed", || browser.texts(".who") == [User::Alice.name()]);
+    until("only Alice's entry to be listed", || {
+        browser.texts(".who") == [User::Alice.name()]
+    });
     assert_eq!(browser.texts(".diff > *"), ["- blue", "+ red"]);
     tab_to(browser, "details[open] summary");
     browser.press(ENTER);
@@ -96,30 +150,46 @@ fn the_chart_leads_to_its_entries(browser: &Browser, url: &str) {
     browser.open(url);
     assert_eq!(browser.texts(".key"), ["2 admitted", "0 denied"]);
     assert!(
-        browser.evaluate("document.querySelector('.chart rect').getBoundingClientRect().height").as_f64() > Some(20.0)
+        browser
+            .evaluate("document.querySelector('.chart rect').getBoundingClientRect().height")
+            .as_f64()
+            > Some(20.0)
     );
     tab_to(browser, ".chart a");
     browser.press(ENTER);
-    until("the bar's own page", || browser.evaluate("document.forms[0]?.drift.checked") == true);
+    until("the bar's own page", || {
+        browser.evaluate("document.forms[0]?.drift.checked") == true
+    });
     let badges = browser.texts("summary .badge");
-    assert!(!badges.is_empty() && badges.len() == browser.texts("summary").len(), "{badges:?}");
+    assert!(
+        !badges.is_empty() && badges.len() == browser.texts("summary").len(),
+        "{badges:?}"
+    );
 }
 
 fn an_apps_view_lists_its_overrides(browser: &Browser, url: &str) {
     browser.open(&format!("{url}/apps/argocd/updated"));
-    assert_eq!(browser.texts("tbody tr > *")[..2], ["registry.test/web", "registry.test/web:1.1"]);
+    assert_eq!(
+        browser.texts("tbody tr > *")[..2],
+        ["registry.test/web", "registry.test/web:1.1"]
+    );
     assert_eq!(browser.texts(".none h2"), ["Prunes", "Rescues"]);
 }
 
 fn both_colour_schemes_are_followed(browser: &Browser, url: &str) {
     browser.open(url);
     let brightness = |property: &str| {
-        let red = browser.evaluate(&format!(r"Number(getComputedStyle(document.body).{property}.match(/\d+/)[0])"));
+        let red = browser.evaluate(&format!(
+            r"Number(getComputedStyle(document.body).{property}.match(/\d+/)[0])"
+        ));
         red.as_i64().unwrap()
     };
     for (scheme, sign) in [("dark", 1), ("light", -1)] {
         browser.prefer_scheme(scheme);
-        assert!((brightness("color") - brightness("backgroundColor")) * sign > 150, "{scheme}");
+        assert!(
+            (brightness("color") - brightness("backgroundColor")) * sign > 150,
+            "{scheme}"
+        );
     }
 }
 
@@ -134,9 +204,16 @@ fn a_token_is_asked_for_where_one_is_set(cluster: &Cluster) {
     let flag = format!("--http-token-file={}", folder.write("token", "sesame\n").display());
     let driftgate = driftgate_on(cluster).flag(flag).spawn();
     let server = Http::new(&driftgate.server_url());
-    until("the token to be accepted", || server.header("Authorization", "Bearer sesame").answers("/"));
+    until("the token to be accepted", || {
+        server.header("Authorization", "Bearer sesame").answers("/")
+    });
     for path in ["/", "/api/v1/history", "/api/v1/status"] {
         assert_eq!(server.get(path).status, 401, "{path}");
     }
-    assert!(driftgate.cli(User::Alice, &["history"]).stderr.contains("DRIFTGATE_TOKEN"));
+    assert!(
+        driftgate
+            .cli(User::Alice, &["history"])
+            .stderr
+            .contains("DRIFTGATE_TOKEN")
+    );
 }

@@ -9,7 +9,9 @@ fn a_deleted_crd_is_noticed() {
     with_peers(&[Peer::ArgoCd], || {
         let cluster = Cluster::start();
         let argocd = ArgoCd::on(&cluster).with_api_server().start();
-        let driftgate = driftgate_on(&cluster).flag(format!("--argocd-url={}", argocd.api_url())).start();
+        let driftgate = driftgate_on(&cluster)
+            .flag(format!("--argocd-url={}", argocd.api_url()))
+            .start();
         let (repo, widgets) = (Repo::init(), objects::crd("example.com", "v1", "Widget"));
         repo.write_manifest("shop/widgets.json", &widgets).commit("Add widgets");
         cluster.ensure_namespace("shop");

@@ -25,7 +25,11 @@ fn image_updater_and_application_sets_settle() {
     with_peers(&[Peer::ArgoCd, Peer::ImageUpdater], || {
         let mut stage = Stage::new();
         for name in APPS {
-            stage.cluster.admin().apply(&objects::application_set(&stage.template(name))).ok();
+            stage
+                .cluster
+                .admin()
+                .apply(&objects::application_set(&stage.template(name)))
+                .ok();
         }
         stage.roll_out(&APPS, "1.0.0");
         stage.updater.start();
@@ -36,7 +40,9 @@ fn image_updater_and_application_sets_settle() {
         syncs_finish_and_no_image_rolls_back_while_driftgate_is_down(&stage);
         stage.driftgate.start_again();
         for name in APPS {
-            stage.argocd.wait_for(name, "to get its label", |app| app["metadata"]["labels"]["team"] == "shop");
+            stage.argocd.wait_for(name, "to get its label", |app| {
+                app["metadata"]["labels"]["team"] == "shop"
+            });
         }
         stage.assert_at_rest(&APPS, 2);
         stage.roll_out(&APPS, "1.2.0");
@@ -51,12 +57,20 @@ fn syncs_finish_and_no_image_rolls_back_while_driftgate_is_down(stage: &Stage) {
         stage.cluster.admin().apply(&objects::application_set(&template)).ok();
     }
     let extra = objects::config_map("chart", "extra", &[]);
-    stage.repo.write_manifest("chart/templates/extra.json", &extra).commit("Add a ConfigMap");
+    stage
+        .repo
+        .write_manifest("chart/templates/extra.json", &extra)
+        .commit("Add a ConfigMap");
     stage.argocd.refresh("chart");
-    until("the ConfigMap to be synced", || stage.cluster.admin().find(&extra).is_some());
+    until("the ConfigMap to be synced", || {
+        stage.cluster.admin().find(&extra).is_some()
+    });
     let app = stage.argocd.wait_until_idle("chart", "Synced");
     assert_eq!(app["status"]["operationState"]["phase"], "Succeeded");
-    assert!(app["metadata"]["labels"].is_null(), "the owner's write should have failed closed");
+    assert!(
+        app["metadata"]["labels"].is_null(),
+        "the owner's write should have failed closed"
+    );
 }
 
 #[test]
@@ -103,7 +117,13 @@ impl Stage {
         for name in APPS {
             cluster.ensure_namespace(name);
         }
-        Self { driftgate, updater, argocd, repo, cluster }
+        Self {
+            driftgate,
+            updater,
+            argocd,
+            repo,
+            cluster,
+        }
     }
 
     fn template(&self, name: &str) -> Value {
@@ -123,14 +143,19 @@ impl Stage {
     }
 
     fn web(&self, app: &str) -> Value {
-        self.cluster.admin().find(&objects::deployment(app, "web", "")).unwrap_or_default()
+        self.cluster
+            .admin()
+            .find(&objects::deployment(app, "web", ""))
+            .unwrap_or_default()
     }
 
     fn roll_out(&self, apps: &[&str], tag: &str) {
         self.updater.push("web", tag);
         for app in apps {
             let image = || self.web(app)["spec"]["template"]["spec"]["containers"][0]["image"].clone();
-            until(&format!("{app} to run {tag}"), || image() == format!("registry.test/web:{tag}"));
+            until(&format!("{app} to run {tag}"), || {
+                image() == format!("registry.test/web:{tag}")
+            });
             self.argocd.wait_until_idle(app, "Synced");
         }
     }
@@ -138,7 +163,10 @@ impl Stage {
     /// Each image is one generation, so a rollback would show as two more.
     #[track_caller]
     fn assert_at_rest(&self, apps: &[&str], generation: u64) {
-        let versions = || apps.iter().map(|app| self.argocd.app(app)["metadata"]["resourceVersion"].take());
+        let versions = || {
+            apps.iter()
+                .map(|app| self.argocd.app(app)["metadata"]["resourceVersion"].take())
+        };
         until("the Applications to rest", || {
             let before: Vec<_> = versions().collect();
             sleep(REST);

@@ -14,7 +14,10 @@ fn settings(app: &str) -> Value {
 fn only_a_missed_change_is_signalled() {
     let cluster = Cluster::start();
     let argocd = PlayedArgoCd::install(&cluster);
-    let [quiet, missed] = [["synced", "extended", "rehearsed", "noticed"], ["edited", "deleted", "scaled", "crd"]];
+    let [quiet, missed] = [
+        ["synced", "extended", "rehearsed", "noticed"],
+        ["edited", "deleted", "scaled", "crd"],
+    ];
     let with_settings = || quiet.iter().chain(&missed[..2]);
     let web = objects::deployment("scaled", "web", "registry.test/web:1");
     let widgets = objects::crd("example.com", "v1", "Widget");
@@ -31,19 +34,34 @@ fn only_a_missed_change_is_signalled() {
     argocd.sync("crd", &widgets, Apply::ServerSide);
 
     let (alice, red) = (cluster.client(User::Alice), set_data("colour", "red"));
-    argocd.sync("synced", &objects::config_map("synced", "settings", &[("colour", "red")]), Apply::ServerSide);
-    alice.merge(&settings("extended"), &set_data("undeclared", "by hand")).ok();
+    argocd.sync(
+        "synced",
+        &objects::config_map("synced", "settings", &[("colour", "red")]),
+        Apply::ServerSide,
+    );
+    alice
+        .merge(&settings("extended"), &set_data("undeclared", "by hand"))
+        .ok();
     alice.dry_run().merge(&settings("rehearsed"), &red).ok();
     alice.merge(&settings("noticed"), &red).ok();
-    driftgate.stored_entry("the noticed edit", |entry| entry.is_in_app("noticed") && entry.is_by(User::Alice));
+    driftgate.stored_entry("the noticed edit", |entry| {
+        entry.is_in_app("noticed") && entry.is_by(User::Alice)
+    });
 
     alice.merge(&settings("edited"), &red).ok();
     alice.delete(&settings("deleted")).ok();
-    cluster.kubectl(User::Alice, &["scale", "deployment/web", "--replicas=5", "--namespace=scaled"]).ok();
+    cluster
+        .kubectl(
+            User::Alice,
+            &["scale", "deployment/web", "--replicas=5", "--namespace=scaled"],
+        )
+        .ok();
     alice.delete(&widgets).ok();
     for app in missed {
         until(&format!("a refresh of {app}"), || argocd.is_refresh_requested(app));
-        driftgate.entry(&format!("the refresh of {app}"), |it| it.operation == "refresh" && it.is_in_app(app));
+        driftgate.entry(&format!("the refresh of {app}"), |it| {
+            it.operation == "refresh" && it.is_in_app(app)
+        });
     }
 
     // These writes came first, so a signal for any of them would have been sent by now.
@@ -75,7 +93,11 @@ fn signals_follow_the_modes_and_outlive_a_restart() {
     }
     argocd.sync("tenant_tenant", &settings("tenant"), Apply::ServerSide);
 
-    let mut stage = Stage { driftgate, argocd, cluster };
+    let mut stage = Stage {
+        driftgate,
+        argocd,
+        cluster,
+    };
     stage.an_app_in_any_namespace_is_signalled(&tenant);
     stage.observe_and_off_write_nothing();
     stage.a_pending_signal_and_a_spent_cap_outlive_a_crash();
@@ -89,7 +111,8 @@ fn a_real_multi_source_app_heals_and_follows_git() {
         let argocd = ArgoCd::on(&cluster).start();
         let mut driftgate = driftgate_on(&cluster).start();
         let (repo, values, settings) = (Repo::init(), Repo::init(), settings("shop"));
-        repo.write_manifest("shop/settings.json", &settings).commit("Add the settings");
+        repo.write_manifest("shop/settings.json", &settings)
+            .commit("Add the settings");
         values.commit("Begin");
         let mut app = objects::application("shop", &repo.url());
         let values = json!({"repoURL": values.url(), "targetRevision": "main", "ref": "values"});
@@ -122,12 +145,18 @@ struct Stage {
 
 impl Stage {
     fn edit(&self, app: &str) {
-        self.cluster.client(User::Alice).merge(&settings(app), &set_data("colour", "red")).ok();
+        self.cluster
+            .client(User::Alice)
+            .merge(&settings(app), &set_data("colour", "red"))
+            .ok();
     }
 
     fn signals(&self, app: &str) -> Vec<Entry> {
         let history = self.driftgate.history(&["--app", app]);
-        history.into_iter().filter(|entry| entry.operation == "refresh").collect()
+        history
+            .into_iter()
+            .filter(|entry| entry.operation == "refresh")
+            .collect()
     }
 
     fn await_signal(&self, app: &str) {
@@ -144,7 +173,9 @@ impl Stage {
     fn observe_and_off_write_nothing(&self) {
         self.edit("off");
         self.edit("observed");
-        let entry = self.driftgate.entry("the observation", |it| it.operation == "refresh" && it.is_in_app("observed"));
+        let entry = self.driftgate.entry("the observation", |it| {
+            it.operation == "refresh" && it.is_in_app("observed")
+        });
         assert_eq!(entry.rest["observed"], true);
         assert!(!self.argocd.is_refresh_requested("observed") && !self.argocd.is_refresh_requested("off"));
         assert!(self.signals("off").is_empty());
@@ -153,14 +184,23 @@ impl Stage {
     fn a_pending_signal_and_a_spent_cap_outlive_a_crash(&mut self) {
         // Somebody's hard refresh holds this signal back.
         let hard = json!({"metadata": {"annotations": {REFRESH: "hard"}}});
-        self.cluster.client(User::ArgoCdServer).merge(&application_path("hard"), &hard).ok();
+        self.cluster
+            .client(User::ArgoCdServer)
+            .merge(&application_path("hard"), &hard)
+            .ok();
         self.edit("hard");
 
-        let (unsynced, now) = (settings("unsynced"), jiff::Timestamp::now().strftime("%FT%TZ").to_string());
+        let (unsynced, now) = (
+            settings("unsynced"),
+            jiff::Timestamp::now().strftime("%FT%TZ").to_string(),
+        );
         self.argocd.report("unsynced", &[], &[&unsynced]);
         let state = json!({"phase": "Succeeded", "startedAt": now, "finishedAt": now, "operation": {"sync": {}}});
         let finished = json!({"status": {"operationState": state}});
-        self.cluster.client(User::ArgoCd).merge(&application_path("unsynced"), &finished).ok();
+        self.cluster
+            .client(User::ArgoCd)
+            .merge(&application_path("unsynced"), &finished)
+            .ok();
         for count in 1..=2 {
             until("a signal after the sync", || self.signals("unsynced").len() == count);
             self.argocd.report("unsynced", &[], &[&unsynced]);
@@ -177,6 +217,9 @@ impl Stage {
         self.await_signal("barrier");
         self.argocd.report("barrier", &[&settings("barrier")], &[]);
         self.await_signal("barrier");
-        assert!(!self.argocd.is_refresh_requested("unsynced"), "the restart reset the cap");
+        assert!(
+            !self.argocd.is_refresh_requested("unsynced"),
+            "the restart reset the cap"
+        );
     }
 }

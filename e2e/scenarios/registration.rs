@@ -15,8 +15,17 @@ pub const CONFIGURATIONS: [&str; 2] = [
 ];
 
 pub fn entry_names(cluster: &Cluster) -> Vec<String> {
-    let entries = |path| cluster.admin().get(path)["webhooks"].as_array().cloned().unwrap_or_default();
-    CONFIGURATIONS.into_iter().flat_map(entries).map(|entry| entry["name"].as_str().unwrap().to_owned()).collect()
+    let entries = |path| {
+        cluster.admin().get(path)["webhooks"]
+            .as_array()
+            .cloned()
+            .unwrap_or_default()
+    };
+    CONFIGURATIONS
+        .into_iter()
+        .flat_map(entries)
+        .map(|entry| entry["name"].as_str().unwrap().to_owned())
+        .collect()
 }
 
 /// Waits until a check of `doctor` complains in these words, and returns whether it passes all the same.
@@ -34,8 +43,13 @@ pub fn finding(driftgate: &Driftgate, check: &str, words: &str) -> bool {
 
 /// How many calls each entry has had, by the API server's own count.
 fn calls(cluster: &Cluster, entry: &str) -> f64 {
-    let metrics = driftgate_e2e::Metrics { text: cluster.admin().http().get("/metrics").text };
-    metrics.sum("apiserver_admission_webhook_request_total", &[("name", &format!("{entry}.driftgate.io"))])
+    let metrics = driftgate_e2e::Metrics {
+        text: cluster.admin().http().get("/metrics").text,
+    };
+    metrics.sum(
+        "apiserver_admission_webhook_request_total",
+        &[("name", &format!("{entry}.driftgate.io"))],
+    )
 }
 
 fn reaches(cluster: &Cluster, entry: &str, user: User, object: &Value) -> bool {
@@ -71,7 +85,9 @@ fn only_originals_outside_system_namespaces_arrive(cluster: &Cluster) {
     assert!(reaches(cluster, "syncs", User::ArgoCd, &tracked("shop")));
     assert!(!reaches(cluster, "syncs", User::Alice, &tracked("shop")));
 
-    let metrics = driftgate_e2e::Metrics { text: cluster.admin().http().get("/metrics").text };
+    let metrics = driftgate_e2e::Metrics {
+        text: cluster.admin().http().get("/metrics").text,
+    };
     assert!(metrics.sum("apiserver_admission_match_condition_evaluation_errors_total", &[]) < 1.0);
 }
 
@@ -79,19 +95,35 @@ fn doctor_names_an_unknown_syncer(cluster: &Cluster, driftgate: &Driftgate, sett
     let mut controller = objects::deployment("argocd", "cd-application-controller", "argocd:1");
     controller["spec"]["template"]["spec"]["serviceAccountName"] = "renamed".into();
     cluster.admin().create(&controller).ok();
-    assert!(finding(driftgate, "identity", "runs as system:serviceaccount:argocd:renamed"));
-    cluster.client(User::ArgoCdManager).merge(settings, &set_data("size", "large")).ok();
+    assert!(finding(
+        driftgate,
+        "identity",
+        "runs as system:serviceaccount:argocd:renamed"
+    ));
+    cluster
+        .client(User::ArgoCdManager)
+        .merge(settings, &set_data("size", "large"))
+        .ok();
     assert!(finding(driftgate, "identity", User::ArgoCdManager.name()));
 }
 
 fn a_changed_configuration_is_put_back_and_leaves_a_gap(cluster: &Cluster, driftgate: &Driftgate) {
     let [mutating, validating] = CONFIGURATIONS;
-    let (admin, entries) = (cluster.admin(), |path| cluster.admin().find(path).map(|it| it["webhooks"].clone()));
+    let (admin, entries) = (cluster.admin(), |path| {
+        cluster.admin().find(path).map(|it| it["webhooks"].clone())
+    });
     let before = CONFIGURATIONS.map(entries);
-    admin.json_patch(mutating, &json!([{"op": "replace", "path": "/webhooks/0/failurePolicy", "value": "Fail"}])).ok();
+    admin
+        .json_patch(
+            mutating,
+            &json!([{"op": "replace", "path": "/webhooks/0/failurePolicy", "value": "Fail"}]),
+        )
+        .ok();
     admin.delete(validating).ok();
     until("both to be put back", || CONFIGURATIONS.map(entries) == before);
-    driftgate.entry("the gap", |entry| entry.is_gap() && entry.rest["message"].to_string().contains("deleted"));
+    driftgate.entry("the gap", |entry| {
+        entry.is_gap() && entry.rest["message"].to_string().contains("deleted")
+    });
 }
 
 fn off_lasts_through_a_restart(cluster: &Cluster, argocd: &PlayedArgoCd, driftgate: &mut Driftgate, settings: &Value) {
@@ -99,22 +131,44 @@ fn off_lasts_through_a_restart(cluster: &Cluster, argocd: &PlayedArgoCd, driftga
     driftgate.cli(User::Admin, &["off"]).ok();
     driftgate.entry("the switch", |entry| entry.operation == "off");
     assert!(!finding(driftgate, "registration", "switched off"));
-    assert_eq!(argocd.generate(&template)["spec"]["source"]["kustomize"]["images"][0], "registry.test/web:1.1");
+    assert_eq!(
+        argocd.generate(&template)["spec"]["source"]["kustomize"]["images"][0],
+        "registry.test/web:1.1"
+    );
     let unseen_at = jiff::Timestamp::now();
-    assert!(cluster.client(User::Alice).merge(settings, &set_data("colour", "unseen")).warnings().is_empty());
+    assert!(
+        cluster
+            .client(User::Alice)
+            .merge(settings, &set_data("colour", "unseen"))
+            .warnings()
+            .is_empty()
+    );
 
     // The restarted process shows that it has registered by mending this.
     driftgate.stop();
-    cluster.admin().merge(CONFIGURATIONS[1], &json!({"metadata": {"labels": null}})).ok();
+    cluster
+        .admin()
+        .merge(CONFIGURATIONS[1], &json!({"metadata": {"labels": null}}))
+        .ok();
     driftgate.process("serve").restart();
-    until("it to register", || cluster.admin().get(CONFIGURATIONS[1])["metadata"]["labels"].is_object());
-    assert_eq!(entry_names(cluster), ["applications.driftgate.io", "overrides.driftgate.io"]);
+    until("it to register", || {
+        cluster.admin().get(CONFIGURATIONS[1])["metadata"]["labels"].is_object()
+    });
+    assert_eq!(
+        entry_names(cluster),
+        ["applications.driftgate.io", "overrides.driftgate.io"]
+    );
 
     driftgate.cli(User::Admin, &["on"]).ok();
-    let gap = driftgate.entry("the gap", |entry| entry.is_gap() && entry.rest["message"].to_string().contains("off"));
+    let gap = driftgate.entry("the gap", |entry| {
+        entry.is_gap() && entry.rest["message"].to_string().contains("off")
+    });
     let since: jiff::Timestamp = gap.rest["since"].as_str().unwrap().parse().unwrap();
     assert!((since..gap.time).contains(&unseen_at), "{gap:#?}");
-    cluster.client(User::Alice).merge(settings, &set_data("colour", "seen")).ok();
+    cluster
+        .client(User::Alice)
+        .merge(settings, &set_data("colour", "seen"))
+        .ok();
     driftgate.stored_entry("the edit after", |entry| sets(entry, "data.colour", "seen"));
 }
 
@@ -125,16 +179,26 @@ fn the_conditions_follow_argocds_settings(cluster: &Cluster, driftgate: &Driftga
     let accounts = json!([{"server": "*", "namespace": "*", "defaultServiceAccount": "widget-operator"}]);
     cluster
         .admin()
-        .merge(&objects::project("default"), &json!({"spec": {"destinationServiceAccounts": accounts}}))
+        .merge(
+            &objects::project("default"),
+            &json!({"spec": {"destinationServiceAccounts": accounts}}),
+        )
         .ok();
     let data = [
         ("application.resourceTrackingMethod", "label"),
         ("application.instanceLabelKey", "example.com/app"),
         ("application.sync.impersonation.enabled", "true"),
     ];
-    cluster.admin().create(&objects::config_map("argocd", "argocd-cm", &data)).ok();
-    until("the label to count", || reaches(cluster, "objects", User::Alice, &labelled));
-    until("the impersonated account to count", || reaches(cluster, "syncs", User::Operator, &labelled));
+    cluster
+        .admin()
+        .create(&objects::config_map("argocd", "argocd-cm", &data))
+        .ok();
+    until("the label to count", || {
+        reaches(cluster, "objects", User::Alice, &labelled)
+    });
+    until("the impersonated account to count", || {
+        reaches(cluster, "syncs", User::Operator, &labelled)
+    });
     // What was synced earlier carries only the annotation.
     assert!(finding(driftgate, "argocd", "lacks the label example.com/app"));
 }
@@ -146,13 +210,22 @@ fn only_overrides_fail_closed(cluster: &Cluster, argocd: &PlayedArgoCd, driftgat
     argocd.report("blog", &[], &[]);
     for user in [User::Alice, User::ArgoCd, User::ImageUpdater] {
         let change = json!({"spec": {"source": {"targetRevision": user.name()}}});
-        cluster.client(user).merge(&objects::application_path("blog"), &change).ok();
+        cluster
+            .client(user)
+            .merge(&objects::application_path("blog"), &change)
+            .ok();
     }
 
     let off = driftgate.cli(User::Admin, &["off", "--all"]);
-    assert!(off.status.success() && off.stderr.contains("registry.test/web"), "{}", off.text());
+    assert!(
+        off.status.success() && off.stderr.contains("registry.test/web"),
+        "{}",
+        off.text()
+    );
     assert_eq!(entry_names(cluster), [""; 0]);
-    until("the ApplicationSet to be let through", || !is_set_blocked(cluster, "blog"));
+    until("the ApplicationSet to be let through", || {
+        !is_set_blocked(cluster, "blog")
+    });
 }
 
 #[test]
@@ -161,7 +234,10 @@ fn an_admin_can_supply_the_certificates_and_register_by_hand() {
     let (serving, caller) = (own_ca.issue("driftgate"), callers_ca.issue("kube-apiserver"));
     let [certificate, key] = [caller.certificate, caller.key].map(|pem| BASE64_STANDARD.encode(pem));
     let user = json!({"name": "*", "user": {"client-certificate-data": certificate, "client-key-data": key}});
-    let kubeconfig = dir.write("caller", json!({"apiVersion": "v1", "kind": "Config", "users": [user]}).to_string());
+    let kubeconfig = dir.write(
+        "caller",
+        json!({"apiVersion": "v1", "kind": "Config", "users": [user]}).to_string(),
+    );
     let version = "apiserver.config.k8s.io/v1";
     let settings =
         json!({"apiVersion": version, "kind": "WebhookAdmissionConfiguration", "kubeConfigFile": kubeconfig});
@@ -179,21 +255,39 @@ fn an_admin_can_supply_the_certificates_and_register_by_hand() {
         flag("client-ca", callers_ca.certificate()),
     ];
     let by_hand = driftgate_on(&cluster).flag("--register=false");
-    let mut driftgate = flags.into_iter().fold(by_hand, driftgate_e2e::DriftgateBuilder::flag).spawn();
+    let mut driftgate = flags
+        .into_iter()
+        .fold(by_hand, driftgate_e2e::DriftgateBuilder::flag)
+        .spawn();
     until("it to listen", || driftgate.webhook_port().is_listening());
     assert!(!finding(&driftgate, "registration", "does not exist"));
 
     let url = format!("https://{}", driftgate.webhook_port());
-    let manifests = dir.write("webhooks.yaml", driftgate.cli(User::Admin, &["manifests", "--url", &url, &tls_ca]).ok());
-    cluster.kubectl(User::Admin, &["apply", "--filename", manifests.to_str().unwrap()]).ok();
+    let manifests = dir.write(
+        "webhooks.yaml",
+        driftgate.cli(User::Admin, &["manifests", "--url", &url, &tls_ca]).ok(),
+    );
+    cluster
+        .kubectl(User::Admin, &["apply", "--filename", manifests.to_str().unwrap()])
+        .ok();
     driftgate.wait_until_ready();
-    assert!(cluster.admin().find("/api/v1/namespaces/driftgate/secrets/driftgate-tls").is_none());
+    assert!(
+        cluster
+            .admin()
+            .find("/api/v1/namespaces/driftgate/secrets/driftgate-tls")
+            .is_none()
+    );
 
     let anonymous = Http::trusting(&url, &own_ca.certificate()).try_send("GET", "/validate", None);
-    assert!(anonymous.is_err(), "a caller without a certificate was answered: {anonymous:?}");
+    assert!(
+        anonymous.is_err(),
+        "a caller without a certificate was answered: {anonymous:?}"
+    );
 
     let wrong = BASE64_STANDARD.encode(callers_ca.certificate());
     let patch = json!([{"op": "replace", "path": "/webhooks/2/clientConfig/caBundle", "value": wrong}]);
     cluster.admin().json_patch(CONFIGURATIONS[1], &patch).ok();
-    until("doctor to fail", || !finding(&driftgate, "certificate", "does not trust it"));
+    until("doctor to fail", || {
+        !finding(&driftgate, "certificate", "does not trust it")
+    });
 }

@@ -11,12 +11,18 @@ fn state(app: &Value) -> &Value {
 }
 
 fn rescues(driftgate: &Driftgate, app: &str) -> Vec<Entry> {
-    driftgate.history(&["--app", app]).into_iter().filter(|entry| entry.operation == "rescue").collect()
+    driftgate
+        .history(&["--app", app])
+        .into_iter()
+        .filter(|entry| entry.operation == "rescue")
+        .collect()
 }
 
 #[track_caller]
 fn account(driftgate: &Driftgate, app: &str) -> String {
-    let entry = driftgate.entry(&format!("the rescue of {app}"), |it| it.operation == "rescue" && it.is_in_app(app));
+    let entry = driftgate.entry(&format!("the rescue of {app}"), |it| {
+        it.operation == "rescue" && it.is_in_app(app)
+    });
     entry.rest["message"].as_str().unwrap().to_owned()
 }
 
@@ -35,7 +41,9 @@ fn captured(name: &str, state: &str) -> Value {
 fn captured_states_are_rescued_within_the_limits() {
     let cluster = Cluster::start();
     let argocd = PlayedArgoCd::install(&cluster);
-    let mut driftgate = driftgate_on(&cluster).config("scopes: [{apps: observed, rescue: observe}]").start();
+    let mut driftgate = driftgate_on(&cluster)
+        .config("scopes: [{apps: observed, rescue: observe}]")
+        .start();
     let create = |name, state| cluster.client(User::ArgoCd).create(&captured(name, state)).ok();
     let untouched = [
         ("person", "waiting-person"),
@@ -44,35 +52,63 @@ fn captured_states_are_rescued_within_the_limits() {
         ("observed", "waiting-fixed"),
     ]
     .map(|(name, state)| create(name, state));
-    for (name, state) in [("child", "failed-child"), ("fixed", "waiting-fixed-multi"), ("narrow", "waiting-gone")] {
+    for (name, state) in [
+        ("child", "failed-child"),
+        ("fixed", "waiting-fixed-multi"),
+        ("narrow", "waiting-gone"),
+    ] {
         create(name, state);
     }
 
     assert!(account(&driftgate, "observed").starts_with("Would have rescued"));
     assert!(account(&driftgate, "fixed").contains("the newer revision"));
     let fixed = argocd.app("fixed");
-    assert_eq!(state(&fixed)["operation"]["sync"]["revisions"], fixed["status"]["sync"]["revisions"]);
+    assert_eq!(
+        state(&fixed)["operation"]["sync"]["revisions"],
+        fixed["status"]["sync"]["revisions"]
+    );
     until("the rescue's Event", || {
-        let events = cluster.admin().get("/api/v1/namespaces/argocd/events?fieldSelector=involvedObject.name=fixed");
+        let events = cluster
+            .admin()
+            .get("/api/v1/namespaces/argocd/events?fieldSelector=involvedObject.name=fixed");
         events.to_string().contains("the newer revision")
     });
     assert!(account(&driftgate, "narrow").contains("Namespace shop"));
-    assert_eq!(argocd.app("narrow")["operation"]["sync"]["resources"].as_array().unwrap().len(), 3);
+    assert_eq!(
+        argocd.app("narrow")["operation"]["sync"]["resources"]
+            .as_array()
+            .unwrap()
+            .len(),
+        3
+    );
 
-    assert!(state(&argocd.app("child")).is_object(), "re-armed while its namespace is missing");
+    assert!(
+        state(&argocd.app("child")).is_object(),
+        "re-armed while its namespace is missing"
+    );
     cluster.ensure_namespace("child");
     let fail_again = || {
         let patch = json!({"metadata": {"annotations": null}, "status": captured("child", "failed-child")["status"]});
-        cluster.client(User::ArgoCd).merge(&application_path("child"), &patch).ok();
+        cluster
+            .client(User::ArgoCd)
+            .merge(&application_path("child"), &patch)
+            .ok();
     };
     for count in 1..=2 {
-        until("the child to be re-armed", || rescues(&driftgate, "child").len() == count);
+        until("the child to be re-armed", || {
+            rescues(&driftgate, "child").len() == count
+        });
         assert!(state(&argocd.app("child")).is_null() && argocd.is_refresh_requested("child"));
         driftgate.kill();
         fail_again();
         driftgate.start_again();
     }
-    until("the cap", || driftgate.metrics().sum("driftgate_rescues_total", &[("result", "capped")]) > 0.0);
+    until("the cap", || {
+        driftgate
+            .metrics()
+            .sum("driftgate_rescues_total", &[("result", "capped")])
+            > 0.0
+    });
     assert_eq!(state(&argocd.app("child"))["phase"], "Failed");
 
     for app in untouched {
@@ -85,7 +121,11 @@ fn real_syncs_recover_or_are_left_alone() {
     with_peers(&[Peer::ArgoCd], || {
         let cluster = Cluster::start().with_controllers(&["namespace"]);
         let argocd = ArgoCd::on(&cluster).start();
-        let stage = Stage { driftgate: driftgate_on(&cluster).start(), argocd, cluster };
+        let stage = Stage {
+            driftgate: driftgate_on(&cluster).start(),
+            argocd,
+            cluster,
+        };
         stage.a_fixing_commit_reaches_a_multi_source_app();
         stage.an_edited_source_reaches_the_retry();
         stage.a_commit_turns_a_stuck_self_heal_into_a_full_sync_with_hooks();
@@ -113,7 +153,8 @@ fn repo_with(app: &str, name: &str) -> Repo {
 }
 
 fn commit(repo: &Repo, app: &str, name: &str) -> String {
-    repo.write_manifest(&format!("{app}/settings.json"), &settings(app, name)).commit("Change the settings")
+    repo.write_manifest(&format!("{app}/settings.json"), &settings(app, name))
+        .commit("Change the settings")
 }
 
 fn retry(limit: i64) -> Value {
@@ -132,15 +173,21 @@ impl Stage {
     }
 
     fn patch(&self, app: &str, patch: &Value) {
-        self.cluster.client(User::ArgoCdServer).merge(&application_path(app), patch).ok();
+        self.cluster
+            .client(User::ArgoCdServer)
+            .merge(&application_path(app), patch)
+            .ok();
     }
 
     fn wait_for_retry(&self, app: &str, count: u64) -> Value {
-        self.argocd.wait_for(app, "to be retried", |app| state(app)["retryCount"].as_u64() >= Some(count))
+        self.argocd.wait_for(app, "to be retried", |app| {
+            state(app)["retryCount"].as_u64() >= Some(count)
+        })
     }
 
     fn wait_for_phase(&self, app: &str, phase: &str) -> Value {
-        self.argocd.wait_for(app, &format!("to be {phase}"), |app| state(app)["phase"] == phase)
+        self.argocd
+            .wait_for(app, &format!("to be {phase}"), |app| state(app)["phase"] == phase)
     }
 
     fn a_fixing_commit_reaches_a_multi_source_app(&self) {
@@ -153,17 +200,24 @@ impl Stage {
         let started = state(&self.wait_for_retry("multi", 1))["startedAt"].clone();
         let fix = commit(&repo, "multi", "settings");
         let app = self.wait_for_phase("multi", "Succeeded");
-        assert_eq!((&state(&app)["syncResult"]["revisions"][1], &state(&app)["startedAt"]), (&json!(fix), &started));
+        assert_eq!(
+            (&state(&app)["syncResult"]["revisions"][1], &state(&app)["startedAt"]),
+            (&json!(fix), &started)
+        );
         self.argocd.wait_until_idle("multi", "Synced");
     }
 
     fn an_edited_source_reaches_the_retry(&self) {
         let repo = repo_with("moved", INVALID);
-        repo.write_manifest("elsewhere/settings.json", &settings("moved", "settings")).commit("Add a good copy");
+        repo.write_manifest("elsewhere/settings.json", &settings("moved", "settings"))
+            .commit("Add a good copy");
         self.create("moved", &repo, -1, |_| {});
         self.wait_for_retry("moved", 1);
         self.patch("moved", &json!({"spec": {"source": {"path": "elsewhere"}}}));
-        assert_eq!(state(&self.wait_for_phase("moved", "Succeeded"))["syncResult"]["source"]["path"], "elsewhere");
+        assert_eq!(
+            state(&self.wait_for_phase("moved", "Succeeded"))["syncResult"]["source"]["path"],
+            "elsewhere"
+        );
     }
 
     fn a_commit_turns_a_stuck_self_heal_into_a_full_sync_with_hooks(&self) {
@@ -177,21 +231,33 @@ impl Stage {
 
         let mut hook = settings("hooked", "hook");
         hook["metadata"]["annotations"] = json!({"argocd.argoproj.io/hook": "PostSync"});
-        repo.write_manifest("hooked/hook.json", &hook).write_manifest("hooked/namespace.json", &namespace);
+        repo.write_manifest("hooked/hook.json", &hook)
+            .write_manifest("hooked/namespace.json", &namespace);
         repo.commit("Declare the Namespace");
-        assert_eq!(state(&self.wait_for_phase("hooked", "Succeeded"))["startedAt"], state(&stuck)["startedAt"]);
+        assert_eq!(
+            state(&self.wait_for_phase("hooked", "Succeeded"))["startedAt"],
+            state(&stuck)["startedAt"]
+        );
         assert!(self.cluster.admin().find(&hook).is_some(), "the hook did not run");
     }
 
     /// `owner` has the Namespace. `child` and `hotfixed` deploy into it, and have no retries.
     fn a_deleted_namespace_is_healed_with_its_child_but_not_past_a_hotfix(&self) {
         let (repo, namespace) = (repo_with("owner", "settings"), objects::namespace("owner"));
-        let [child, lost, hotfix] =
-            [settings("owner", "child"), settings("owner", "lost"), settings("hotfixed", "fix")];
-        repo.write_manifest("owner/namespace.json", &namespace).write_manifest("child/settings.json", &child);
-        repo.write_manifest("hotfixed/lost.json", &lost).write_manifest("hotfixed/fix.json", &hotfix).commit("Add all");
+        let [child, lost, hotfix] = [
+            settings("owner", "child"),
+            settings("owner", "lost"),
+            settings("hotfixed", "fix"),
+        ];
+        repo.write_manifest("owner/namespace.json", &namespace)
+            .write_manifest("child/settings.json", &child);
+        repo.write_manifest("hotfixed/lost.json", &lost)
+            .write_manifest("hotfixed/fix.json", &hotfix)
+            .commit("Add all");
         self.create("owner", &repo, -1, |_| {});
-        self.create("child", &repo, 0, |spec| spec["destination"]["namespace"] = "owner".into());
+        self.create("child", &repo, 0, |spec| {
+            spec["destination"]["namespace"] = "owner".into();
+        });
         self.create("hotfixed", &repo, 0, |_| {});
         for app in ["owner", "child", "hotfixed"] {
             self.wait_for_phase(app, "Succeeded");
@@ -200,12 +266,17 @@ impl Stage {
 
         // A finalizer keeps the Namespace terminating until every self-heal has failed on it.
         let alice = self.cluster.client(User::Alice);
-        alice.merge(&namespace, &json!({"metadata": {"finalizers": ["example.com/hold"]}})).ok();
+        alice
+            .merge(&namespace, &json!({"metadata": {"finalizers": ["example.com/hold"]}}))
+            .ok();
         alice.delete(&namespace).ok();
         self.wait_for_retry("owner", 1);
         self.wait_for_phase("child", "Failed");
         self.wait_for_phase("hotfixed", "Failed");
-        self.patch("hotfixed", &json!({"spec": {"syncPolicy": {"automated": {"selfHeal": false}}}}));
+        self.patch(
+            "hotfixed",
+            &json!({"spec": {"syncPolicy": {"automated": {"selfHeal": false}}}}),
+        );
         alice.merge(&hotfix, &set_data("colour", "red")).ok();
         alice.merge(&namespace, &json!({"metadata": {"finalizers": null}})).ok();
 
@@ -228,13 +299,21 @@ impl Stage {
             self.wait_for_retry(name, 1);
             self.terminate(name);
             let terminated = self.argocd.refresh(name);
-            assert!(state(&terminated)["message"].as_str().unwrap().starts_with("Operation terminated"));
+            assert!(
+                state(&terminated)["message"]
+                    .as_str()
+                    .unwrap()
+                    .starts_with("Operation terminated")
+            );
 
             if is_rollback {
                 sync["source"] = terminated["spec"]["source"].clone();
             }
             let operation = json!({"initiatedBy": {"username": User::Alice.name()}, "sync": sync, "retry": retry(-1)});
-            self.patch(name, &json!({"operation": operation, "status": {"operationState": null}}));
+            self.patch(
+                name,
+                &json!({"operation": operation, "status": {"operationState": null}}),
+            );
             self.wait_for_retry(name, 1);
             commit(&repo, name, "settings");
             let retries = state(&self.argocd.refresh(name))["retryCount"].as_u64().unwrap();

@@ -24,7 +24,10 @@ fn secret_values_are_in_no_file_log_or_output() {
 
     for (name, how) in [("client", Apply::ClientSide), ("server", Apply::ServerSide)] {
         let secret = argocd.sync("shop", &version(name, "created"), how);
-        assert!(leak_in(secret["data"].to_string().as_bytes()).is_some(), "the search would miss a real leak");
+        assert!(
+            leak_in(secret["data"].to_string().as_bytes()).is_some(),
+            "the search would miss a real leak"
+        );
         argocd.sync("shop", &version(name, "synced"), how);
 
         let edit = set_data("motto", &BASE64_STANDARD.encode(format!("{MARKER}-edited")));
@@ -34,7 +37,10 @@ fn secret_values_are_in_no_file_log_or_output() {
             reply.ok();
         }
         let entry = driftgate.stored_entry("the edit", |entry| entry.is_about(&secret) && entry.is_by(User::Alice));
-        assert!(entry.change("data.motto").is_some(), "the key is recorded, if not its value: {entry}");
+        assert!(
+            entry.change("data.motto").is_some(),
+            "the key is recorded, if not its value: {entry}"
+        );
 
         // This puts the value into the last-applied annotation, and so into the deletion's last state.
         let applied = PlayedArgoCd::tracked("shop", &version(name, "applied"));
@@ -42,13 +48,22 @@ fn secret_values_are_in_no_file_log_or_output() {
         assert_clean("a warning", output.text());
         output.ok();
         alice.delete(&secret).ok();
-        driftgate.stored_entry("the deletion", |entry| entry.is_about(&secret) && entry.operation == "delete");
+        driftgate.stored_entry("the deletion", |entry| {
+            entry.is_about(&secret) && entry.operation == "delete"
+        });
     }
     errors_do_not_quote_their_input(&driftgate, &PlayedArgoCd::tracked("shop", &version("client", "direct")));
 
     driftgate.settled_history();
-    for args in [&["history", "--all"][..], &["history", "--all", "-o", "json"], &["doctor"]] {
-        assert_clean(&format!("the output of {args:?}"), driftgate.cli(User::Alice, args).ok());
+    for args in [
+        &["history", "--all"][..],
+        &["history", "--all", "-o", "json"],
+        &["doctor"],
+    ] {
+        assert_clean(
+            &format!("the output of {args:?}"),
+            driftgate.cli(User::Alice, args).ok(),
+        );
     }
     assert_clean("the metrics", driftgate.metrics().text);
     assert_clean("an Event", cluster.admin().get("/api/v1/events").to_string());
@@ -84,12 +99,18 @@ fn errors_do_not_quote_their_input(driftgate: &Driftgate, secret: &Value) {
             assert_clean("the webhook's answer", webhook.post_json(route, &review).text);
         }
         let file = files.write("review.json", review);
-        assert_clean("a replay", driftgate.cli(User::Alice, &["review", file.to_str().unwrap()]).text());
+        assert_clean(
+            "a replay",
+            driftgate.cli(User::Alice, &["review", file.to_str().unwrap()]).text(),
+        );
     }
 }
 
 fn assert_files_clean(dir: &Path) {
-    assert!(dir.join("ledger.db").exists(), "the ledger is not among the files searched");
+    assert!(
+        dir.join("ledger.db").exists(),
+        "the ledger is not among the files searched"
+    );
     for file in fs::read_dir(dir).unwrap() {
         let path = file.unwrap().path();
         assert_clean(&path.display().to_string(), fs::read(&path).unwrap());
@@ -107,6 +128,10 @@ fn assert_clean(place: &str, content: impl AsRef<[u8]>) {
 fn leak_in(content: &[u8]) -> Option<String> {
     let encoded = [0, 1, 2].map(|skip| BASE64_STANDARD.encode(&MARKER[skip..][..24]));
     let text = String::from_utf8_lossy(content);
-    let at = encoded.iter().map(String::as_str).chain([MARKER]).find_map(|needle| text.find(needle))?;
+    let at = encoded
+        .iter()
+        .map(String::as_str)
+        .chain([MARKER])
+        .find_map(|needle| text.find(needle))?;
     Some(text[text.floor_char_boundary(at.saturating_sub(200))..text.floor_char_boundary(at + 100)].to_owned())
 }

@@ -35,7 +35,10 @@ fn large_entries_are_read_in_little_memory() {
     argocd.create_app("shop", &[&dashboards]);
     argocd.sync("shop", &dashboards, Apply::ServerSide);
     argocd.report("shop", &[], &[&dashboards]);
-    let driftgate = driftgate_on(&cluster).split().ledger(url).config("ledger: {export: true}");
+    let driftgate = driftgate_on(&cluster)
+        .split()
+        .ledger(url)
+        .config("ledger: {export: true}");
     let mut driftgate = driftgate.through(&["sh", "-c", r#"exec "$0" "$@" >/dev/null"#]).start();
 
     let mut measure = |reader: &str, read: fn(&Driftgate, usize)| {
@@ -54,9 +57,18 @@ fn large_entries_are_read_in_little_memory() {
 
 /// Mostly a file with one changed line. Of each twenty, four have a shape that is dear for one reader or another.
 fn value(index: usize, version: usize) -> Value {
-    let repeated =
-        |unit: &str| format!("{version}\n{}", unit.repeat(VALUE_BYTES / (json!(unit).to_string().len() - 2)));
-    let noise = |n| format!("{:016x}", BuildHasherDefault::<DefaultHasher>::default().hash_one((version, n)));
+    let repeated = |unit: &str| {
+        format!(
+            "{version}\n{}",
+            unit.repeat(VALUE_BYTES / (json!(unit).to_string().len() - 2))
+        )
+    };
+    let noise = |n| {
+        format!(
+            "{:016x}",
+            BuildHasherDefault::<DefaultHasher>::default().hash_one((version, n))
+        )
+    };
     match index % 20 {
         1 => json!(vec![json!({"a": version % 10}); VALUE_BYTES / 8]),
         2 => repeated(&format!("{}\n", version % 10)).into(),
@@ -68,7 +80,12 @@ fn value(index: usize, version: usize) -> Value {
 
 fn change(index: usize) -> Change {
     let path = Path::of(["data", "file"]);
-    Change { path, before: value(index, index), after: value(index, index + 1), declared: true }
+    Change {
+        path,
+        before: value(index, index),
+        after: value(index, index + 1),
+        declared: true,
+    }
 }
 
 /// Their ids are 1 to `count`. They are left for the sidecar to settle.
@@ -95,7 +112,10 @@ async fn fill(url: &str, count: usize) {
         };
         ledger.append([entry]).await.unwrap();
     }
-    println!("{count} entries take {} MiB in the ledger", ledger.size().await.unwrap() >> 20);
+    println!(
+        "{count} entries take {} MiB in the ledger",
+        ledger.size().await.unwrap() >> 20
+    );
     ledger.close().await;
 }
 
@@ -122,10 +142,19 @@ fn the_api_keeps_its_page_size(driftgate: &Driftgate, count: usize) {
     let server = Http::new(&driftgate.server_url());
     for route in ["history?", "history.csv?", "feed?cursor=0&"] {
         let bytes = length(server.stream(&format!("/api/v1/{route}user=alice&limit=1000")));
-        assert!(bytes > count.min(1000) * 2 * VALUE_BYTES * 99 / 100, "{route} gave {bytes} bytes");
+        assert!(
+            bytes > count.min(1000) * 2 * VALUE_BYTES * 99 / 100,
+            "{route} gave {bytes} bytes"
+        );
     }
-    let short = server.header("driftgate-max-bytes", "1").get("/api/v1/feed?cursor=0").ok();
-    assert_eq!((&short["cursor"], &short["more"], short["entries"].get(1)), (&json!(1), &json!(true), None));
+    let short = server
+        .header("driftgate-max-bytes", "1")
+        .get("/api/v1/feed?cursor=0")
+        .ok();
+    assert_eq!(
+        (&short["cursor"], &short["more"], short["entries"].get(1)),
+        (&json!(1), &json!(true), None)
+    );
     assert!(short["entries"][0]["changes"] == json!([change(0)]));
 }
 
@@ -141,25 +170,39 @@ fn the_pages_show_them(driftgate: &Driftgate, count: usize) {
 
 fn history(driftgate: &Driftgate, args: &[&str]) -> Child {
     let mut command = Command::new(driftgate.binary());
-    command.env_clear().args(["history", "--user=alice", "--server", &driftgate.server_url()]).args(args);
+    command
+        .env_clear()
+        .args(["history", "--user=alice", "--server", &driftgate.server_url()])
+        .args(args);
     command.stdout(Stdio::piped()).spawn().unwrap()
 }
 
 fn history_prints_each_once_and_whole(driftgate: &Driftgate, count: usize) {
     // It reads the history backwards and then forwards, so this covers both.
     let mut following = history(driftgate, &["--limit=0", "--follow", "--output=json"]);
-    let lines = BufReader::new(following.stdout.take().unwrap()).lines().take(count).map(Result::unwrap);
-    let starts: Vec<_> =
-        lines.map(|line| (line.split(',').next().unwrap().to_owned(), line.len() / VALUE_BYTES)).collect();
+    let lines = BufReader::new(following.stdout.take().unwrap())
+        .lines()
+        .take(count)
+        .map(Result::unwrap);
+    let starts: Vec<_> = lines
+        .map(|line| (line.split(',').next().unwrap().to_owned(), line.len() / VALUE_BYTES))
+        .collect();
     let peak = peak_mebibytes(following.id());
     following.kill().unwrap();
     following.wait().unwrap();
     println!("The command itself peaked at {peak} MiB");
     assert!(peak < MAX_MEBIBYTES);
-    assert_eq!(starts, (1..=count).map(|id| (format!(r#"{{"id":{id}"#), 2)).collect::<Vec<_>>());
+    assert_eq!(
+        starts,
+        (1..=count).map(|id| (format!(r#"{{"id":{id}"#), 2)).collect::<Vec<_>>()
+    );
 
     let text = driftgate.cli(User::Admin, &["history", "--user=alice", "--limit=5"]);
-    assert!(text.stderr.contains(&format!("--before {}", count - 4)), "{}", text.stderr);
+    assert!(
+        text.stderr.contains(&format!("--before {}", count - 4)),
+        "{}",
+        text.stderr
+    );
     assert_eq!(text.ok().matches("by alice").count(), 5);
 }
 
@@ -169,7 +212,11 @@ fn blame_and_explain_answer(driftgate: &Driftgate, _: usize) {
     assert_eq!(blame.stderr, "");
     assert!(blame.ok().contains("from git"));
     let explanation = Http::new(&driftgate.server_url()).get("/api/v1/explain?app=shop").ok();
-    assert!(explanation["notes"].to_string().contains("only the newest"), "{}", explanation["notes"]);
+    assert!(
+        explanation["notes"].to_string().contains("only the newest"),
+        "{}",
+        explanation["notes"]
+    );
 }
 
 fn many_clients_take_turns(driftgate: &Driftgate, _: usize) {
@@ -185,7 +232,9 @@ fn many_clients_take_turns(driftgate: &Driftgate, _: usize) {
 fn refreshing_large_apps_together_takes_little_memory() {
     let cluster = Cluster::start();
     let argocd = PlayedArgoCd::install(&cluster);
-    let resources: Vec<_> = (0..10_000).map(|n| objects::config_map("shop", &format!("settings-{n}"), &[])).collect();
+    let resources: Vec<_> = (0..10_000)
+        .map(|n| objects::config_map("shop", &format!("settings-{n}"), &[]))
+        .collect();
     let names = ["a", "b", "c", "d"];
     for name in names {
         argocd.create_app(name, &resources.iter().collect::<Vec<_>>());
@@ -201,7 +250,11 @@ fn refreshing_large_apps_together_takes_little_memory() {
             scope.spawn(move || client.merge(&objects::application_path(name), refresh).ok());
         }
     });
-    let mutations = || driftgate.metrics().sum("driftgate_reviews_total", &[("phase", "mutate")]);
+    let mutations = || {
+        driftgate
+            .metrics()
+            .sum("driftgate_reviews_total", &[("phase", "mutate")])
+    };
     until("the reviews to be answered", || mutations() >= 4.0);
     let peak = peak_mebibytes(pid);
     assert!(peak < at_rest + 50, "the webhook went from {at_rest} to {peak} MiB");
@@ -217,11 +270,17 @@ fn a_backlog_of_large_objects_settles() {
     let file = "x".repeat(VALUE_BYTES);
     driftgate.process("sidecar").pause();
     for n in 0..20 {
-        argocd.sync("shop", &objects::config_map("shop", &format!("large-{n}"), &[("file", &file)]), Apply::ServerSide);
+        argocd.sync(
+            "shop",
+            &objects::config_map("shop", &format!("large-{n}"), &[("file", &file)]),
+            Apply::ServerSide,
+        );
     }
     driftgate.process("sidecar").resume();
 
     let stored = |entry: &&driftgate_e2e::Entry| entry.object.kind == "ConfigMap" && entry.is_stored();
-    until("each to settle as stored", || driftgate.history(&[]).iter().filter(stored).count() == 20);
+    until("each to settle as stored", || {
+        driftgate.history(&[]).iter().filter(stored).count() == 20
+    });
     assert!(peak_mebibytes(driftgate.process("sidecar").pid()) < MAX_MEBIBYTES);
 }

@@ -53,7 +53,10 @@ fn bad_reviews_are_refused(driftgate: &Driftgate) {
             assert_eq!(reply.status, 400, "{what}: {reply:?}");
             assert!(!reply.text.is_empty(), "{what} is refused without a reason");
         }
-        assert_eq!(webhook.post_json(route, &good.to_string()).ok()["response"]["allowed"], true);
+        assert_eq!(
+            webhook.post_json(route, &good.to_string()).ok()["response"]["allowed"],
+            true
+        );
     }
 }
 
@@ -61,20 +64,30 @@ fn large_reviews_are_answered_up_to_the_limit(driftgate: &Driftgate) {
     let review = |padding: &str| review_of_create(&objects::config_map("shop", "large", &[("padding", padding)]));
     let of_size = |size: usize| review(&"x".repeat(size - review("").to_string().len())).to_string();
     // Without the header, a refusal that comes before the body is sent would look like a broken connection.
-    let post = |route, body: &str| driftgate.webhook().header("Expect", "100-continue").post_json(route, body);
+    let post = |route, body: &str| {
+        driftgate
+            .webhook()
+            .header("Expect", "100-continue")
+            .post_json(route, body)
+    };
 
     for size in [8 * MIB + 1, BODY_LIMIT] {
         let body = of_size(size);
         for route in ROUTES {
             let response = post(route, &body).ok()["response"].take();
-            assert_eq!((&response["allowed"], &response["uid"]), (&json!(true), &review("")["request"]["uid"]));
+            assert_eq!(
+                (&response["allowed"], &response["uid"]),
+                (&json!(true), &review("")["request"]["uid"])
+            );
         }
     }
     let body = of_size(BODY_LIMIT + 1);
     for route in ROUTES {
         assert_eq!(post(route, &body).status, 413);
     }
-    driftgate.entry("the gap", |entry| entry.is_gap() && entry.rest["message"] == "A write was too large to review");
+    driftgate.entry("the gap", |entry| {
+        entry.is_gap() && entry.rest["message"] == "A write was too large to review"
+    });
 }
 
 fn slow_clients_starve_nobody(cluster: &Cluster, driftgate: &Driftgate, settings: &Value) {
@@ -84,9 +97,14 @@ fn slow_clients_starve_nobody(cluster: &Cluster, driftgate: &Driftgate, settings
         stream
     };
     let mut stalled: Vec<_> = (0..CONNECTION_LIMIT + 32).map(begin_and_stall).collect();
-    let newcomer = driftgate.webhook().post_json("/validate", &review_of_create(settings).to_string());
+    let newcomer = driftgate
+        .webhook()
+        .post_json("/validate", &review_of_create(settings).to_string());
     assert_eq!(newcomer.ok()["response"]["allowed"], true);
-    let edit = cluster.client(User::Alice).dry_run().merge(settings, &set_data("colour", "slow"));
+    let edit = cluster
+        .client(User::Alice)
+        .dry_run()
+        .merge(settings, &set_data("colour", "slow"));
     assert!(!edit.warnings().is_empty(), "the API server failed open: {edit:?}");
     assert_eq!(stalled[0].read(&mut [0; 1]).unwrap_or(0), 0, "the oldest is closed");
 }
@@ -94,9 +112,17 @@ fn slow_clients_starve_nobody(cluster: &Cluster, driftgate: &Driftgate, settings
 fn untracked_objects_cause_no_call(cluster: &Cluster, argocd: &PlayedArgoCd, driftgate: &Driftgate, settings: &Value) {
     let alice = cluster.client(User::Alice);
     assert_calls(driftgate, 0.0, |round| {
-        for object in [objects::config_map("shop", "own", &[]), objects::deployment("shop", "own", "web:1")] {
+        for object in [
+            objects::config_map("shop", "own", &[]),
+            objects::deployment("shop", "own", "web:1"),
+        ] {
             alice.create(&object).ok();
-            alice.merge(&object, &json!({"metadata": {"annotations": {"round": round.to_string()}}})).ok();
+            alice
+                .merge(
+                    &object,
+                    &json!({"metadata": {"annotations": {"round": round.to_string()}}}),
+                )
+                .ok();
             alice.delete(&object).ok();
         }
         // Argo CD writes an Application's status all the time.
@@ -107,7 +133,10 @@ fn untracked_objects_cause_no_call(cluster: &Cluster, argocd: &PlayedArgoCd, dri
 /// Also shows that the count moves at all. The app is OutOfSync by now, so no refresh adds calls of its own.
 fn a_persons_edit_costs_one_call(cluster: &Cluster, driftgate: &Driftgate, settings: &Value) {
     assert_calls(driftgate, 1.0, |round| {
-        cluster.client(User::Alice).merge(settings, &set_data("colour", &format!("shade {round}"))).ok();
+        cluster
+            .client(User::Alice)
+            .merge(settings, &set_data("colour", &format!("shade {round}")))
+            .ok();
     });
 }
 
@@ -120,5 +149,9 @@ fn assert_calls(driftgate: &Driftgate, expected: f64, act: impl Fn(usize)) {
         act(round);
         total() - before
     });
-    assert_eq!(calls.into_iter().reduce(f64::min), Some(expected), "calls in each round: {calls:?}");
+    assert_eq!(
+        calls.into_iter().reduce(f64::min),
+        Some(expected),
+        "calls in each round: {calls:?}"
+    );
 }

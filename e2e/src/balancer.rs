@@ -35,7 +35,10 @@ impl Balancer {
     }
 
     pub fn add(&self, replica: &Port) {
-        self.replicas.lock().expect("no holder panics").push(replica.to_string());
+        self.replicas
+            .lock()
+            .expect("no holder panics")
+            .push(replica.to_string());
     }
 }
 

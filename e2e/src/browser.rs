@@ -34,7 +34,10 @@ impl Browser {
         let (dir, port) = (Scratch::new("browser"), Port::reserve());
         let mut command = Command::new(program);
         command.arg(format!("--port={}", port.number())).env("TMPDIR", &*dir);
-        let (mut driver, http) = (Process::spawn("chromedriver", &dir, command), Http::new(&format!("http://{port}")));
+        let (mut driver, http) = (
+            Process::spawn("chromedriver", &dir, command),
+            Http::new(&format!("http://{port}")),
+        );
         driver.wait_until_ready(|| http.answers("/status"));
 
         let usual = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking \
@@ -48,7 +51,12 @@ impl Browser {
         // Chromium does not start as root with its sandbox.
         args.extend(rustix::process::geteuid().is_root().then(|| "--no-sandbox".into()));
         let wanted = json!({"goog:chromeOptions": {"args": args}, "goog:loggingPrefs": {"browser": "ALL"}});
-        let created = http.post_json("/session", &json!({"capabilities": {"alwaysMatch": wanted}}).to_string()).ok();
+        let created = http
+            .post_json(
+                "/session",
+                &json!({"capabilities": {"alwaysMatch": wanted}}).to_string(),
+            )
+            .ok();
         let id = created["value"]["sessionId"].as_str().expect("a session has an id");
         Some(Self {
             session: Http::new(&format!("http://{port}/session/{id}")),
@@ -72,7 +80,10 @@ impl Browser {
     /// The value of a JavaScript expression.
     #[track_caller]
     pub fn evaluate(&self, expression: &str) -> Value {
-        self.command("/execute/sync", &json!({"script": format!("return {expression}"), "args": []}))
+        self.command(
+            "/execute/sync",
+            &json!({"script": format!("return {expression}"), "args": []}),
+        )
     }
 
     /// What a visitor sees of each element that a CSS selector finds.
@@ -90,14 +101,20 @@ impl Browser {
     pub fn press(&self, keys: &str) {
         let stroke = |key: char| ["keyDown", "keyUp"].map(|kind| json!({"type": kind, "value": key}));
         let actions: Vec<_> = keys.chars().flat_map(stroke).collect();
-        self.command("/actions", &json!({"actions": [{"type": "key", "id": "keyboard", "actions": actions}]}));
+        self.command(
+            "/actions",
+            &json!({"actions": [{"type": "key", "id": "keyboard", "actions": actions}]}),
+        );
     }
 
     /// `light` or `dark`.
     #[track_caller]
     pub fn prefer_scheme(&self, scheme: &str) {
         let params = json!({"features": [{"name": "prefers-color-scheme", "value": scheme}]});
-        self.command("/goog/cdp/execute", &json!({"cmd": "Emulation.setEmulatedMedia", "params": params}));
+        self.command(
+            "/goog/cdp/execute",
+            &json!({"cmd": "Emulation.setEmulatedMedia", "params": params}),
+        );
     }
 
     /// What the console has had since the last call: failed loads and breaches of the content policy among it.

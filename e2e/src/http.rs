@@ -33,7 +33,10 @@ impl Http {
                 _ => None,
             })
             .collect();
-        #[expect(deprecated, reason = "the workspace builds only ring, and loopback needs no post-quantum keys")]
+        #[expect(
+            deprecated,
+            reason = "the workspace builds only ring, and loopback needs no post-quantum keys"
+        )]
         let provider = rustls::crypto::ring::default_provider();
         let tls = TlsConfig::builder()
             .root_certs(RootCerts::new_with_certs(&roots))
@@ -43,7 +46,11 @@ impl Http {
             .proxy(None)
             .http_status_as_error(false)
             .timeout_await_100(Some(TIMEOUT));
-        Self { agent: config.build().new_agent(), base: base.to_owned(), headers: Vec::new() }
+        Self {
+            agent: config.build().new_agent(),
+            base: base.to_owned(),
+            headers: Vec::new(),
+        }
     }
 
     /// The same client, with one more header on each request.
@@ -91,7 +98,9 @@ impl Http {
     /// The body of a response that has no set end, or is too large to hold.
     #[track_caller]
     pub fn stream(&self, path: &str) -> impl Read + Send + use<> {
-        let response = self.open("GET", path, None, None).unwrap_or_else(|error| panic!("GET {path}: {error}"));
+        let response = self
+            .open("GET", path, None, None)
+            .unwrap_or_else(|error| panic!("GET {path}: {error}"));
         assert!(response.status().is_success(), "GET {path}: {}", response.status());
         response.into_body().into_reader()
     }
@@ -119,8 +128,17 @@ impl Http {
         timeout: Option<Duration>,
     ) -> Result<Response<Body>, ureq::Error> {
         // With one limit for the whole call, ureq would start a thread each time to resolve the address.
-        let sending = self.agent.configure_request(request).timeout_connect(timeout).timeout_send_body(timeout);
-        self.agent.run(sending.timeout_recv_response(timeout).timeout_recv_body(timeout).build())
+        let sending = self
+            .agent
+            .configure_request(request)
+            .timeout_connect(timeout)
+            .timeout_send_body(timeout);
+        self.agent.run(
+            sending
+                .timeout_recv_response(timeout)
+                .timeout_recv_body(timeout)
+                .build(),
+        )
     }
 }
 
@@ -142,7 +160,13 @@ impl Reply {
     /// The JSON body of a request that must have succeeded. An empty body is `null`.
     #[track_caller]
     pub fn ok(self) -> Value {
-        assert!(self.is_success(), "{} was answered with {}: {}", self.request, self.status, self.text);
+        assert!(
+            self.is_success(),
+            "{} was answered with {}: {}",
+            self.request,
+            self.status,
+            self.text
+        );
         if self.text.is_empty() { Value::Null } else { self.json() }
     }
 

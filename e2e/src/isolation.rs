@@ -23,10 +23,20 @@ pub fn test(body: impl FnOnce()) {
     if is_active() {
         return body();
     }
-    let name = thread::current().name().expect("the test harness names each thread after its test").to_owned();
-    let output = run(this_program().args([&name, "--exact", "--include-ignored", "--nocapture", "--color=never"]), "");
+    let name = thread::current()
+        .name()
+        .expect("the test harness names each thread after its test")
+        .to_owned();
+    let output = run(
+        this_program().args([&name, "--exact", "--include-ignored", "--nocapture", "--color=never"]),
+        "",
+    );
     print!("{}", output.text());
-    assert!(output.status.success(), "{name} failed in its network namespace ({})", output.status);
+    assert!(
+        output.status.success(),
+        "{name} failed in its network namespace ({})",
+        output.status
+    );
     assert!(output.stdout.contains(" 1 passed;"), "no test is named {name}");
 }
 
@@ -40,7 +50,11 @@ pub fn enter() {
 
 /// The command that opens a shell in this process's network namespace.
 pub fn nsenter_command() -> String {
-    let as_user = if geteuid().is_root() { "" } else { " --user --preserve-credentials" };
+    let as_user = if geteuid().is_root() {
+        ""
+    } else {
+        " --user --preserve-credentials"
+    };
     format!("nsenter --target {} --net{as_user}", std::process::id())
 }
 
@@ -53,12 +67,21 @@ fn this_program() -> Command {
         command.args(["--user", "--map-current-user", "--keep-caps"]);
     }
     command
-        .args(["--net", "sh", "-c", r#"PATH="$PATH:/usr/sbin:/sbin" ip link set lo up && exec "$@""#, "isolated"])
+        .args([
+            "--net",
+            "sh",
+            "-c",
+            r#"PATH="$PATH:/usr/sbin:/sbin" ip link set lo up && exec "$@""#,
+            "isolated",
+        ])
         .arg(env::current_exe().expect("cannot find the running program"))
         .env(OUTER_NETWORK, current_network());
     command
 }
 
 fn current_network() -> String {
-    fs::read_link("/proc/self/ns/net").expect("network namespaces need Linux").display().to_string()
+    fs::read_link("/proc/self/ns/net")
+        .expect("network namespaces need Linux")
+        .display()
+        .to_string()
 }

@@ -22,14 +22,22 @@ impl Port {
         // Moving on each time keeps a new server from the stragglers of an old one's clients.
         static RESERVED: AtomicUsize = AtomicUsize::new(0);
         let start = (std::process::id() as usize * 64 + RESERVED.fetch_add(1, Ordering::Relaxed)) % RANGE.len();
-        RANGE.cycle().skip(start).take(RANGE.len()).find_map(Self::try_reserve).expect("no free port on loopback")
+        RANGE
+            .cycle()
+            .skip(start)
+            .take(RANGE.len())
+            .find_map(Self::try_reserve)
+            .expect("no free port on loopback")
     }
 
     fn try_reserve(number: u16) -> Option<Self> {
         let address = SocketAddr::from((Ipv4Addr::LOCALHOST, number));
         let reservation = UdpSocket::bind(address).ok()?;
         TcpListener::bind(address).ok()?;
-        Some(Self { address, _reservation: reservation })
+        Some(Self {
+            address,
+            _reservation: reservation,
+        })
     }
 
     pub fn number(&self) -> u16 {
@@ -56,6 +64,8 @@ mod tests {
     fn a_reserved_port_can_be_listened_on_but_not_reserved_again() {
         let port = Port::reserve();
         assert!(Port::try_reserve(port.number()).is_none());
-        crate::until_some("the port to be free for a server", || TcpListener::bind(port.address).ok());
+        crate::until_some("the port to be free for a server", || {
+            TcpListener::bind(port.address).ok()
+        });
     }
 }

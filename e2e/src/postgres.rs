@@ -34,7 +34,13 @@ impl Postgres {
     fn launch(tls: Option<&Authority>) -> Self {
         let (bin, dir, port) = (tools::postgres(), Scratch::new("postgres"), Port::reserve());
         hand_over(&dir);
-        let initdb = ["--pgdata=data", "--username=driftgate", "--auth=trust", "--encoding=UTF8", "--no-sync"];
+        let initdb = [
+            "--pgdata=data",
+            "--username=driftgate",
+            "--auth=trust",
+            "--encoding=UTF8",
+            "--no-sync",
+        ];
         run(unprivileged(&bin.join("initdb"), &dir).args(initdb), "").ok();
 
         let mut url = format!("postgres://driftgate@localhost:{}/postgres", port.number());
@@ -51,7 +57,13 @@ impl Postgres {
             url = format!("{url}?sslmode=verify-full&sslrootcert={}", ca.display());
         }
 
-        let mut postgres = Self { server: Process::spawn("postgres", &dir, command), url, bin, _port: port, _dir: dir };
+        let mut postgres = Self {
+            server: Process::spawn("postgres", &dir, command),
+            url,
+            bin,
+            _port: port,
+            _dir: dir,
+        };
         postgres.wait_until_ready();
         postgres
     }
@@ -64,8 +76,18 @@ impl Postgres {
     /// Runs SQL, and returns a line for each row, with `|` between the columns.
     #[track_caller]
     pub fn query(&self, sql: &str) -> String {
-        let options = ["--no-psqlrc", "--tuples-only", "--no-align", "--command", sql, &self.url];
-        run(Command::new(self.bin.join("psql")).env_clear().args(options), "").ok().trim_end().to_owned()
+        let options = [
+            "--no-psqlrc",
+            "--tuples-only",
+            "--no-align",
+            "--command",
+            sql,
+            &self.url,
+        ];
+        run(Command::new(self.bin.join("psql")).env_clear().args(options), "")
+            .ok()
+            .trim_end()
+            .to_owned()
     }
 
     /// Shuts down without waiting for clients to leave.

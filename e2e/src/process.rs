@@ -57,7 +57,10 @@ impl Running {
     fn spawn(command: &mut Command) -> Self {
         let watchdog = Watchdog::arm("kill -s KILL 0", &[]);
         match command.process_group(watchdog.group()).spawn() {
-            Ok(child) => Self { child, _watchdog: watchdog },
+            Ok(child) => Self {
+                child,
+                _watchdog: watchdog,
+            },
             Err(error) => panic!("cannot run {}: {error}", command.get_program().display()),
         }
     }
@@ -87,10 +90,25 @@ impl Process {
     #[track_caller]
     pub fn spawn(name: &str, dir: &Path, mut command: Command) -> Self {
         let log = dir.join(format!("{name}.log"));
-        let open = || File::options().create(true).append(true).open(&log).expect("cannot open a log file");
-        command.current_dir(dir).stdin(Stdio::null()).stdout(open()).stderr(open());
+        let open = || {
+            File::options()
+                .create(true)
+                .append(true)
+                .open(&log)
+                .expect("cannot open a log file")
+        };
+        command
+            .current_dir(dir)
+            .stdin(Stdio::null())
+            .stdout(open())
+            .stderr(open());
         let running = Running::spawn(&mut command);
-        Self { name: name.to_owned(), command, log, running }
+        Self {
+            name: name.to_owned(),
+            command,
+            log,
+            running,
+        }
     }
 
     pub fn pid(&self) -> u32 {
@@ -188,7 +206,13 @@ impl Output {
     /// The standard output of a command that must have succeeded.
     #[track_caller]
     pub fn ok(self) -> String {
-        assert!(self.status.success(), "`{}` failed ({})\n{}", self.command, self.status, self.text());
+        assert!(
+            self.status.success(),
+            "`{}` failed ({})\n{}",
+            self.command,
+            self.status,
+            self.text()
+        );
         self.stdout
     }
 
@@ -203,13 +227,23 @@ impl Output {
 pub fn run(command: &mut Command, input: &str) -> Output {
     // Files, unlike pipes, cannot fill up or be held open by a grandchild.
     let [mut stdin, stdout, stderr] = [(); 3].map(|()| tempfile::tempfile().expect("cannot create a temporary file"));
-    stdin.write_all(input.as_bytes()).and_then(|()| stdin.rewind()).expect("cannot write a temporary file");
+    stdin
+        .write_all(input.as_bytes())
+        .and_then(|()| stdin.rewind())
+        .expect("cannot write a temporary file");
     let share = |file: &File| file.try_clone().expect("cannot duplicate a file descriptor");
     command.stdin(stdin).stdout(share(&stdout)).stderr(share(&stderr));
 
-    let status = Running::spawn(command).child.wait().expect("cannot wait for a child process");
+    let status = Running::spawn(command)
+        .child
+        .wait()
+        .expect("cannot wait for a child process");
 
-    let read = |mut file: File| file.rewind().and_then(|()| std::io::read_to_string(file)).expect("unreadable output");
+    let read = |mut file: File| {
+        file.rewind()
+            .and_then(|()| std::io::read_to_string(file))
+            .expect("unreadable output")
+    };
     let words: Vec<_> = [command.get_program()].into_iter().chain(command.get_args()).collect();
     Output {
         command: words.join(OsStr::new(" ")).display().to_string(),
@@ -258,6 +292,9 @@ mod tests {
     #[test]
     fn run_feeds_input_and_separates_the_streams() {
         let output = run(&mut shell("cat; echo oops >&2; exit 3"), "hello");
-        assert_eq!((output.status.code(), &*output.stdout, &*output.stderr), (Some(3), "hello", "oops\n"));
+        assert_eq!(
+            (output.status.code(), &*output.stdout, &*output.stderr),
+            (Some(3), "hello", "oops\n")
+        );
     }
 }

@@ -25,7 +25,10 @@ impl Scratch {
         } else {
             Some(Watchdog::arm(REMOVE, &[path.as_os_str()]))
         };
-        Self { path, _remover: remover }
+        Self {
+            path,
+            _remover: remover,
+        }
     }
 
     /// Writes a file, with any directories above it, and returns its full path. No reader sees half of it.

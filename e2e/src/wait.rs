@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 /// Only a failing test waits this long, so it is generous enough for a busy machine.
 const PATIENCE: Duration = Duration::from_secs(90);
 const FIRST_PAUSE: Duration = Duration::from_millis(10);
-const LONGEST_PAUSE: Duration = Duration::from_millis(300);
+const MAX_PAUSE: Duration = Duration::from_millis(300);
 
 /// Polls until `check` holds. `what` completes the sentence "gave up waiting for".
 #[track_caller]
@@ -28,9 +28,12 @@ pub(crate) fn until_ok<T>(what: &str, mut probe: impl FnMut() -> Result<T, Strin
     loop {
         match probe() {
             Ok(found) => return found,
-            Err(seen) => assert!(Instant::now() < deadline, "gave up waiting for {what} after {PATIENCE:?}\n{seen}"),
+            Err(seen) => assert!(
+                Instant::now() < deadline,
+                "gave up waiting for {what} after {PATIENCE:?}\n{seen}"
+            ),
         }
         sleep(pause);
-        pause = LONGEST_PAUSE.min(pause * 2);
+        pause = MAX_PAUSE.min(pause * 2);
     }
 }

@@ -19,7 +19,10 @@ fn a_cluster_serves_played_writes_and_survives_a_restart() {
 
     let synced = argocd.sync("shop", &settings, Apply::ClientSide);
     let annotations = &synced["metadata"]["annotations"];
-    assert_eq!(annotations["argocd.argoproj.io/tracking-id"], "shop:/ConfigMap:shop/settings");
+    assert_eq!(
+        annotations["argocd.argoproj.io/tracking-id"],
+        "shop:/ConfigMap:shop/settings"
+    );
     assert!(annotations["kubectl.kubernetes.io/last-applied-configuration"].is_string());
     assert_eq!(synced["metadata"]["managedFields"][0]["manager"], "argocd-controller");
 
@@ -28,29 +31,57 @@ fn a_cluster_serves_played_writes_and_survives_a_restart() {
     let edited = alice.merge(&settings, &json!({"data": {"colour": "red"}, "typo": true}));
     assert_eq!(edited.warnings(), [r#"unknown field "typo""#]);
     assert_eq!(alice.put(&synced).status, 409);
-    let kinds: Vec<_> = watch.events_through(&edited.ok()).iter().map(|event| &event.kind).collect();
+    let kinds: Vec<_> = watch
+        .events_through(&edited.ok())
+        .iter()
+        .map(|event| &event.kind)
+        .collect();
     assert_eq!(kinds, ["ADDED", "MODIFIED"]);
 
     let generated = PlayedArgoCd::application("generated");
     argocd.generate(&generated);
-    PlayedArgoCd::update_image(&cluster, "generated", |spec| spec["source"]["kustomize"]["images"] = json!(["web:2"]));
-    assert_eq!(argocd.generate(&generated)["spec"], generated["spec"], "left alone, the template wins");
+    PlayedArgoCd::update_image(&cluster, "generated", |spec| {
+        spec["source"]["kustomize"]["images"] = json!(["web:2"]);
+    });
+    assert_eq!(
+        argocd.generate(&generated)["spec"],
+        generated["spec"],
+        "left alone, the template wins"
+    );
 
     cluster.restart_api_server();
     assert_eq!(alice.get(&settings)["data"]["colour"], "red");
-    assert!(cluster.kubectl(User::OnCall, &["auth", "whoami"]).ok().contains(User::BREAK_GLASS_GROUP));
+    assert!(
+        cluster
+            .kubectl(User::OnCall, &["auth", "whoami"])
+            .ok()
+            .contains(User::BREAK_GLASS_GROUP)
+    );
     assert_eq!(cluster.helm(User::Admin, &["list", "--output=json"]).ok().trim(), "[]");
 
-    cluster.kubectl(User::Admin, &["create", "serviceaccount", "powerless"]).ok();
+    cluster
+        .kubectl(User::Admin, &["create", "serviceaccount", "powerless"])
+        .ok();
     let kubeconfig = cluster.service_account_kubeconfig("default", "powerless");
-    let refused = cluster.kubectl(User::Admin, &["--kubeconfig", kubeconfig.to_str().unwrap(), "get", "secrets"]);
-    assert!(refused.stderr.contains(r#""system:serviceaccount:default:powerless" cannot list"#), "{refused:?}");
+    let refused = cluster.kubectl(
+        User::Admin,
+        &["--kubeconfig", kubeconfig.to_str().unwrap(), "get", "secrets"],
+    );
+    assert!(
+        refused
+            .stderr
+            .contains(r#""system:serviceaccount:default:powerless" cannot list"#),
+        "{refused:?}"
+    );
 }
 
 #[test]
 fn postgres_speaks_tls_and_keeps_its_data() {
     let mut postgres = Postgres::start_with_tls(&Authority::new("database"));
-    assert_eq!(postgres.query("select ssl from pg_stat_ssl where pid = pg_backend_pid()"), "t");
+    assert_eq!(
+        postgres.query("select ssl from pg_stat_ssl where pid = pg_backend_pid()"),
+        "t"
+    );
     postgres.query("create table kept as select 42");
     postgres.restart();
     assert_eq!(postgres.query("select * from kept"), "42");
@@ -75,8 +106,9 @@ fn a_killed_owner_leaves_no_process_and_no_directory() {
     command.args([std::thread::current().name().unwrap(), "--exact", "--nocapture"]);
     command.env(OWNER, "1").env_remove("E2E_KEEP");
     let mut owner = Process::spawn("owner", &dir, command);
-    let report =
-        until_some("the owner's report", || Some(owner.log().split_once("owns ")?.1.split_once('\n')?.0.to_owned()));
+    let report = until_some("the owner's report", || {
+        Some(owner.log().split_once("owns ")?.1.split_once('\n')?.0.to_owned())
+    });
     let (pid, path) = report.split_once(" in ").unwrap();
     let is_alive = || {
         let state = run(Command::new("ps").args(["-o", "state=", "-p", pid]), "").stdout;

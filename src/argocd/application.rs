@@ -109,7 +109,11 @@ pub fn is_option_on(option: &str, object: &Object, fallback: &[String]) -> bool 
 }
 
 fn one_or_many<'a>(one: &'a String, many: &'a [String]) -> &'a [String] {
-    if many.is_empty() && !one.is_empty() { std::slice::from_ref(one) } else { many }
+    if many.is_empty() && !one.is_empty() {
+        std::slice::from_ref(one)
+    } else {
+        many
+    }
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -133,7 +137,11 @@ impl Operation {
     }
 
     pub fn started_by(&self) -> &str {
-        if self.is_auto_sync() { "auto-sync" } else { &self.initiated_by.username }
+        if self.is_auto_sync() {
+            "auto-sync"
+        } else {
+            &self.initiated_by.username
+        }
     }
 }
 
@@ -193,11 +201,15 @@ pub struct Application {
 
 impl Application {
     pub fn annotation(&self, key: &str) -> Option<&str> {
-        self.annotations.iter().find(|(name, _)| name == key).map(|(_, value)| value.as_str())
+        self.annotations
+            .iter()
+            .find(|(name, _)| name == key)
+            .map(|(_, value)| value.as_str())
     }
 
     pub fn has_compare_option(&self, option: &str) -> bool {
-        self.annotation(names::COMPARE_OPTIONS).is_some_and(|all| all.split(',').any(|one| one.trim() == option))
+        self.annotation(names::COMPARE_OPTIONS)
+            .is_some_and(|all| all.split(',').any(|one| one.trim() == option))
     }
 
     /// Whether the object's own annotation turns this option on, or else the app's policy.
@@ -228,7 +240,10 @@ impl Application {
 
     /// Whether Argo CD is still acting on it.
     pub fn is_reconciled(&self) -> bool {
-        !self.deleting && self.annotation(names::SKIP_RECONCILE).is_none_or(|skip| skip == "false")
+        !self.deleting
+            && self
+                .annotation(names::SKIP_RECONCILE)
+                .is_none_or(|skip| skip == "false")
     }
 
     pub fn deploys_here(&self, config: &Config) -> bool {
@@ -237,7 +252,10 @@ impl Application {
 
     /// The operation in progress, as Argo CD executes it.
     pub fn running(&self) -> Option<&Operation> {
-        let started = self.state.as_ref().filter(|state| matches!(state.phase, Phase::Running | Phase::Terminating));
+        let started = self
+            .state
+            .as_ref()
+            .filter(|state| matches!(state.phase, Phase::Running | Phase::Terminating));
         started.map(|state| &state.operation).or(self.operation.as_deref())
     }
 
@@ -246,7 +264,11 @@ impl Application {
         let started = self.state.as_ref().filter(|state| state.phase == Phase::Running);
         let resolved = started.map(|state| state.sync_result.revisions());
         let asked = self.running().map(|operation| operation.sync.revisions());
-        [resolved, asked].into_iter().flatten().find(|revisions| !revisions.is_empty()).unwrap_or(&self.revisions)
+        [resolved, asked]
+            .into_iter()
+            .flatten()
+            .find(|revisions| !revisions.is_empty())
+            .unwrap_or(&self.revisions)
     }
 
     /// What scopes are matched against, for an object in `namespace`, or for the app itself if that is empty.
@@ -256,7 +278,11 @@ impl Application {
             app_namespace: self.id.namespace(),
             app_name: self.id.name(),
             app_labels: &self.labels,
-            namespace: if namespace.is_empty() { &self.destination.namespace } else { namespace },
+            namespace: if namespace.is_empty() {
+                &self.destination.namespace
+            } else {
+                namespace
+            },
         }
     }
 }
@@ -336,7 +362,14 @@ struct WireCondition {
 }
 
 impl From<Wire> for Application {
-    fn from(Wire { metadata, spec, operation, status }: Wire) -> Self {
+    fn from(
+        Wire {
+            metadata,
+            spec,
+            operation,
+            status,
+        }: Wire,
+    ) -> Self {
         let is_read = |key: &str| {
             key.starts_with(names::DRIFTGATE_PREFIX)
                 || [names::REFRESH, names::COMPARE_OPTIONS, names::SKIP_RECONCILE].contains(&key)
@@ -347,13 +380,28 @@ impl From<Wire> for Application {
             uid: metadata.uid,
             resource_version: metadata.resource_version,
             labels: metadata.labels,
-            annotations: metadata.annotations.into_iter().filter(|(key, _)| is_read(key)).collect(),
+            annotations: metadata
+                .annotations
+                .into_iter()
+                .filter(|(key, _)| is_read(key))
+                .collect(),
             deleting: metadata.deletion_timestamp.is_some(),
-            project: if spec.project.is_empty() { "default".into() } else { spec.project },
+            project: if spec.project.is_empty() {
+                "default".into()
+            } else {
+                spec.project
+            },
             destination: spec.destination,
-            sources: if multi_source { spec.sources } else { spec.source.into_iter().collect() },
+            sources: if multi_source {
+                spec.sources
+            } else {
+                spec.source.into_iter().collect()
+            },
             multi_source,
-            automated: spec.sync_policy.automated.filter(|automated| automated.enabled != Some(false)),
+            automated: spec
+                .sync_policy
+                .automated
+                .filter(|automated| automated.enabled != Some(false)),
             sync_options: spec.sync_policy.sync_options,
             ignore_differences: spec.ignore_differences,
             operation,
@@ -361,7 +409,10 @@ impl From<Wire> for Application {
             sync: status.sync.status,
             revisions: one_or_many(&status.sync.revision, &status.sync.revisions).to_vec(),
             reconciled_at: status.reconciled_at,
-            comparison_error: status.conditions.iter().any(|condition| condition.r#type == "ComparisonError"),
+            comparison_error: status
+                .conditions
+                .iter()
+                .any(|condition| condition.r#type == "ComparisonError"),
             resources: status.resources,
             controller_namespace: status.controller_namespace,
         }

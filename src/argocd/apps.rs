@@ -22,12 +22,17 @@ fn is_crd(key: ResourceKey) -> bool {
 }
 
 fn crds(app: &Application) -> impl Iterator<Item = &str> {
-    app.resources.iter().filter(|listed| is_crd(listed.key)).map(|listed| listed.key.name)
+    app.resources
+        .iter()
+        .filter(|listed| is_crd(listed.key))
+        .map(|listed| listed.key.name)
 }
 
 fn listed_namespaces(app: &Application) -> impl Iterator<Item = (String, AppId)> {
     let distinct: BTreeSet<_> = app.resources.iter().map(|listed| listed.key.namespace).collect();
-    distinct.into_iter().map(|namespace| (namespace.to_owned(), app.id.clone()))
+    distinct
+        .into_iter()
+        .map(|namespace| (namespace.to_owned(), app.id.clone()))
 }
 
 impl Apps {

@@ -4,10 +4,12 @@
 
 use jiff::civil::{Date, DateTime};
 
-const MONTHS: [&str; 12] = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"];
+const MONTHS: [&str; 12] = [
+    "jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec",
+];
 const WEEKDAYS: [&str; 7] = ["sun", "mon", "tue", "wed", "thu", "fri", "sat"];
 /// As far as Argo CD's library searches.
-const MOST_DAYS: usize = 5 * 366;
+const MAX_DAYS: usize = 5 * 366;
 
 #[derive(Clone, Copy, Debug)]
 struct Field {
@@ -18,12 +20,23 @@ struct Field {
 impl Field {
     fn parse(text: &str, least: u8, most: u8, names: &[&str]) -> Option<Self> {
         let number = |text: &str| {
-            let named = names.iter().zip(least..).find(|(name, _)| name.eq_ignore_ascii_case(text));
-            named.map(|(_, number)| number).or_else(|| text.parse().ok()).filter(|it| (least..=most).contains(it))
+            let named = names
+                .iter()
+                .zip(least..)
+                .find(|(name, _)| name.eq_ignore_ascii_case(text));
+            named
+                .map(|(_, number)| number)
+                .or_else(|| text.parse().ok())
+                .filter(|it| (least..=most).contains(it))
         };
-        let mut field = Self { values: 0, is_star: false };
+        let mut field = Self {
+            values: 0,
+            is_star: false,
+        };
         for part in text.split(',') {
-            let (range, step) = part.split_once('/').map_or((part, None), |(range, step)| (range, Some(step)));
+            let (range, step) = part
+                .split_once('/')
+                .map_or((part, None), |(range, step)| (range, Some(step)));
             let stride = step.map_or(Some(1), |step| step.parse::<usize>().ok().filter(|step| *step > 0))?;
             let (first, last) = match range.split_once('-') {
                 None if matches!(range, "*" | "?") => {
@@ -33,7 +46,9 @@ impl Field {
                 None => (number(range)?, if step.is_some() { most } else { number(range)? }),
                 Some((first, last)) => number(first).zip(number(last)).filter(|(first, last)| first <= last)?,
             };
-            field.values = (first..=last).step_by(stride).fold(field.values, |values, value| values | 1 << value);
+            field.values = (first..=last)
+                .step_by(stride)
+                .fold(field.values, |values, value| values | 1 << value);
         }
         Some(field)
     }
@@ -65,9 +80,16 @@ impl Schedule {
     }
 
     fn fires_on(&self, date: Date) -> bool {
-        let (day, weekday) = (self.day.has(date.day()), self.weekday.has(date.weekday().to_sunday_zero_offset()));
+        let (day, weekday) = (
+            self.day.has(date.day()),
+            self.weekday.has(date.weekday().to_sunday_zero_offset()),
+        );
         self.month.has(date.month())
-            && if self.day.is_star || self.weekday.is_star { day && weekday } else { day || weekday }
+            && if self.day.is_star || self.weekday.is_star {
+                day && weekday
+            } else {
+                day || weekday
+            }
     }
 
     /// Whether it fires after `from`, and no later than `to`.
@@ -75,10 +97,20 @@ impl Schedule {
         let dates = std::iter::successors(Some(from.date()), |date| date.tomorrow().ok());
         let times = |date: Date| {
             let hours = (0..24).filter(|hour| self.hour.has(*hour));
-            hours.flat_map(move |hour| (0..60).filter(|it| self.minute.has(*it)).map(move |it| date.at(hour, it, 0, 0)))
+            hours.flat_map(move |hour| {
+                (0..60)
+                    .filter(|it| self.minute.has(*it))
+                    .map(move |it| date.at(hour, it, 0, 0))
+            })
         };
-        let dates = dates.take(MOST_DAYS).take_while(|date| *date <= to.date()).filter(|date| self.fires_on(*date));
-        dates.flat_map(times).find(|time| *time > from).is_some_and(|time| time <= to)
+        let dates = dates
+            .take(MAX_DAYS)
+            .take_while(|date| *date <= to.date())
+            .filter(|date| self.fires_on(*date));
+        dates
+            .flat_map(times)
+            .find(|time| *time > from)
+            .is_some_and(|time| time <= to)
     }
 }
 
@@ -90,7 +122,9 @@ mod tests {
     fn a_schedule_fires_at_the_minutes_that_it_names() {
         let fires = |text, time: &str| {
             let time: DateTime = time.parse().unwrap();
-            Schedule::parse(text).unwrap().fires_between(time - jiff::SignedDuration::from_mins(1), time)
+            Schedule::parse(text)
+                .unwrap()
+                .fires_between(time - jiff::SignedDuration::from_mins(1), time)
         };
         // 4 January 2027 is a Monday.
         for (text, on, off) in [
@@ -107,8 +141,16 @@ mod tests {
 
     #[test]
     fn what_argo_cd_refuses_is_refused() {
-        for text in ["", "* * * *", "0 * * * * *", "60 * * * *", "* * 0 * *", "* * * * 7", "5-1 * * * *", "*/0 * * * *"]
-        {
+        for text in [
+            "",
+            "* * * *",
+            "0 * * * * *",
+            "60 * * * *",
+            "* * 0 * *",
+            "* * * * 7",
+            "5-1 * * * *",
+            "*/0 * * * *",
+        ] {
             assert!(Schedule::parse(text).is_none(), "{text}");
         }
     }

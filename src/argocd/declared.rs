@@ -27,7 +27,11 @@ fn last_applied_text<'o>(object: &'o Object) -> Option<&'o str> {
 }
 
 fn others_own_last_applied(object: &Object) -> bool {
-    let entries = object.meta.managed_fields.iter().filter(|entry| !names::may_write_records(&entry.manager));
+    let entries = object
+        .meta
+        .managed_fields
+        .iter()
+        .filter(|entry| !names::may_write_records(&entry.manager));
     // The text search spares most entries a parse.
     let mut others = entries.filter(|entry| entry.fields_text().contains("last-applied"));
     others.any(|entry| entry.fields().contains(&Path::annotation(names::LAST_APPLIED)))
@@ -60,7 +64,11 @@ fn may_have_string_data(object: &Object) -> bool {
 fn normalized(mut set: FieldSet, object: &Object) -> FieldSet {
     static IDENTITY: LazyLock<FieldSet> = LazyLock::new(|| {
         let in_metadata = ["name", "namespace", "creationTimestamp"].map(|field| Path::of(["metadata", field]));
-        ["apiVersion", "kind", "status"].map(|field| Path::of([field])).into_iter().chain(in_metadata).collect()
+        ["apiVersion", "kind", "status"]
+            .map(|field| Path::of([field]))
+            .into_iter()
+            .chain(in_metadata)
+            .collect()
     });
     set.remove_all(&IDENTITY);
     if may_have_string_data(object) {
@@ -142,7 +150,12 @@ mod tests {
 
     fn declared(object: &Value) -> Vec<String> {
         let text = object.to_string();
-        Declared::of(&Object::parse(&text).unwrap()).union().paths().iter().map(Path::to_string).collect()
+        Declared::of(&Object::parse(&text).unwrap())
+            .union()
+            .paths()
+            .iter()
+            .map(Path::to_string)
+            .collect()
     }
 
     fn secret(annotation_owner: &str) -> Value {

@@ -18,7 +18,11 @@ pub(super) fn matches(pattern: &str, text: &str) -> Option<bool> {
         return None;
     }
     let pattern = with_single_stars(pattern);
-    let glob = GlobBuilder::new(&pattern).backslash_escape(true).empty_alternates(true).build().ok()?;
+    let glob = GlobBuilder::new(&pattern)
+        .backslash_escape(true)
+        .empty_alternates(true)
+        .build()
+        .ok()?;
     Some(GlobSet::new([glob]).ok()?.is_match(text))
 }
 

@@ -27,7 +27,12 @@ pub struct IgnoreRule {
 impl IgnoreRule {
     /// Stands for rules about these kinds that could not be read. Its one pointer is no pointer, so it strips nothing.
     pub(super) fn unread(group: &str, kind: &str) -> Self {
-        Self { group: group.to_owned(), kind: kind.to_owned(), json_pointers: vec![String::new()], ..Self::default() }
+        Self {
+            group: group.to_owned(),
+            kind: kind.to_owned(),
+            json_pointers: vec![String::new()],
+            ..Self::default()
+        }
     }
 
     pub fn applies_to(&self, key: ResourceKey) -> bool {
@@ -41,7 +46,10 @@ impl IgnoreRule {
         if !is_named {
             return Some(false);
         }
-        match (glob::matches(&self.group, key.group), glob::matches(&self.kind, key.kind)) {
+        match (
+            glob::matches(&self.group, key.group),
+            glob::matches(&self.kind, key.kind),
+        ) {
             (Some(false), _) | (_, Some(false)) => Some(false),
             (Some(true), Some(true)) => Some(true),
             _ => None,
@@ -62,7 +70,7 @@ pub struct Ignored<'a> {
 
 impl<'a> Ignored<'a> {
     /// Tenants write the rules and each costs a walk of the object, so one object gets only so many.
-    const MOST_PATHS: usize = 256;
+    const MAX_PATHS: usize = 256;
 
     pub fn new(rules: impl IntoIterator<Item = &'a IgnoreRule>, key: ResourceKey) -> Self {
         let mut ignored = Self::default();
@@ -91,17 +99,22 @@ impl<'a> Ignored<'a> {
 
     /// How many pointers and jq expressions there are.
     pub fn paths(&self) -> usize {
-        self.rules.iter().map(|rule| rule.pointers().count() + rule.jq_path_expressions.len()).sum()
+        self.rules
+            .iter()
+            .map(|rule| rule.pointers().count() + rule.jq_path_expressions.len())
+            .sum()
     }
 
     /// Deletes what the pointers and jq expressions name. Too many of them cover everything.
     pub fn strip(&self, object: &mut Value) {
-        if self.paths() > Self::MOST_PATHS {
+        if self.paths() > Self::MAX_PATHS {
             *object = Value::Null;
         }
         for rule in &self.rules {
             rule.pointers().for_each(|pointer| remove_pointer(object, pointer));
-            rule.jq_path_expressions.iter().for_each(|expression| jq::Program::read(expression).delete(object));
+            rule.jq_path_expressions
+                .iter()
+                .for_each(|expression| jq::Program::read(expression).delete(object));
         }
     }
 
@@ -114,12 +127,16 @@ impl<'a> Ignored<'a> {
     }
 
     pub fn names_manager(&self, manager: &str) -> bool {
-        self.rules.iter().any(|rule| rule.managed_fields_managers.iter().any(|name| name == manager))
+        self.rules
+            .iter()
+            .any(|rule| rule.managed_fields_managers.iter().any(|name| name == manager))
     }
 }
 
 pub(super) fn remove_pointer(object: &mut Value, pointer: &str) {
-    let Some((parent, last)) = pointer.rsplit_once('/') else { return };
+    let Some((parent, last)) = pointer.rsplit_once('/') else {
+        return;
+    };
     match object.pointer_mut(parent) {
         Some(Value::Object(map)) => drop(map.remove(&last.replace("~1", "/").replace("~0", "~"))),
         Some(Value::Array(list)) => {
@@ -137,7 +154,12 @@ mod tests {
 
     use super::*;
 
-    const WEB: ResourceKey = ResourceKey { group: "apps", kind: "Deployment", namespace: "shop", name: "web" };
+    const WEB: ResourceKey = ResourceKey {
+        group: "apps",
+        kind: "Deployment",
+        namespace: "shop",
+        name: "web",
+    };
 
     fn rule(rule: Value) -> IgnoreRule {
         serde_json::from_value(rule).unwrap()
@@ -153,10 +175,18 @@ mod tests {
     #[test]
     fn a_rule_that_cannot_be_read_is_noticed_only_where_it_may_apply() {
         let is_unread = |given| Ignored::new([&rule(given)], WEB).has_unread_rule();
-        assert!(is_unread(json!({"group": "apps", "kind": "{Deployment,", "jsonPointers": ["/spec"]})));
-        assert!(is_unread(json!({"group": "apps", "kind": "Deployment", "jsonPointers": ["spec/replicas"]})));
-        assert!(!is_unread(json!({"group": "batch", "kind": "{Job,", "jsonPointers": ["/spec"]})));
-        assert!(!is_unread(json!({"group": "apps", "kind": "{Deployment,Job}", "jsonPointers": ["/spec"]})));
+        assert!(is_unread(
+            json!({"group": "apps", "kind": "{Deployment,", "jsonPointers": ["/spec"]})
+        ));
+        assert!(is_unread(
+            json!({"group": "apps", "kind": "Deployment", "jsonPointers": ["spec/replicas"]})
+        ));
+        assert!(!is_unread(
+            json!({"group": "batch", "kind": "{Job,", "jsonPointers": ["/spec"]})
+        ));
+        assert!(!is_unread(
+            json!({"group": "apps", "kind": "{Deployment,Job}", "jsonPointers": ["/spec"]})
+        ));
     }
 
     #[test]

@@ -43,7 +43,10 @@ impl Project {
     /// From the whole object.
     pub fn of(object: &Value) -> serde_json::Result<Self> {
         let spec: Self = or_default(object.get("spec").unwrap_or(&Value::Null))?;
-        Ok(Self { labels: object.pointer("/metadata/labels").cloned().unwrap_or_default(), ..spec })
+        Ok(Self {
+            labels: object.pointer("/metadata/labels").cloned().unwrap_or_default(),
+            ..spec
+        })
     }
 
     /// The project of this name, with what its global projects add.
@@ -51,11 +54,18 @@ impl Project {
         let own = all.get(name)?;
         let globals = settings.global_projects.iter();
         let selecting = globals.filter(|it| it.project_name != name && it.label_selector.matches(&own.labels));
-        Some(selecting.filter_map(|it| all.get(&it.project_name)).fold(Cow::Borrowed(own), |mut project, global| {
-            project.to_mut().sync_windows.extend_from_slice(&global.sync_windows);
-            project.to_mut().destination_service_accounts.extend_from_slice(&global.destination_service_accounts);
-            project
-        }))
+        Some(
+            selecting
+                .filter_map(|it| all.get(&it.project_name))
+                .fold(Cow::Borrowed(own), |mut project, global| {
+                    project.to_mut().sync_windows.extend_from_slice(&global.sync_windows);
+                    project
+                        .to_mut()
+                        .destination_service_accounts
+                        .extend_from_slice(&global.destination_service_accounts);
+                    project
+                }),
+        )
     }
 
     /// Whether the sync windows let auto-sync run. A window that cannot be read does not.
@@ -68,11 +78,19 @@ impl Project {
     /// It takes the first account that fits. Up to the first that surely does, each that might is accepted.
     pub fn impersonates(&self, app: &Application, username: &str) -> bool {
         let to = &app.destination;
-        let namespace = if to.namespace.is_empty() { app.id.namespace() } else { &to.namespace };
+        let namespace = if to.namespace.is_empty() {
+            app.id.namespace()
+        } else {
+            &to.namespace
+        };
         for account in &self.destination_service_accounts {
             // Only the cluster's Secret, which driftgate may not read, maps a destination's name to its server.
             let is_unknown = to.server.is_empty() && account.server != "*";
-            let server = if is_unknown { None } else { glob::matches(&account.server, &to.server) };
+            let server = if is_unknown {
+                None
+            } else {
+                glob::matches(&account.server, &to.server)
+            };
             let fits = [server, glob::matches(&account.namespace, &to.namespace)];
             if !fits.contains(&Some(false)) && account.username(namespace) == username {
                 return true;
@@ -86,7 +104,9 @@ impl Project {
 
     /// Patterns that match every username which [`Self::impersonates`] can accept.
     pub fn impersonated_patterns(&self) -> impl Iterator<Item = String> {
-        self.destination_service_accounts.iter().map(|account| account.username("*"))
+        self.destination_service_accounts
+            .iter()
+            .map(|account| account.username("*"))
     }
 }
 
@@ -102,7 +122,12 @@ mod tests {
 
     #[test]
     fn every_account_that_may_be_the_first_to_fit_is_accepted() {
-        let accounts = [("https://a", "*", "a"), ("*", "{dev,prod}", "b"), ("*", "*", "c"), ("*", "*", "d")];
+        let accounts = [
+            ("https://a", "*", "a"),
+            ("*", "{dev,prod}", "b"),
+            ("*", "*", "c"),
+            ("*", "*", "d"),
+        ];
         let accounts = accounts
             .map(|(at, within, name)| json!({"server": at, "namespace": within, "defaultServiceAccount": name}));
         let project = Project::of(&json!({"spec": {"destinationServiceAccounts": accounts}})).unwrap();
@@ -119,13 +144,20 @@ mod tests {
     fn a_global_projects_freeze_holds_for_the_projects_that_it_selects() {
         let freeze = json!({"kind": "deny", "schedule": "* * * * *", "duration": "1h", "applications": ["*"]});
         let labelled = |tier| json!({"metadata": {"labels": {"tier": tier}}});
-        let objects =
-            [("global", json!({"spec": {"syncWindows": [freeze]}})), ("a", labelled("prod")), ("b", labelled("dev"))];
-        let all = objects.map(|(name, object)| (name.to_owned(), Project::of(&object).unwrap())).into();
+        let objects = [
+            ("global", json!({"spec": {"syncWindows": [freeze]}})),
+            ("a", labelled("prod")),
+            ("b", labelled("dev")),
+        ];
+        let all = objects
+            .map(|(name, object)| (name.to_owned(), Project::of(&object).unwrap()))
+            .into();
         let listed = "- {projectName: global, labelSelector: {matchLabels: {tier: prod}}}";
         let settings = Settings::from_data(&[("globalProjects".to_owned(), listed.to_owned())].into());
         let allows = |name| {
-            Project::in_effect(name, &all, &settings).unwrap().allows_auto_sync(&app(&json!({})), Timestamp::UNIX_EPOCH)
+            Project::in_effect(name, &all, &settings)
+                .unwrap()
+                .allows_auto_sync(&app(&json!({})), Timestamp::UNIX_EPOCH)
         };
         assert_eq!([allows("a"), allows("b")], [false, true]);
     }

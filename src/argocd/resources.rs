@@ -28,7 +28,12 @@ pub struct ResourceKey<'a> {
 
 impl<'a> ResourceKey<'a> {
     pub fn of(object: &'a Object) -> Self {
-        Self { group: object.group(), kind: &object.kind, namespace: &object.meta.namespace, name: &object.meta.name }
+        Self {
+            group: object.group(),
+            kind: &object.kind,
+            namespace: &object.meta.namespace,
+            name: &object.meta.name,
+        }
     }
 }
 
@@ -68,10 +73,24 @@ pub struct Resources {
 
 impl Resources {
     fn unpack(&self, item: &Item) -> Listed<'_> {
-        let mut parts = self.text.get(item.start as usize..item.end as usize).unwrap_or_default().splitn(5, '/');
+        let mut parts = self
+            .text
+            .get(item.start as usize..item.end as usize)
+            .unwrap_or_default()
+            .splitn(5, '/');
         let [group, version, kind, namespace, name] = std::array::from_fn(|_| parts.next().unwrap_or_default());
-        let key = ResourceKey { group, kind, namespace, name };
-        Listed { key, version, status: item.status, requires_pruning: item.requires_pruning }
+        let key = ResourceKey {
+            group,
+            kind,
+            namespace,
+            name,
+        };
+        Listed {
+            key,
+            version,
+            status: item.status,
+            requires_pruning: item.requires_pruning,
+        }
     }
 
     pub fn iter(&self) -> impl Iterator<Item = Listed<'_>> {
@@ -79,12 +98,18 @@ impl Resources {
     }
 
     pub fn get(&self, key: ResourceKey) -> Option<Listed<'_>> {
-        let index = self.items.binary_search_by(|item| self.unpack(item).key.cmp(&key)).ok()?;
+        let index = self
+            .items
+            .binary_search_by(|item| self.unpack(item).key.cmp(&key))
+            .ok()?;
         self.items.get(index).map(|item| self.unpack(item))
     }
 
     pub fn out_of_sync(&self) -> impl Iterator<Item = Listed<'_>> {
-        self.items.iter().filter(|item| item.status == SyncStatus::OutOfSync).map(|item| self.unpack(item))
+        self.items
+            .iter()
+            .filter(|item| item.status == SyncStatus::OutOfSync)
+            .map(|item| self.unpack(item))
     }
 }
 
@@ -111,11 +136,28 @@ impl<'de> Deserialize<'de> for Resources {
         all.sort_by(|a, b| (&a.group, &a.kind, &a.namespace, &a.name).cmp(&(&b.group, &b.kind, &b.namespace, &b.name)));
         let (mut text, mut items) = (String::new(), Vec::with_capacity(all.len()));
         let offset = |text: &String| u32::try_from(text.len()).map_err(serde::de::Error::custom);
-        for Wire { group, version, kind, namespace, name, status, requires_pruning } in all {
+        for Wire {
+            group,
+            version,
+            kind,
+            namespace,
+            name,
+            status,
+            requires_pruning,
+        } in all
+        {
             let start = offset(&text)?;
             text.extend([&*group, "/", &version, "/", &kind, "/", &namespace, "/", &name]);
-            items.push(Item { start, end: offset(&text)?, status, requires_pruning });
+            items.push(Item {
+                start,
+                end: offset(&text)?,
+                status,
+                requires_pruning,
+            });
         }
-        Ok(Self { text: text.as_str().into(), items: items.into() })
+        Ok(Self {
+            text: text.as_str().into(),
+            items: items.into(),
+        })
     }
 }

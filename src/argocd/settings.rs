@@ -49,11 +49,19 @@ impl Default for Settings {
 
 impl Settings {
     pub fn from_data(data: &BTreeMap<String, String>) -> Self {
-        let value = |key: &str| data.get(key).map(|value| value.trim()).filter(|value| !value.is_empty());
+        let value = |key: &str| {
+            data.get(key)
+                .map(|value| value.trim())
+                .filter(|value| !value.is_empty())
+        };
         let method = value("application.resourceTrackingMethod").map(Value::from);
         Self {
-            tracking: method.and_then(|method| serde_json::from_value(method).ok()).unwrap_or_default(),
-            instance_label: value("application.instanceLabelKey").unwrap_or(names::INSTANCE_LABEL).to_owned(),
+            tracking: method
+                .and_then(|method| serde_json::from_value(method).ok())
+                .unwrap_or_default(),
+            instance_label: value("application.instanceLabelKey")
+                .unwrap_or(names::INSTANCE_LABEL)
+                .to_owned(),
             installation_id: value("installationID").unwrap_or_default().to_owned(),
             impersonation: value("application.sync.impersonation.enabled") == Some("true"),
             ignore_differences: ignore_rules(data),
@@ -80,7 +88,9 @@ fn first_document(yaml: &str) -> Option<Value> {
 /// Go finds a struct's field whatever the case of its key. Argo CD's operator writes `jsonpointers`, for one.
 fn fields<'v>(map: &'v Value, name: &'v str) -> impl Iterator<Item = &'v Value> {
     let members = map.as_object().into_iter().flatten();
-    members.filter(move |(key, value)| key.eq_ignore_ascii_case(name) && !value.is_null()).map(|(_, value)| value)
+    members
+        .filter(move |(key, value)| key.eq_ignore_ascii_case(name) && !value.is_null())
+        .map(|(_, value)| value)
 }
 
 fn global_projects(yaml: &str) -> Vec<GlobalProject> {
@@ -94,7 +104,10 @@ fn global_projects(yaml: &str) -> Vec<GlobalProject> {
             .ok()?,
             None => Selector::default(),
         };
-        Some(GlobalProject { project_name, label_selector })
+        Some(GlobalProject {
+            project_name,
+            label_selector,
+        })
     };
     let listed = first_document(yaml).unwrap_or_default();
     listed.as_array().into_iter().flatten().filter_map(read).collect()
@@ -129,8 +142,9 @@ fn ignore_rule(group_kind: &str, yaml: Option<&str>) -> IgnoreRule {
     let read = || {
         let given = first_document(yaml?).filter(|given| given.is_object() || given.is_null())?;
         let list = |name| {
-            let lists: Option<Vec<_>> =
-                fields(&given, name).map(|list| Vec::<String>::deserialize(list).ok()).collect();
+            let lists: Option<Vec<_>> = fields(&given, name)
+                .map(|list| Vec::<String>::deserialize(list).ok())
+                .collect();
             Some(lists?.concat())
         };
         Some(IgnoreRule {
@@ -151,8 +165,18 @@ mod tests {
     use crate::argocd::{Ignored, ResourceKey};
 
     const FOR_DEPLOYMENTS: &str = "resource.customizations.ignoreDifferences.apps_Deployment";
-    const WEB: ResourceKey = ResourceKey { group: "apps", kind: "Deployment", namespace: "shop", name: "web" };
-    const KEYS: ResourceKey = ResourceKey { group: "", kind: "Secret", namespace: "shop", name: "keys" };
+    const WEB: ResourceKey = ResourceKey {
+        group: "apps",
+        kind: "Deployment",
+        namespace: "shop",
+        name: "web",
+    };
+    const KEYS: ResourceKey = ResourceKey {
+        group: "",
+        kind: "Secret",
+        namespace: "shop",
+        name: "keys",
+    };
 
     fn settings(key: &str, value: &str) -> Settings {
         Settings::from_data(&[(key.to_owned(), value.to_owned())].into())
@@ -166,12 +190,24 @@ mod tests {
     fn an_ignore_rule_is_read_in_every_form_that_argo_cd_accepts() {
         for (key, value) in [
             (FOR_DEPLOYMENTS, "jsonPointers:\n- /spec/replicas"),
-            (FOR_DEPLOYMENTS, "jqpathexpressions: []\njsonpointers:\n- /spec/replicas\nmanagedfieldsmanagers:\n"),
+            (
+                FOR_DEPLOYMENTS,
+                "jqpathexpressions: []\njsonpointers:\n- /spec/replicas\nmanagedfieldsmanagers:\n",
+            ),
             (FOR_DEPLOYMENTS, "JQPathExpressions:\r\n- .spec.replicas\r\n"),
             (FOR_DEPLOYMENTS, "{name: other, jsonPointers: [/spec/replicas]}"),
-            ("resource.customizations.ignoreDifferences.all", r#"{"jsonPointers": ["/spec/replicas"]}"#),
-            ("resource.customizations", "apps/Deployment:\n  ignoreDifferences: |\n    jsonPointers: [/spec/replicas]"),
-            ("resource.customizations", "'*/{Job,Deployment}': {ignoredifferences: 'jsonpointers: [/spec/replicas]'}"),
+            (
+                "resource.customizations.ignoreDifferences.all",
+                r#"{"jsonPointers": ["/spec/replicas"]}"#,
+            ),
+            (
+                "resource.customizations",
+                "apps/Deployment:\n  ignoreDifferences: |\n    jsonPointers: [/spec/replicas]",
+            ),
+            (
+                "resource.customizations",
+                "'*/{Job,Deployment}': {ignoredifferences: 'jsonpointers: [/spec/replicas]'}",
+            ),
         ] {
             let settings = settings(key, value);
             let mut object = json!({"spec": {"replicas": 2, "paused": true}});
@@ -185,9 +221,15 @@ mod tests {
     fn a_rule_that_cannot_be_read_counts_for_its_kind() {
         for value in ["jsonPointers: [", "jsonPointers: /spec/replicas", "- /spec/replicas"] {
             let settings = settings(FOR_DEPLOYMENTS, value);
-            assert!(has_unread_rule(&settings, WEB) && !has_unread_rule(&settings, KEYS), "{value}");
+            assert!(
+                has_unread_rule(&settings, WEB) && !has_unread_rule(&settings, KEYS),
+                "{value}"
+            );
         }
-        assert!(has_unread_rule(&settings("resource.customizations", "Service: ["), KEYS));
+        assert!(has_unread_rule(
+            &settings("resource.customizations", "Service: ["),
+            KEYS
+        ));
         assert!(!has_unread_rule(&settings(FOR_DEPLOYMENTS, "# none yet\n"), WEB));
     }
 
@@ -202,8 +244,13 @@ mod tests {
 
     #[test]
     fn global_projects_are_read_whatever_the_case_of_their_keys() {
-        let settings = settings("globalProjects", "- {projectname: all, labelselector: {matchlabels: {tier: prod}}}");
-        let [global] = &settings.global_projects[..] else { panic!("{settings:?}") };
+        let settings = settings(
+            "globalProjects",
+            "- {projectname: all, labelselector: {matchlabels: {tier: prod}}}",
+        );
+        let [global] = &settings.global_projects[..] else {
+            panic!("{settings:?}")
+        };
         assert_eq!(global.project_name, "all");
         assert!(!global.label_selector.matches(&json!({"tier": "dev"})));
     }

@@ -15,13 +15,28 @@ impl<'a> TrackingId<'a> {
         let (instance, rest) = text.split_once(':')?;
         let (group_kind, namespace_name) = rest.split_once(':')?;
         let ((group, kind), (namespace, name)) = (group_kind.split_once('/')?, namespace_name.split_once('/')?);
-        Some(Self { instance, resource: ResourceKey { group, kind, namespace, name } })
+        Some(Self {
+            instance,
+            resource: ResourceKey {
+                group,
+                kind,
+                namespace,
+                name,
+            },
+        })
     }
 
     /// False for a copy, such as a ReplicaSet's. A cluster-scoped object's id holds the app's destination namespace.
     fn names(&self, object: ResourceKey) -> bool {
-        let namespace = if object.namespace.is_empty() { "" } else { self.resource.namespace };
-        ResourceKey { namespace, ..self.resource } == object
+        let namespace = if object.namespace.is_empty() {
+            ""
+        } else {
+            self.resource.namespace
+        };
+        ResourceKey {
+            namespace,
+            ..self.resource
+        } == object
     }
 }
 
@@ -35,12 +50,17 @@ pub struct Mark {
 /// Whether Argo CD runs the object as a hook, its own or Helm's, and so never compares it with git.
 pub(crate) fn is_hook(object: &Object) -> bool {
     object.annotation(names::HOOK).is_some()
-        || object.annotation(names::HELM_HOOK).is_some_and(|phases| phases != "crd-install")
+        || object
+            .annotation(names::HELM_HOOK)
+            .is_some_and(|phases| phases != "crd-install")
 }
 
 impl Settings {
     pub fn mark(&self, object: &Object, argocd_namespace: &str) -> Option<Mark> {
-        let mark = |instance, needs_listing| Mark { app: AppId::parse(instance, argocd_namespace), needs_listing };
+        let mark = |instance, needs_listing| Mark {
+            app: AppId::parse(instance, argocd_namespace),
+            needs_listing,
+        };
         let annotated = || {
             let id = TrackingId::parse(object.annotation(names::TRACKING_ID)?)?;
             let ours = object.annotation(names::INSTALLATION_ID).unwrap_or_default() == self.installation_id;
@@ -77,7 +97,9 @@ mod tests {
     fn mark(method: &str, kind: &str, metadata: &Value) -> Option<(String, bool)> {
         let settings = Settings::from_data(&[("application.resourceTrackingMethod".into(), method.into())].into());
         let text = json!({"apiVersion": "apps/v1", "kind": kind, "metadata": metadata}).to_string();
-        settings.mark(&Object::parse(&text).unwrap(), "argocd").map(|mark| (mark.app.to_string(), mark.needs_listing))
+        settings
+            .mark(&Object::parse(&text).unwrap(), "argocd")
+            .map(|mark| (mark.app.to_string(), mark.needs_listing))
     }
 
     fn annotated(id: &str) -> Value {
@@ -87,16 +109,25 @@ mod tests {
     #[test]
     fn an_annotation_must_name_the_object_itself() {
         let metadata = annotated("team_shop:apps/Deployment:shop/web");
-        assert_eq!(mark("annotation", "Deployment", &metadata), Some(("team/shop".into(), false)));
+        assert_eq!(
+            mark("annotation", "Deployment", &metadata),
+            Some(("team/shop".into(), false))
+        );
         assert_eq!(mark("annotation", "ReplicaSet", &metadata), None);
-        assert_eq!(mark("annotation", "Deployment", &annotated("shop:apps/Deployment:other/web")), None);
+        assert_eq!(
+            mark("annotation", "Deployment", &annotated("shop:apps/Deployment:other/web")),
+            None
+        );
         assert_eq!(mark("label", "Deployment", &metadata), None);
     }
 
     #[test]
     fn a_cluster_scoped_name_may_hold_colons_and_any_namespace() {
         let metadata = json!({"name": "a:b", "annotations": {names::TRACKING_ID: "shop:apps/Role:shop/a:b"}});
-        assert_eq!(mark("annotation+label", "Role", &metadata), Some(("argocd/shop".into(), false)));
+        assert_eq!(
+            mark("annotation+label", "Role", &metadata),
+            Some(("argocd/shop".into(), false))
+        );
     }
 
     #[test]
@@ -109,7 +140,10 @@ mod tests {
     #[test]
     fn a_label_counts_only_without_an_owner_and_is_doubted_unless_configured() {
         let mut metadata = json!({"name": "web", "labels": {names::INSTANCE_LABEL: "shop"}});
-        assert_eq!(mark("label", "Deployment", &metadata), Some(("argocd/shop".into(), false)));
+        assert_eq!(
+            mark("label", "Deployment", &metadata),
+            Some(("argocd/shop".into(), false))
+        );
         assert_eq!(mark("", "Deployment", &metadata), Some(("argocd/shop".into(), true)));
         assert_eq!(mark("annotation", "Deployment", &metadata), None);
         metadata["ownerReferences"] = json!([{"uid": "1"}]);

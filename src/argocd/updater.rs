@@ -37,11 +37,16 @@ pub struct Image<'a> {
 impl<'a> Image<'a> {
     pub fn parse(text: &'a str) -> Self {
         // A version constraint such as `app:>=1.2` has an equals sign too, but only after a colon that is no port's.
-        let named = text.split_once('=').filter(|(name, _)| !name.ends_with([':', '<', '>', '!']));
+        let named = text
+            .split_once('=')
+            .filter(|(name, _)| !name.ends_with([':', '<', '>', '!']));
         let (name, reference) = named.map_or((None, text), |(name, reference)| (Some(name.trim()), reference));
         let reference = reference.split_once('@').map_or(reference, |(rest, _)| rest).trim();
         let tagged = reference.rsplit_once(':').filter(|(_, tag)| !tag.contains('/'));
-        Self { name, repository: tagged.map_or(reference, |(repository, _)| repository) }
+        Self {
+            name,
+            repository: tagged.map_or(reference, |(repository, _)| repository),
+        }
     }
 
     /// The image in the manifests that this one replaces.
@@ -51,8 +56,10 @@ impl<'a> Image<'a> {
 
     /// The repository without its registry, which is how Image Updater tells images apart.
     pub fn path(&self) -> &'a str {
-        let hosted =
-            self.repository.split_once('/').filter(|(host, _)| host.contains(['.', ':']) || *host == "localhost");
+        let hosted = self
+            .repository
+            .split_once('/')
+            .filter(|(host, _)| host.contains(['.', ':']) || *host == "localhost");
         let path = hosted.map_or(self.repository, |(_, path)| path);
         path.strip_prefix("library/").unwrap_or(path)
     }
@@ -89,9 +96,16 @@ impl Declaration {
     }
 
     pub fn declares(&self, tool: Tool, key: &str) -> bool {
-        let Targets { helm, kustomize, plugin } = &self.manifest_targets;
+        let Targets {
+            helm,
+            kustomize,
+            plugin,
+        } = &self.manifest_targets;
         let given = |name: &'_ Option<String>| {
-            name.as_deref().map(str::trim).filter(|name| !name.is_empty()).map(str::to_owned)
+            name.as_deref()
+                .map(str::trim)
+                .filter(|name| !name.is_empty())
+                .map(str::to_owned)
         };
         let is = |name, default: Option<&str>| given(name).as_deref().or(default) == Some(key);
         match tool {
@@ -100,7 +114,9 @@ impl Declaration {
             }
             Tool::Helm if given(&helm.spec).is_some() => is(&helm.spec, None),
             Tool::Helm => is(&helm.name, Some("image.name")) || is(&helm.tag, Some("image.tag")),
-            Tool::Plugin => [&plugin.name, &plugin.tag, &plugin.spec].into_iter().any(|name| is(name, None)),
+            Tool::Plugin => [&plugin.name, &plugin.tag, &plugin.spec]
+                .into_iter()
+                .any(|name| is(name, None)),
             Tool::Source => false,
         }
     }
@@ -111,16 +127,30 @@ impl Declaration {
         if setting("write-back-method").is_some_and(writes_to_git) {
             return Vec::new();
         }
-        let listed =
-            setting("image-list").unwrap_or_default().split(',').map(str::trim).filter(|image| !image.is_empty());
+        let listed = setting("image-list")
+            .unwrap_or_default()
+            .split(',')
+            .map(str::trim)
+            .filter(|image| !image.is_empty());
         let declaration = |image: &str| {
             let alias = Image::parse(image).name.unwrap_or_default().replace('/', "_");
             let target = |tool: &str| {
                 let part = |part: &str| setting(&format!("{alias}.{tool}.image-{part}")).map(str::to_owned);
-                Target { name: part("name"), tag: part("tag"), spec: part("spec") }
+                Target {
+                    name: part("name"),
+                    tag: part("tag"),
+                    spec: part("spec"),
+                }
             };
-            let targets = Targets { helm: target("helm"), kustomize: target("kustomize"), plugin: Target::default() };
-            Self { image_name: image.to_owned(), manifest_targets: targets }
+            let targets = Targets {
+                helm: target("helm"),
+                kustomize: target("kustomize"),
+                plugin: Target::default(),
+            };
+            Self {
+                image_name: image.to_owned(),
+                manifest_targets: targets,
+            }
         };
         listed.map(declaration).collect()
     }
@@ -161,7 +191,11 @@ impl ImageUpdater {
     /// only for what the updater really writes.
     pub fn declarations(&self, app_name: &str, labels: &Value) -> impl Iterator<Item = &Declaration> {
         let applies = move |it: &&ApplicationRef| {
-            let method = it.write_back_config.method.as_ref().or(self.write_back_config.method.as_ref());
+            let method = it
+                .write_back_config
+                .method
+                .as_ref()
+                .or(self.write_back_config.method.as_ref());
             matches_name(&it.name_pattern, app_name)
                 && it.label_selectors.matches(labels)
                 && !method.is_some_and(|method| writes_to_git(method))
@@ -191,7 +225,11 @@ mod tests {
             ("host:5000/old=host:5000/new@sha256:ab", "host:5000/old", "new"),
             ("shop/web:>=1.2", "shop/web", "shop/web"),
         ] {
-            assert_eq!((Image::parse(text).key(), Image::parse(text).path()), (key, path), "{text}");
+            assert_eq!(
+                (Image::parse(text).key(), Image::parse(text).path()),
+                (key, path),
+                "{text}"
+            );
         }
     }
 
@@ -202,7 +240,9 @@ mod tests {
             format!("{PREFIX}my_db.helm.image-spec"): "db.image",
             format!("{PREFIX}my_db.kustomize.image-name"): "postgres",
         });
-        let [web, db] = &Declaration::of_annotations(&annotations)[..] else { panic!("two images are listed") };
+        let [web, db] = &Declaration::of_annotations(&annotations)[..] else {
+            panic!("two images are listed")
+        };
         assert!(web.declares(Tool::Helm, "image.tag") && web.declares(Tool::Kustomize, "ghcr.io/shop/web"));
         assert!(db.declares(Tool::Helm, "db.image") && db.declares(Tool::Kustomize, "postgres"));
         assert!(!db.declares(Tool::Helm, "image.tag") && !web.declares(Tool::Helm, "replicas"));
@@ -218,8 +258,11 @@ mod tests {
             "images": [{"alias": "web", "imageName": "web", "manifestTargets": {"plugin": {"tag": "TAG"}}}],
         }]}))
         .unwrap();
-        let declares =
-            |name, env| updater.declarations(name, &json!({"env": env})).any(|it| it.declares(Tool::Plugin, "TAG"));
+        let declares = |name, env| {
+            updater
+                .declarations(name, &json!({"env": env}))
+                .any(|it| it.declares(Tool::Plugin, "TAG"))
+        };
         assert!(declares("shop-1", "dev"));
         assert!(!declares("shop-1", "prod") && !declares("cart-1", "dev"));
     }

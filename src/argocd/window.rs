@@ -5,8 +5,7 @@ use jiff::tz::TimeZone;
 use serde::Deserialize;
 
 use super::cron::Schedule;
-use super::glob;
-use super::{Application, or_default};
+use super::{Application, glob, or_default};
 use crate::config::Period;
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -30,7 +29,10 @@ impl Window {
     fn holds_for(&self, app: &Application, if_unsure: bool) -> bool {
         let matches = |pattern: &String, text: &str| glob::matches(pattern, text).unwrap_or(if_unsure);
         let to = &app.destination;
-        let cluster = [to.name.as_str(), &to.server].into_iter().filter(|it| !it.is_empty()).collect();
+        let cluster = [to.name.as_str(), &to.server]
+            .into_iter()
+            .filter(|it| !it.is_empty())
+            .collect();
         let selectors = [
             (&self.applications, vec![app.id.name()]),
             (&self.clusters, cluster),
@@ -46,7 +48,12 @@ impl Window {
     /// None if its schedule, duration or time zone cannot be read.
     fn is_active(&self, now: Timestamp) -> Option<bool> {
         let is_utc = matches!(self.time_zone.as_str(), "" | "UTC");
-        let local = if is_utc { TimeZone::UTC } else { TimeZone::get(&self.time_zone).ok()? }.to_datetime(now);
+        let local = if is_utc {
+            TimeZone::UTC
+        } else {
+            TimeZone::get(&self.time_zone).ok()?
+        }
+        .to_datetime(now);
         let Period(duration) = self.duration.parse().ok()?;
         Some(Schedule::parse(&self.schedule)?.fires_between(local.checked_sub(duration).ok()?, local))
     }
@@ -54,7 +61,11 @@ impl Window {
 
 /// Every doubt counts against the sync.
 pub(super) fn allow_auto_sync(windows: &[Window], app: &Application, now: Timestamp) -> bool {
-    let holding = |kind, if_unsure| windows.iter().filter(move |it| it.kind == kind && it.holds_for(app, if_unsure));
+    let holding = |kind, if_unsure| {
+        windows
+            .iter()
+            .filter(move |it| it.kind == kind && it.holds_for(app, if_unsure))
+    };
     let is_restricted = holding("allow", true).next().is_some();
     holding("deny", true).all(|window| window.is_active(now) == Some(false))
         && (!is_restricted || holding("allow", false).any(|window| window.is_active(now) == Some(true)))
@@ -70,7 +81,11 @@ mod tests {
         let destination = json!({"name": "prod-eu", "namespace": "web"});
         let app = json!({"metadata": {"name": "shop"}, "spec": {"destination": destination}}).to_string();
         let windows: Vec<Window> = serde_json::from_value(json!(windows)).unwrap();
-        allow_auto_sync(&windows, &serde_json::from_str(&app).unwrap(), format!("2027-01-04T{time}Z").parse().unwrap())
+        allow_auto_sync(
+            &windows,
+            &serde_json::from_str(&app).unwrap(),
+            format!("2027-01-04T{time}Z").parse().unwrap(),
+        )
     }
 
     /// From 22:00 to 02:00, unless `more` says otherwise.
@@ -105,16 +120,29 @@ mod tests {
     fn a_schedule_is_in_its_time_zone() {
         let tokyo = nightly("allow", &json!({"timeZone": "Asia/Tokyo"}));
         let is_known = TimeZone::get("Asia/Tokyo").is_ok();
-        assert_eq!(["13:30:00", "22:30:00"].map(|time| allows(&[&tokyo], time)), [is_known, false]);
+        assert_eq!(
+            ["13:30:00", "22:30:00"].map(|time| allows(&[&tokyo], time)),
+            [is_known, false]
+        );
     }
 
     #[test]
     fn what_cannot_be_read_allows_nothing() {
         for kind in ["allow", "deny"] {
-            for fault in [json!({"schedule": "nightly"}), json!({"duration": ""}), json!({"timeZone": "Nowhere"})] {
-                assert_eq!(["12:00:00", "23:00:00"].map(|time| allows(&[&nightly(kind, &fault)], time)), [false; 2]);
+            for fault in [
+                json!({"schedule": "nightly"}),
+                json!({"duration": ""}),
+                json!({"timeZone": "Nowhere"}),
+            ] {
+                assert_eq!(
+                    ["12:00:00", "23:00:00"].map(|time| allows(&[&nightly(kind, &fault)], time)),
+                    [false; 2]
+                );
             }
-            assert!(!allows(&[&nightly(kind, &json!({"applications": ["{a,b"]}))], "23:00:00"));
+            assert!(!allows(
+                &[&nightly(kind, &json!({"applications": ["{a,b"]}))],
+                "23:00:00"
+            ));
         }
     }
 }

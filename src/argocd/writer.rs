@@ -24,7 +24,11 @@ impl Writer {
     pub fn classify(writers: &Writers, username: &str, manager: Option<&str>, impersonated: bool) -> Self {
         if impersonated || writers.argocd.matches(username) {
             // On a spoke, and under impersonation, the UI writes with the controller's credential.
-            return if manager == Some(names::SERVER_MANAGER) { Self::Other } else { Self::ArgoCd };
+            return if manager == Some(names::SERVER_MANAGER) {
+                Self::Other
+            } else {
+                Self::ArgoCd
+            };
         }
         let known = [
             (&writers.application_set, Self::ApplicationSet),
@@ -33,7 +37,10 @@ impl Writer {
             (&writers.argocd_server, Self::Other),
             (&writers.system, Self::System),
         ];
-        known.into_iter().find(|(users, _)| users.matches(username)).map_or(Self::Other, |(_, writer)| writer)
+        known
+            .into_iter()
+            .find(|(users, _)| users.matches(username))
+            .map_or(Self::Other, |(_, writer)| writer)
     }
 }
 
@@ -44,23 +51,46 @@ mod tests {
 
     fn classify(config: &str, account: &str, manager: &str) -> Writer {
         let writers = Config::load(Some(config), []).unwrap().writers;
-        Writer::classify(&writers, &format!("system:serviceaccount:{account}"), Some(manager), false)
+        Writer::classify(
+            &writers,
+            &format!("system:serviceaccount:{account}"),
+            Some(manager),
+            false,
+        )
     }
 
     #[test]
     fn the_user_decides_and_a_managers_name_proves_nothing() {
-        assert_eq!(classify("", "argocd:argocd-application-controller", "x"), Writer::ArgoCd);
-        assert_eq!(classify("", "argocd:argocd-applicationset-controller", "x"), Writer::ApplicationSet);
-        assert_eq!(classify("", "argocd:argocd-image-updater-controller", "x"), Writer::Updater);
+        assert_eq!(
+            classify("", "argocd:argocd-application-controller", "x"),
+            Writer::ArgoCd
+        );
+        assert_eq!(
+            classify("", "argocd:argocd-applicationset-controller", "x"),
+            Writer::ApplicationSet
+        );
+        assert_eq!(
+            classify("", "argocd:argocd-image-updater-controller", "x"),
+            Writer::Updater
+        );
         assert_eq!(classify("", "kube-system:namespace-controller", "x"), Writer::System);
         assert_eq!(classify("", "argocd:argocd-server", names::SYNC_MANAGER), Writer::Other);
-        assert_eq!(classify("", "tenant:argocd-application-controller", names::SYNC_MANAGER), Writer::Other);
+        assert_eq!(
+            classify("", "tenant:argocd-application-controller", names::SYNC_MANAGER),
+            Writer::Other
+        );
     }
 
     #[test]
     fn on_a_spoke_the_manager_tells_the_ui_from_a_sync() {
         let spoke = "{cluster: edge, argocdKubeconfig: hub}";
-        assert_eq!(classify(spoke, "kube-system:argocd-manager", names::SYNC_MANAGER), Writer::ArgoCd);
-        assert_eq!(classify(spoke, "kube-system:argocd-manager", names::SERVER_MANAGER), Writer::Other);
+        assert_eq!(
+            classify(spoke, "kube-system:argocd-manager", names::SYNC_MANAGER),
+            Writer::ArgoCd
+        );
+        assert_eq!(
+            classify(spoke, "kube-system:argocd-manager", names::SERVER_MANAGER),
+            Writer::Other
+        );
     }
 }

@@ -13,7 +13,10 @@ use crate::config::Config;
 /// The data of `argocd-cm`, if there is one.
 pub async fn argocd_cm(hub: &Api, config: &Config) -> Result<Option<BTreeMap<String, String>>> {
     let path = format!("/api/v1/namespaces/{}/configmaps/argocd-cm", config.argocd_namespace);
-    Ok(hub.get_as::<ConfigMap>(&path).await?.map(|map| map.data.unwrap_or_default()))
+    Ok(hub
+        .get_as::<ConfigMap>(&path)
+        .await?
+        .map(|map| map.data.unwrap_or_default()))
 }
 
 pub async fn get(hub: &Api, id: &AppId) -> Result<Application> {
@@ -34,8 +37,11 @@ pub async fn list(hub: &Api, config: &Config, mut visit: impl FnMut(&str)) -> Re
     let (root, namespace) = (format!("/apis/{}/v1alpha1", names::GROUP), &config.argocd_namespace);
     Ok(match hub.list(&format!("{root}/applications"), &mut visit).await {
         Err(error) if error.code() == Some(403) => {
-            warn(&format!("you may not list every namespace, so this is {namespace} alone"));
-            hub.list(&format!("{root}/namespaces/{namespace}/applications"), visit).await?
+            warn(&format!(
+                "you may not list every namespace, so this is {namespace} alone"
+            ));
+            hub.list(&format!("{root}/namespaces/{namespace}/applications"), visit)
+                .await?
         }
         other => other?,
     })

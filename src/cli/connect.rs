@@ -28,7 +28,7 @@ const TOKEN: &str = "DRIFTGATE_TOKEN";
 const PATIENCE: Duration = Duration::from_mins(1);
 /// A command holds a page of entries whole, so it asks for pages of about this size.
 const PAGE_BYTES: usize = 4 << 20;
-const MOST_FORWARDS: usize = 32;
+const MAX_FORWARDS: usize = 32;
 
 pub struct Server {
     route: Route,
@@ -48,7 +48,10 @@ impl Server {
             Some(url) => Route::to_url(url)?,
             None => Route::Forward(Box::new(Forward::find(global.api().await?.client(), &config).await?)),
         };
-        Ok(Self { route, authorization: authorization(&config)? })
+        Ok(Self {
+            route,
+            authorization: authorization(&config)?,
+        })
     }
 
     /// An error's body is its message, as plain text.
@@ -57,15 +60,22 @@ impl Server {
     }
 
     pub(super) async fn get_response<T: DeserializeOwned>(&self, path_and_query: &str) -> Result<Response<T>> {
-        let mut request = Request::get(path_and_query).header(api::MAX_BYTES, PAGE_BYTES).body(())?;
-        request.headers_mut().extend(self.authorization.clone().map(|value| (header::AUTHORIZATION, value)));
+        let mut request = Request::get(path_and_query)
+            .header(api::MAX_BYTES, PAGE_BYTES)
+            .body(())?;
+        request
+            .headers_mut()
+            .extend(self.authorization.clone().map(|value| (header::AUTHORIZATION, value)));
         let answer = tokio::time::timeout(PATIENCE, self.route.exchange(request)).await;
         let (head, body) = answer.map_err(|_| anyhow!("driftgate did not answer in {} s", PATIENCE.as_secs()))??;
         match head.status {
             StatusCode::UNAUTHORIZED => bail!("driftgate wants its API token: put that in {TOKEN}"),
             status if status.is_success() => {
                 let unreadable = "that is not an answer of this release of driftgate: check --server, and the versions";
-                Ok(Response::from_parts(head, serde_json::from_slice(&body).context(unreadable)?))
+                Ok(Response::from_parts(
+                    head,
+                    serde_json::from_slice(&body).context(unreadable)?,
+                ))
             }
             status if body.is_empty() => bail!("the server answered {status}: check --server, and the versions"),
             _ => bail!("{}", String::from_utf8_lossy(&body).trim()),
@@ -108,8 +118,15 @@ fn authorization(config: &Config) -> Result<Option<HeaderValue>> {
 impl Route {
     fn to_url(text: &str) -> Result<Self> {
         let text = text.trim().trim_end_matches('/');
-        let url = if text.contains("://") { text.to_owned() } else { format!("http://{text}") };
-        let uri = url.parse::<Uri>().ok().filter(|uri| matches!(uri.scheme_str(), Some("http" | "https")));
+        let url = if text.contains("://") {
+            text.to_owned()
+        } else {
+            format!("http://{text}")
+        };
+        let uri = url
+            .parse::<Uri>()
+            .ok()
+            .filter(|uri| matches!(uri.scheme_str(), Some("http" | "https")));
         let uri =
             uri.with_context(|| format!("--server {text:?} is not an address: write it like http://127.0.0.1:8080"))?;
         let mut settings = kube::Config::new(uri);
@@ -123,16 +140,24 @@ impl Route {
     async fn exchange(&self, mut request: Request<()>) -> Result<(Parts, Bytes)> {
         match self {
             Self::Url(url, client) => {
-                let response = client.send(request.map(|()| kube::client::Body::empty())).await.map_err(|error| {
-                    anyhow!("cannot reach driftgate at {url}: {}", anyhow::Error::new(error).root_cause())
-                })?;
+                let response = client
+                    .send(request.map(|()| kube::client::Body::empty()))
+                    .await
+                    .map_err(|error| {
+                        anyhow!(
+                            "cannot reach driftgate at {url}: {}",
+                            anyhow::Error::new(error).root_cause()
+                        )
+                    })?;
                 read_whole(response).await
             }
             Self::Forward(forward) => {
                 let stream = TokioIo::new(forward.open().await?);
                 let (mut sender, connection) = hyper::client::conn::http1::handshake(stream).await?;
                 tokio::spawn(connection);
-                request.headers_mut().insert(header::HOST, format!("localhost:{}", forward.port).try_into()?);
+                request
+                    .headers_mut()
+                    .insert(header::HOST, format!("localhost:{}", forward.port).try_into()?);
                 let response = sender.send_request(request.map(|()| Empty::<Bytes>::new())).await;
                 let response = response.with_context(|| format!("the sidecar of {} did not answer", forward.pod))?;
                 read_whole(response).await
@@ -146,7 +171,13 @@ where
     B: hyper::body::Body<Error: std::error::Error + Send + Sync + 'static>,
 {
     let (head, body) = response.into_parts();
-    Ok((head, body.collect().await.context("driftgate broke its answer off: see the sidecar's log")?.to_bytes()))
+    Ok((
+        head,
+        body.collect()
+            .await
+            .context("driftgate broke its answer off: see the sidecar's log")?
+            .to_bytes(),
+    ))
 }
 
 #[derive(Clone)]
@@ -159,7 +190,10 @@ struct Forward {
 /// The pods of this installation.
 pub(super) async fn pods(client: &kube::Client, config: &Config) -> kube::Result<Vec<Pod>> {
     let ours = ListParams::default().labels(&format!("app.kubernetes.io/name={}", config.registration.name));
-    Ok(kube::Api::namespaced(client.clone(), &config.namespace).list(&ours).await?.items)
+    Ok(kube::Api::namespaced(client.clone(), &config.namespace)
+        .list(&ours)
+        .await?
+        .items)
 }
 
 pub(super) fn is_ready(pod: &Pod) -> bool {
@@ -171,17 +205,33 @@ impl Forward {
     /// Any replica will do, since they share the ledger.
     async fn find(client: &kube::Client, config: &Config) -> Result<Self> {
         let namespace = &config.namespace;
-        let found = pods(client, config).await.map_err(|error| refusal(error, "look for driftgate's pod"))?;
-        let is_running =
-            |pod: &&Pod| pod.status.as_ref().is_some_and(|status| status.phase.as_deref() == Some("Running"));
-        let pod = found.iter().filter(is_running).max_by_key(|pod| is_ready(pod)).with_context(|| {
-            format!("no driftgate pod runs in the namespace {namespace}: set DRIFTGATE_NAMESPACE, or give --server")
-        })?;
+        let found = pods(client, config)
+            .await
+            .map_err(|error| refusal(error, "look for driftgate's pod"))?;
+        let is_running = |pod: &&Pod| {
+            pod.status
+                .as_ref()
+                .is_some_and(|status| status.phase.as_deref() == Some("Running"))
+        };
+        let pod = found
+            .iter()
+            .filter(is_running)
+            .max_by_key(|pod| is_ready(pod))
+            .with_context(|| {
+                format!("no driftgate pod runs in the namespace {namespace}: set DRIFTGATE_NAMESPACE, or give --server")
+            })?;
         let containers = pod.spec.iter().flat_map(|spec| &spec.containers);
-        let named =
-            containers.flat_map(|it| it.ports.iter().flatten()).find(|port| port.name.as_deref() == Some("api"));
-        let port = named.and_then(|port| port.container_port.try_into().ok()).unwrap_or(config.http_listen.port());
-        Ok(Self { pods: kube::Api::namespaced(client.clone(), namespace), pod: pod.name_any(), port })
+        let named = containers
+            .flat_map(|it| it.ports.iter().flatten())
+            .find(|port| port.name.as_deref() == Some("api"));
+        let port = named
+            .and_then(|port| port.container_port.try_into().ok())
+            .unwrap_or(config.http_listen.port());
+        Ok(Self {
+            pods: kube::Api::namespaced(client.clone(), namespace),
+            pod: pod.name_any(),
+            port,
+        })
     }
 
     /// One connection to the sidecar.
@@ -198,7 +248,7 @@ impl Forward {
     }
 
     async fn serve(self: Box<Self>, listener: TcpListener) {
-        let (this, room) = (Arc::<Self>::from(self), Arc::new(Semaphore::new(MOST_FORWARDS)));
+        let (this, room) = (Arc::<Self>::from(self), Arc::new(Semaphore::new(MAX_FORWARDS)));
         while let (Ok(permit), Ok((mut browser, _))) = (room.clone().acquire_owned().await, listener.accept().await) {
             let this = this.clone();
             tokio::spawn(async move {
@@ -215,7 +265,10 @@ impl Forward {
 fn refusal(error: kube::Error, action: &str) -> anyhow::Error {
     use kube::client::UpgradeConnectionError::ProtocolSwitch;
     let is_forbidden = matches!(&error, kube::Error::Api(status) if status.code == 403)
-        || matches!(error, kube::Error::UpgradeConnection(ProtocolSwitch(StatusCode::FORBIDDEN)));
+        || matches!(
+            error,
+            kube::Error::UpgradeConnection(ProtocolSwitch(StatusCode::FORBIDDEN))
+        );
     if is_forbidden {
         return anyhow!("you may not {action}: ask to be bound to the Role driftgate-reader in its namespace");
     }
@@ -238,7 +291,13 @@ mod tests {
             let answer = "HTTP/1.1 503 Service Unavailable\r\nconnection: close\r\ncontent-length: 9\r\n\r\nno ledger";
             stream.write_all(answer.as_bytes()).await.unwrap();
         });
-        let error = Server { route, authorization: None }.get::<()>("/").await.unwrap_err();
+        let error = Server {
+            route,
+            authorization: None,
+        }
+        .get::<()>("/")
+        .await
+        .unwrap_err();
         assert_eq!(error.to_string(), "no ledger");
     }
 }

@@ -10,7 +10,7 @@ use super::Global;
 use super::connect::Server;
 use super::output::{BOLD, DIM, GREEN, RED, YELLOW, plain, table};
 use crate::argocd::{AppId, SyncStatus};
-use crate::explain::{Cause, Cure, Difference, Explanation, Finding, Setting, Source, shortened, to_yaml};
+use crate::cures::explain::{Cause, Cure, Difference, Explanation, Finding, Setting, Source, shortened, to_yaml};
 
 const WIDEST_VALUE: usize = 160;
 const APPS_AT_ONCE: usize = 2;
@@ -31,14 +31,23 @@ pub async fn run(global: &Global, args: Args) -> anyhow::Result<ExitCode> {
         global.output.print(&ask(&server, &app, true).await?, in_full)?;
     } else {
         let apps: Vec<AppId> = server.get("/api/v1/out-of-sync").await?;
-        let answers = stream::iter(&apps).map(|app| ask(&server, app.as_str(), false)).buffered(APPS_AT_ONCE);
-        global.output.print(&answers.try_collect::<Vec<_>>().await?, |all| summary(all))?;
+        let answers = stream::iter(&apps)
+            .map(|app| ask(&server, app.as_str(), false))
+            .buffered(APPS_AT_ONCE);
+        global
+            .output
+            .print(&answers.try_collect::<Vec<_>>().await?, |all| summary(all))?;
     }
     Ok(ExitCode::SUCCESS)
 }
 
 async fn ask(server: &Server, app: &str, synced: bool) -> anyhow::Result<Explanation> {
-    server.get(&format!("/api/v1/explain?{}&synced={synced}", serde_urlencoded::to_string([("app", app)])?)).await
+    server
+        .get(&format!(
+            "/api/v1/explain?{}&synced={synced}",
+            serde_urlencoded::to_string([("app", app)])?
+        ))
+        .await
 }
 
 fn summary(all: &[Explanation]) -> String {
@@ -48,11 +57,19 @@ fn summary(all: &[Explanation]) -> String {
     let row = |explanation: &Explanation| {
         let causes: Vec<_> = explanation.causes().iter().map(Cause::to_string).collect();
         let first = explanation.problems().next().map(|(object, finding)| {
-            let path = finding.differences.first().map(|difference| format!(" {}", difference.path));
+            let path = finding
+                .differences
+                .first()
+                .map(|difference| format!(" {}", difference.path));
             format!("{}{}", object.key(), path.unwrap_or_default())
         });
         let count = explanation.resources.len().to_string();
-        [explanation.app.to_string(), count, causes.join(", "), first.unwrap_or_default()]
+        [
+            explanation.app.to_string(),
+            count,
+            causes.join(", "),
+            first.unwrap_or_default(),
+        ]
     };
     let mut text = table(["APP", "RESOURCES", "CAUSES", "FIRST"], all.iter().map(row));
     if let Some(inferred) = all.iter().find(|explanation| explanation.evidence == Source::Inferred) {
@@ -67,26 +84,57 @@ fn note(text: &str) -> String {
 }
 
 fn in_full(explanation: &Explanation) -> String {
-    let Explanation { app, status, evidence, notes, resources, ignore_differences, placement } = explanation;
+    let Explanation {
+        app,
+        status,
+        evidence,
+        notes,
+        resources,
+        ignore_differences,
+        placement,
+    } = explanation;
     let colour = if *status == SyncStatus::Synced { GREEN } else { YELLOW };
-    let mut text = format!("{BOLD}{}{BOLD:#} is {colour}{status:?}{colour:#}.\n", plain(app.as_str()));
+    let mut text = format!(
+        "{BOLD}{}{BOLD:#} is {colour}{status:?}{colour:#}.\n",
+        plain(app.as_str())
+    );
     let _ = writeln!(text, "{DIM}{}{DIM:#}", evidence.description());
     text.extend(notes.iter().map(|it| note(it)));
     for resource in resources {
         let _ = writeln!(text, "\n{BOLD}{}{BOLD:#}", plain(&resource.object.key().to_string()));
-        resource.findings.iter().for_each(|finding| write_finding(&mut text, finding));
+        resource
+            .findings
+            .iter()
+            .for_each(|finding| write_finding(&mut text, finding));
     }
     if let Some(placement) = placement {
-        let _ = writeln!(text, "\n{BOLD}The ignore rule{BOLD:#} goes in {}:\n", plain(&placement.to_string()));
+        let _ = writeln!(
+            text,
+            "\n{BOLD}The ignore rule{BOLD:#} goes in {}:\n",
+            plain(&placement.to_string())
+        );
         text.push_str(&to_yaml(ignore_differences));
     }
     text
 }
 
-fn write_finding(text: &mut String, Finding { cause, reason, author, differences, omitted, cures }: &Finding) {
+fn write_finding(
+    text: &mut String,
+    Finding {
+        cause,
+        reason,
+        author,
+        differences,
+        omitted,
+        cures,
+    }: &Finding,
+) {
     let _ = writeln!(text, "  {YELLOW}{cause}{YELLOW:#}: {}", plain(reason));
     if let Some(author) = author {
-        let time = author.time.map(|time| format!(", at {}", time.strftime("%F %T UTC"))).unwrap_or_default();
+        let time = author
+            .time
+            .map(|time| format!(", at {}", time.strftime("%F %T UTC")))
+            .unwrap_or_default();
         let _ = writeln!(text, "    by {}{time}", plain(&author.to_string()));
     }
     for Difference { path, git, live } in differences {
@@ -99,8 +147,19 @@ fn write_finding(text: &mut String, Finding { cause, reason, author, differences
     if *omitted > 0 {
         let _ = writeln!(text, "    and {omitted} more");
     }
-    for (index, Cure { text: advice, setting, .. }) in cures.iter().enumerate() {
-        let _ = writeln!(text, "    {BOLD}{}{BOLD:#} {}", if index == 0 { "cure:" } else { "  or:" }, plain(advice));
+    for (
+        index,
+        Cure {
+            text: advice, setting, ..
+        },
+    ) in cures.iter().enumerate()
+    {
+        let _ = writeln!(
+            text,
+            "    {BOLD}{}{BOLD:#} {}",
+            if index == 0 { "cure:" } else { "  or:" },
+            plain(advice)
+        );
         for line in setting.iter().flat_map(Setting::to_yaml_lines) {
             let _ = writeln!(text, "            {}", plain(&line));
         }

@@ -66,7 +66,11 @@ impl Global {
 
     /// `flags` are named as the file's keys are. One that is null was not given.
     pub fn config_with(&self, flags: impl IntoIterator<Item = (&'static str, Value)>) -> anyhow::Result<Config> {
-        let own = [("namespace", &self.own_namespace), ("argocdNamespace", &self.argocd_namespace)].map(given);
+        let own = [
+            ("namespace", &self.own_namespace),
+            ("argocdNamespace", &self.argocd_namespace),
+        ]
+        .map(given);
         if let (Some(path), None) = (&self.config, self.config_text.get()) {
             let _ = self.config_text.set(read_text(path)?);
         }
@@ -79,7 +83,10 @@ impl Global {
     }
 
     pub fn kubeconfig(&self) -> Kubeconfig {
-        Kubeconfig { path: self.kubeconfig.clone(), context: self.context.clone() }
+        Kubeconfig {
+            path: self.kubeconfig.clone(),
+            context: self.context.clone(),
+        }
     }
 
     /// The Kubernetes API, with the caller's credentials.
@@ -95,7 +102,12 @@ pub struct ObjectNamespace {
     #[arg(short = 'n', long = "namespace", value_name = "NS")]
     pub object_namespace: Option<String>,
     /// The namespace that driftgate runs in [default: driftgate]
-    #[arg(long = "driftgate-namespace", global = true, env = "DRIFTGATE_NAMESPACE", value_name = "NS")]
+    #[arg(
+        long = "driftgate-namespace",
+        global = true,
+        env = "DRIFTGATE_NAMESPACE",
+        value_name = "NS"
+    )]
     own_namespace: Option<String>,
 }
 
@@ -228,7 +240,13 @@ mod tests {
     fn the_config_is_read_once_and_an_empty_flag_does_not_override_it() {
         let file = tempfile::NamedTempFile::new().unwrap();
         std::fs::write(&file, "namespace: ours").unwrap();
-        let words = ["driftgate", "doctor", "--namespace=", "--config", file.path().to_str().unwrap()];
+        let words = [
+            "driftgate",
+            "doctor",
+            "--namespace=",
+            "--config",
+            file.path().to_str().unwrap(),
+        ];
         let global = Cli::parse_from(words).global;
         assert_eq!(global.config().unwrap().namespace, "ours");
         std::fs::write(&file, "").unwrap();

@@ -8,8 +8,7 @@ use tokio::sync::Mutex;
 
 use crate::argocd::Listed;
 use crate::cluster::{Api, is_safe_in_url};
-use crate::decide::object_url;
-use crate::review::Resource;
+use crate::k8s::{Resource, object_url};
 
 /// Kind, group, and the names besides the kind's own. These resolve without asking a cluster.
 const COMMON: [(&str, &str, &str); 20] = [
@@ -20,7 +19,11 @@ const COMMON: [(&str, &str, &str); 20] = [
     ("Secret", "", "secrets"),
     ("Service", "", "services svc"),
     ("ServiceAccount", "", "serviceaccounts sa"),
-    ("CustomResourceDefinition", "apiextensions.k8s.io", "customresourcedefinitions crd crds"),
+    (
+        "CustomResourceDefinition",
+        "apiextensions.k8s.io",
+        "customresourcedefinitions crd crds",
+    ),
     ("DaemonSet", "apps", "daemonsets ds"),
     ("Deployment", "apps", "deployments deploy"),
     ("StatefulSet", "apps", "statefulsets sts"),
@@ -74,10 +77,18 @@ impl Served {
 /// In the API server's order of preference.
 pub async fn served(api: &Api) -> anyhow::Result<Vec<Served>> {
     let client = api.client();
-    let both =
-        async { tokio::try_join!(client.list_core_api_versions_aggregated(), client.list_api_groups_aggregated()) };
-    let answer = tokio::time::timeout(std::time::Duration::from_secs(10), both).await.map_err(anyhow::Error::new);
-    let (core, groups) = answer.and_then(|answer| Ok(answer?)).context("cannot ask the cluster for its kinds")?;
+    let both = async {
+        tokio::try_join!(
+            client.list_core_api_versions_aggregated(),
+            client.list_api_groups_aggregated()
+        )
+    };
+    let answer = tokio::time::timeout(std::time::Duration::from_secs(10), both)
+        .await
+        .map_err(anyhow::Error::new);
+    let (core, groups) = answer
+        .and_then(|answer| Ok(answer?))
+        .context("cannot ask the cluster for its kinds")?;
     let mut served = Vec::new();
     for group in core.items.into_iter().chain(groups.items) {
         let name = group.metadata.and_then(|metadata| metadata.name).unwrap_or_default();
@@ -99,19 +110,29 @@ pub async fn served(api: &Api) -> anyhow::Result<Vec<Served>> {
 
 pub fn find<'s>(served: &'s [Served], word: &str) -> Option<&'s Served> {
     let lower = word.to_lowercase();
-    let (name, qualifier) = lower.split_once('.').map_or((&*lower, None), |(name, rest)| (name, Some(rest)));
+    let (name, qualifier) = lower
+        .split_once('.')
+        .map_or((&*lower, None), |(name, rest)| (name, Some(rest)));
     let usual = common(name).filter(|_| qualifier.is_none());
     let (name, qualifier) = usual.map_or((name, qualifier), |(kind, group)| (kind, Some(group)));
     let mut candidates = served.iter().filter(|it| it.is_in(qualifier));
-    let by_name = candidates.clone().find(|it| it.resource == name || it.kind.eq_ignore_ascii_case(name));
+    let by_name = candidates
+        .clone()
+        .find(|it| it.resource == name || it.kind.eq_ignore_ascii_case(name));
     by_name.or_else(|| candidates.find(|it| it.short_names.iter().any(|short| short == name)))
 }
 
 /// Words for a kind that [`find`] did not.
 pub fn unknown(served: &[Served], word: &str) -> String {
     let likeness = |it: &&Served| strsim::damerau_levenshtein(&it.kind.to_lowercase(), &word.to_lowercase());
-    let guess = served.iter().min_by_key(likeness).filter(|it| likeness(it) <= word.len() / 4);
-    let advice = guess.map_or_else(|| "see `kubectl api-resources`".into(), |it| format!("did you mean {}?", it.kind));
+    let guess = served
+        .iter()
+        .min_by_key(likeness)
+        .filter(|it| likeness(it) <= word.len() / 4);
+    let advice = guess.map_or_else(
+        || "see `kubectl api-resources`".into(),
+        |it| format!("did you mean {}?", it.kind),
+    );
     format!("the cluster has no kind {word:?}: {advice}")
 }
 
@@ -128,12 +149,24 @@ impl Urls {
 
     pub async fn resource(&self, api: &Api, listed: Listed<'_>) -> anyhow::Result<Option<Resource<'static>>> {
         let Listed { key, version, .. } = listed;
-        let Some(root) = discovery_path(key.group, version) else { return Ok(None) };
+        let Some(root) = discovery_path(key.group, version) else {
+            return Ok(None);
+        };
         let mut known = self.0.lock().await;
         if !known.contains_key(&root) {
             let served: Value = api.get_as(&root).await?.unwrap_or_default();
-            let entry = |it: &Value| Some((it.get("kind")?.as_str()?.to_owned(), it.get("name")?.as_str()?.to_owned()));
-            let all = served.get("resources").and_then(Value::as_array).into_iter().flatten().filter_map(entry);
+            let entry = |it: &Value| {
+                Some((
+                    it.get("kind")?.as_str()?.to_owned(),
+                    it.get("name")?.as_str()?.to_owned(),
+                ))
+            };
+            let all = served
+                .get("resources")
+                .and_then(Value::as_array)
+                .into_iter()
+                .flatten()
+                .filter_map(entry);
             known.insert(root.clone(), all.filter(|(_, name)| !name.contains('/')).collect());
         }
         let resource = |name: &String| Resource {
@@ -147,7 +180,11 @@ impl Urls {
 
 /// Both come from an Application's status, which is not to be trusted with a URL.
 fn discovery_path(group: &str, version: &str) -> Option<String> {
-    let path = if group.is_empty() { format!("/api/{version}") } else { format!("/apis/{group}/{version}") };
+    let path = if group.is_empty() {
+        format!("/api/{version}")
+    } else {
+        format!("/apis/{group}/{version}")
+    };
     (is_safe_in_url(group) && is_safe_in_url(version)).then_some(path)
 }
 
@@ -199,7 +236,13 @@ mod tests {
     #[test]
     fn an_object_is_named_in_either_way() {
         assert_eq!(split("cm/a", None).unwrap(), split("cm", Some("a")).unwrap());
-        for (first, second) in [("cm/", None), ("/a", None), ("cm/a", Some("b")), ("shop/cm/a", None), ("", None)] {
+        for (first, second) in [
+            ("cm/", None),
+            ("/a", None),
+            ("cm/a", Some("b")),
+            ("shop/cm/a", None),
+            ("", None),
+        ] {
             assert!(split(first, second).is_err(), "{first}");
         }
     }

@@ -25,6 +25,9 @@ pub(super) fn start(config: &Config) {
     drop(tracing_subscriber::registry().with(layer).with(ours).try_init());
     // A panic's message may quote a value too.
     std::panic::set_hook(Box::new(|panic| {
-        tracing::error!(at = panic.location().map(ToString::to_string), "a bug made driftgate panic: please report it");
+        tracing::error!(
+            at = panic.location().map(ToString::to_string),
+            "a bug made driftgate panic: please report it"
+        );
     }));
 }

@@ -30,7 +30,11 @@ pub struct Args {
 
 pub async fn run(global: &Global, args: Args) -> Result<ExitCode> {
     let config = args.flags.config(global)?;
-    let api = if args.offline { None } else { or_warn(global.api().await, "working offline") };
+    let api = if args.offline {
+        None
+    } else {
+        or_warn(global.api().await, "working offline")
+    };
     let ca_bundle = match (&config.tls_ca, &api) {
         (Some(path), _) => Some(certs::only_certificates(&read_text(path)?)),
         (None, Some(api)) if config.tls_cert.is_none() => or_warn(own_ca(api, &config).await, "found no CA"),
@@ -44,20 +48,39 @@ pub async fn run(global: &Global, args: Args) -> Result<ExitCode> {
         None => None,
     };
     let tracking = tracking.unwrap_or_else(|| Tracking::new(&Settings::default(), []));
-    let manifests = Manifests { config: &config, tracking: &tracking, ca_bundle: ca_bundle.as_deref() };
+    let manifests = Manifests {
+        config: &config,
+        tracking: &tracking,
+        ca_bundle: ca_bundle.as_deref(),
+    };
     let items = Kind::ALL.map(|kind| manifests.render(kind, Switch::On));
-    let yaml = items.iter().map(serde_saphyr::to_string).collect::<Result<Vec<_>, _>>()?.join("---\n");
-    global.output.print(&json!({"apiVersion": "v1", "kind": "List", "items": items}), |_| yaml)?;
+    let yaml = items
+        .iter()
+        .map(serde_saphyr::to_string)
+        .collect::<Result<Vec<_>, _>>()?
+        .join("---\n");
+    global
+        .output
+        .print(&json!({"apiVersion": "v1", "kind": "List", "items": items}), |_| yaml)?;
     Ok(ExitCode::SUCCESS)
 }
 
 fn or_warn<T>(result: Result<T>, consequence: &str) -> Option<T> {
-    result.inspect_err(|error| warn(&format!("{consequence}: {error:#}"))).ok()
+    result
+        .inspect_err(|error| warn(&format!("{consequence}: {error:#}")))
+        .ok()
 }
 
 async fn own_ca(api: &Api, config: &Config) -> Result<String> {
-    let path = format!("/api/v1/namespaces/{}/secrets/{}", config.namespace, certs::secret_name(config));
-    let secret: Secret = api.get_as(&path).await?.context("driftgate issues one when it first starts")?;
+    let path = format!(
+        "/api/v1/namespaces/{}/secrets/{}",
+        config.namespace,
+        certs::secret_name(config)
+    );
+    let secret: Secret = api
+        .get_as(&path)
+        .await?
+        .context("driftgate issues one when it first starts")?;
     Ok(certs::pems_of(&secret).ca)
 }
 
@@ -65,7 +88,11 @@ async fn tracking(local: &Api, config: &Config) -> Result<Tracking> {
     let hub = local.hub(config).await?;
     let settings = Settings::from_data(&apps::argocd_cm(&hub, config).await?.unwrap_or_default());
     let project = |text: &str| Project::deserialize(serde_json::from_str::<Value>(text).ok()?.get("spec")?).ok();
-    let path = format!("/apis/{}/v1alpha1/namespaces/{}/appprojects", names::GROUP, config.argocd_namespace);
+    let path = format!(
+        "/apis/{}/v1alpha1/namespaces/{}/appprojects",
+        names::GROUP,
+        config.argocd_namespace
+    );
     let mut projects = Vec::new();
     hub.list(&path, |text| projects.extend(project(text))).await?;
     Ok(Tracking::new(&settings, &projects))

@@ -24,8 +24,8 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
+use self::serve::Roles;
 pub use flags::{Global, ObjectNamespace, ServerFlags};
-use serve::Roles;
 
 /// An admission webhook and sync sidecar for clusters run by Argo CD.
 #[derive(Parser)]
@@ -110,7 +110,10 @@ impl Cli {
 pub fn main() -> ExitCode {
     let cli = Cli::parse();
     let run = || {
-        let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(workers()).enable_all().build()?;
+        let runtime = tokio::runtime::Builder::new_multi_thread()
+            .worker_threads(workers())
+            .enable_all()
+            .build()?;
         let result = runtime.block_on(Box::pin(cli.run()));
         runtime.shutdown_background();
         result

@@ -7,7 +7,7 @@ use anstyle::{AnsiColor, Style};
 use serde::Serialize;
 use serde_json::Value;
 
-pub use crate::decide::text::printable as plain;
+pub use crate::text::printable as plain;
 
 pub const BOLD: Style = Style::new().bold();
 pub const DIM: Style = Style::new().dimmed();
@@ -53,7 +53,12 @@ pub fn shown(value: &Value) -> String {
 pub fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> String {
     let rows = rows.into_iter().map(|row| row.map(|cell| plain(&cell).into_owned()));
     let rows: Vec<_> = [header.map(str::to_owned)].into_iter().chain(rows).collect();
-    let width = |column| rows.iter().filter_map(|row| row.get(column)).map(|it: &String| it.chars().count()).max();
+    let width = |column| {
+        rows.iter()
+            .filter_map(|row| row.get(column))
+            .map(|it: &String| it.chars().count())
+            .max()
+    };
     let widths: [usize; N] = std::array::from_fn(|column| width(column).unwrap_or_default());
     let mut text = String::new();
     for row in &rows {
@@ -78,10 +83,16 @@ fn warning(text: &str) -> String {
 
 /// Reports the error that ended a command. A reader that stopped reading, such as `head`, is none.
 pub(super) fn failure(error: &anyhow::Error) -> ExitCode {
-    if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {
+    if error
+        .downcast_ref::<io::Error>()
+        .is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
+    {
         return ExitCode::SUCCESS;
     }
-    let lines: Vec<_> = format!("{error:#}").lines().map(|line| plain(line).into_owned()).collect();
+    let lines: Vec<_> = format!("{error:#}")
+        .lines()
+        .map(|line| plain(line).into_owned())
+        .collect();
     let _ = writeln!(anstream::stderr(), "{RED}error:{RED:#} {}", lines.join("\n"));
     ExitCode::FAILURE
 }

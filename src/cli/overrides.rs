@@ -10,7 +10,7 @@ use super::{Global, apps};
 use crate::argocd::{AppId, names};
 use crate::cluster::{Api, Patch, application_path};
 use crate::config::{Config, Globs};
-use crate::decide::overrides::{self, Listed};
+use crate::cures::overrides::{self, Listed};
 use crate::fields::Object;
 
 #[derive(clap::Args)]
@@ -36,10 +36,19 @@ pub struct ReleaseArgs {
 pub async fn list(global: &Global, args: ListArgs) -> anyhow::Result<ExitCode> {
     let (config, api) = (global.config()?, global.api().await?);
     let listed = match args.app {
-        Some(app) => read(&apps::get_text(&api, &AppId::parse(&app, &config.argocd_namespace)).await?, &config)?,
+        Some(app) => read(
+            &apps::get_text(&api, &AppId::parse(&app, &config.argocd_namespace)).await?,
+            &config,
+        )?,
         None => of_every_app(&api, &config).await?,
     };
-    global.output.print(&listed, |listed| if listed.is_empty() { "No overrides.\n".into() } else { rows(listed) })?;
+    global.output.print(&listed, |listed| {
+        if listed.is_empty() {
+            "No overrides.\n".into()
+        } else {
+            rows(listed)
+        }
+    })?;
     Ok(ExitCode::SUCCESS)
 }
 
@@ -50,20 +59,33 @@ pub(super) async fn of_every_app(api: &Api, config: &Config) -> anyhow::Result<V
         Err(error) => warn(&format!("{error:#}")),
     };
     let found = apps::list(api, config, add).await;
-    ensure!(found?, "this cluster has no Applications: use the kubeconfig of the one that Argo CD runs in");
+    ensure!(
+        found?,
+        "this cluster has no Applications: use the kubeconfig of the one that Argo CD runs in"
+    );
     Ok(listed)
 }
 
 pub async fn release(global: &Global, args: ReleaseArgs) -> anyhow::Result<ExitCode> {
     let (config, api) = (global.config()?, global.api().await?);
     let id = AppId::parse(&args.app, &config.argocd_namespace);
-    let (mut released, keys) = (read(&apps::get_text(&api, &id).await?, &config)?, args.key.as_deref().unwrap_or("*"));
-    let (known, wanted) = (released.iter().map(|it| it.key.clone()).collect::<Vec<_>>(), Globs::of([keys]));
+    let (mut released, keys) = (
+        read(&apps::get_text(&api, &id).await?, &config)?,
+        args.key.as_deref().unwrap_or("*"),
+    );
+    let (known, wanted) = (
+        released.iter().map(|it| it.key.clone()).collect::<Vec<_>>(),
+        Globs::of([keys]),
+    );
     released.retain(|it| wanted.matches(&it.key));
     if released.is_empty() && args.key.is_some() {
         bail!(
             "{id} has no override of {keys}. It has: {}",
-            if known.is_empty() { "none".into() } else { known.join(", ") }
+            if known.is_empty() {
+                "none".into()
+            } else {
+                known.join(", ")
+            }
         );
     }
     if !released.is_empty() {
@@ -71,7 +93,10 @@ pub async fn release(global: &Global, args: ReleaseArgs) -> anyhow::Result<ExitC
     }
     global.output.print(&released, |released| match &released[..] {
         [] => format!("{} has no overrides.\n", plain(id.as_str())),
-        _ => format!("Released. The template applies until an updater writes again.\n{}", rows(released)),
+        _ => format!(
+            "Released. The template applies until an updater writes again.\n{}",
+            rows(released)
+        ),
     })?;
     Ok(ExitCode::SUCCESS)
 }
@@ -89,7 +114,9 @@ async fn request_release(api: &Api, id: &AppId, keys: &str) -> anyhow::Result<()
 }
 
 fn read(app: &str, config: &Config) -> anyhow::Result<Vec<Listed>> {
-    let app = Object::parse(app).ok().context("the API server sent something that is not an Application")?;
+    let app = Object::parse(app)
+        .ok()
+        .context("the API server sent something that is not an Application")?;
     overrides::list(&app, config).with_context(|| AppId::new(&app.meta.namespace, &app.meta.name))
 }
 
@@ -100,7 +127,14 @@ pub(super) fn rows(listed: &[Listed]) -> String {
             (true, true) => "(none)".into(),
             (true, false) => "(not yet known)".into(),
         };
-        [it.app.to_string(), it.key.clone(), shown(&it.live), template, it.by.clone(), format!("{:.0}", it.at)]
+        [
+            it.app.to_string(),
+            it.key.clone(),
+            shown(&it.live),
+            template,
+            it.by.clone(),
+            format!("{:.0}", it.at),
+        ]
     };
     table(["APP", "KEY", "LIVE", "TEMPLATE", "BY", "AT"], listed.iter().map(row))
 }

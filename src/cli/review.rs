@@ -13,12 +13,14 @@ use serde_json::{Value, json};
 use super::flags::read_text;
 use super::output::{BOLD, GREEN, RED, YELLOW, plain, shown};
 use super::{Global, ServerFlags};
-use crate::argocd::{AppId, Application, Project, ResourceKey, Settings};
+use crate::admission::{Decision, Request};
+use crate::argocd::{AppId, Application, Project, ResourceKey, Settings, Snapshot};
 use crate::cluster;
 use crate::config::parse_yaml;
-use crate::decide::{self, Decision, Entry, Snapshot};
+use crate::decide;
+use crate::entry::Entry;
 use crate::fields::{DigestKey, Object, SchemaNode};
-use crate::review::{Request, Resource};
+use crate::k8s::Resource;
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -49,36 +51,62 @@ pub fn run(global: &Global, args: &Args) -> anyhow::Result<ExitCode> {
     let mut crds = Vec::new();
     for path in &args.with {
         let documents = documents(path)?;
-        let objects = documents
-            .iter()
-            .flat_map(|it| it.get("items").and_then(Value::as_array).map_or(std::slice::from_ref(it), Vec::as_slice));
+        let objects = documents.iter().flat_map(|it| {
+            it.get("items")
+                .and_then(Value::as_array)
+                .map_or(std::slice::from_ref(it), Vec::as_slice)
+        });
         for object in objects {
             match add(&mut snapshot, object) {
                 Ok(true) => {}
-                Ok(false) if object.get("kind").is_some_and(|kind| kind == "CustomResourceDefinition") => {
+                Ok(false)
+                    if object
+                        .get("kind")
+                        .is_some_and(|kind| kind == "CustomResourceDefinition") =>
+                {
                     crds.push(object.clone());
                 }
                 Ok(false) => parent = Some(object.to_string()),
-                Err(_) => bail!("{} holds a malformed object: save it as kubectl prints it", path.display()),
+                Err(_) => bail!(
+                    "{} holds a malformed object: save it as kubectl prints it",
+                    path.display()
+                ),
             }
         }
     }
     let review = match <[Value; 1]>::try_from(documents(&args.file)?) {
         Ok([review]) => review,
-        Err(many) => bail!("{} holds {} documents: give one AdmissionReview", args.file.display(), many.len()),
+        Err(many) => bail!(
+            "{} holds {} documents: give one AdmissionReview",
+            args.file.display(),
+            many.len()
+        ),
     };
     let parent = parent.as_deref().and_then(|text| Object::parse(text).ok());
     let decision =
         replay(review, parent.as_ref(), &crds, &mut snapshot).with_context(|| args.file.display().to_string())?;
-    global.output.print(&Replay { allowed: decision.denial.is_none(), decision }, text)?;
+    global.output.print(
+        &Replay {
+            allowed: decision.denial.is_none(),
+            decision,
+        },
+        text,
+    )?;
     Ok(ExitCode::SUCCESS)
 }
 
 /// A parser's message may quote a Secret, so only its first words and the position are kept.
 fn documents(path: &Path) -> anyhow::Result<Vec<Value>> {
     parse_yaml(&read_text(path)?).map_err(|error| {
-        let position = error.to_string().rsplit_once(" at line ").map(|(_, position)| format!(", at line {position}"));
-        anyhow::anyhow!("{} is not valid JSON or YAML{}", path.display(), position.unwrap_or_default())
+        let position = error
+            .to_string()
+            .rsplit_once(" at line ")
+            .map(|(_, position)| format!(", at line {position}"));
+        anyhow::anyhow!(
+            "{} is not valid JSON or YAML{}",
+            path.display(),
+            position.unwrap_or_default()
+        )
     })
 }
 
@@ -90,7 +118,10 @@ fn add(snapshot: &mut Snapshot, object: &Value) -> serde_json::Result<bool> {
         ("Application", _) => snapshot.apps.insert(Arc::new(Application::deserialize(object)?)),
         ("AppProject", name) => drop(snapshot.projects.insert(name, Project::of(object)?)),
         ("ImageUpdater", name) => {
-            snapshot.updaters.insert((word("/metadata/namespace"), name), Deserialize::deserialize(part("/spec"))?);
+            snapshot.updaters.insert(
+                (word("/metadata/namespace"), name),
+                Deserialize::deserialize(part("/spec"))?,
+            );
         }
         ("ConfigMap", name) if name == "argocd-cm" => {
             snapshot.settings = Settings::from_data(&Option::deserialize(part("/data"))?.unwrap_or_default());
@@ -113,7 +144,10 @@ fn replay(
         bail!("a Scale says nothing of its parent: give the scaled object with --with FILE");
     }
     if snapshot.apps.count() == 0 {
-        assume_app(snapshot, parent.into_iter().chain(&request.old_object).chain(&request.object));
+        assume_app(
+            snapshot,
+            parent.into_iter().chain(&request.old_object).chain(&request.object),
+        );
     }
     let mut mutation = decide::mutate_with(&request, schema(crds, &request.resource).as_ref(), snapshot, now);
     if let (Some(patch), Some(object)) = (&mutation.patch, review.pointer_mut("/request/object")) {
@@ -123,12 +157,17 @@ fn replay(
     let validation = decide::validate(&Request::parse(mutated.as_bytes())?, parent, snapshot, now);
     mutation.warnings.extend(validation.warnings);
     mutation.entries.extend(validation.entries);
-    Ok(Decision { denial: validation.denial, ..mutation })
+    Ok(Decision {
+        denial: validation.denial,
+        ..mutation
+    })
 }
 
 fn schema(crds: &[Value], resource: &Resource) -> Option<SchemaNode> {
     let name = format!("{}.{}", resource.resource, resource.group);
-    let crd = crds.iter().find(|crd| crd.pointer("/metadata/name").is_some_and(|it| *it == name))?;
+    let crd = crds
+        .iter()
+        .find(|crd| crd.pointer("/metadata/name").is_some_and(|it| *it == name))?;
     serde_json::from_str(cluster::schema_text(&crd.to_string(), &resource.version)?).ok()
 }
 
@@ -155,7 +194,12 @@ fn text(Replay { decision, .. }: &Replay) -> String {
         Some(why) => format!("{RED}Denied:{RED:#} {}", plain(why)),
         None => format!("{GREEN}Allowed{GREEN:#}"),
     }];
-    lines.extend(decision.warnings.iter().map(|warning| format!("{YELLOW}Warning:{YELLOW:#} {}", plain(warning))));
+    lines.extend(
+        decision
+            .warnings
+            .iter()
+            .map(|warning| format!("{YELLOW}Warning:{YELLOW:#} {}", plain(warning))),
+    );
     let operations = decision.patch.iter().flat_map(|patch| patch.iter());
     lines.extend(operations.map(|operation| format!("Patch: {}", plain(&operation.to_string()))));
     lines.extend(decision.entries.iter().map(entry));
@@ -167,12 +211,21 @@ fn text(Replay { decision, .. }: &Replay) -> String {
 
 fn entry(entry: &Entry) -> String {
     let who = entry.user.as_deref().unwrap_or_default();
-    let head = format!("{} {} by {who}{}", entry.action, entry.object.key(), if entry.drift { ", drift" } else { "" });
+    let head = format!(
+        "{} {} by {who}{}",
+        entry.action,
+        entry.object.key(),
+        if entry.drift { ", drift" } else { "" }
+    );
     let mut text = format!("Entry: {BOLD}{}{BOLD:#} {}", plain(&head), plain(&entry.message));
     text.truncate(text.trim_end().len());
     for change in &entry.changes {
         let (path, before, after) = (change.path.to_string(), shown(&change.before), shown(&change.after));
-        let _ = write!(text, "\n  {}: {RED}{before}{RED:#} -> {GREEN}{after}{GREEN:#}", plain(&path));
+        let _ = write!(
+            text,
+            "\n  {}: {RED}{before}{RED:#} -> {GREEN}{after}{GREEN:#}",
+            plain(&path)
+        );
     }
     text
 }

@@ -12,11 +12,12 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
 use super::{Global, ServerFlags, logging};
-use crate::cluster::Context;
 use crate::metrics::Metrics;
+use crate::runtime::Context;
+use crate::sidecar;
+use crate::web;
 use crate::web::health::{self, Readiness};
 use crate::webhook::{Webhook, connections};
-use crate::{sidecar, web};
 
 /// For each of the last steps: committing the queue, and closing the ledger.
 const LAST_STEP: Duration = Duration::from_secs(2);
@@ -40,8 +41,16 @@ pub enum Roles {
 pub async fn run(global: &Global, args: Args, roles: Roles) -> anyhow::Result<ExitCode> {
     let config = Arc::new(args.flags.config(global)?);
     logging::start(&config);
-    let (metrics, readiness) = (Metrics::default(), Readiness::waiting("starting: the log says what it waits for"));
-    serve_http(config.metrics_listen, "--metrics-listen", health::router(metrics.clone(), readiness.clone())).await?;
+    let (metrics, readiness) = (
+        Metrics::default(),
+        Readiness::waiting("starting: the log says what it waits for"),
+    );
+    serve_http(
+        config.metrics_listen,
+        "--metrics-listen",
+        health::router(metrics.clone(), readiness.clone()),
+    )
+    .await?;
     let asked_to_stop = on_signal(readiness.clone(), config.shutdown_delay.0)?;
     let shutdown = asked_to_stop.child_token();
 
@@ -50,10 +59,16 @@ pub async fn run(global: &Global, args: Args, roles: Roles) -> anyhow::Result<Ex
         if roles != Roles::Webhook {
             serve_http(config.http_listen, "--http-listen", web::router(context.clone())?).await?;
         }
-        let webhook = if roles == Roles::Sidecar { None } else { Some(Webhook::bind(context.clone()).await?) };
+        let webhook = if roles == Roles::Sidecar {
+            None
+        } else {
+            Some(Webhook::bind(context.clone()).await?)
+        };
         anyhow::Ok((context, webhook))
     };
-    let Some(started) = shutdown.run_until_cancelled(start).await else { return Ok(ExitCode::SUCCESS) };
+    let Some(started) = shutdown.run_until_cancelled(start).await else {
+        return Ok(ExitCode::SUCCESS);
+    };
     let (context, webhook) = started?;
     readiness.set_ready();
     tracing::info!(version = env!("CARGO_PKG_VERSION"), ?roles, guard = %config.guard.mode, "ready");
@@ -61,13 +76,20 @@ pub async fn run(global: &Global, args: Args, roles: Roles) -> anyhow::Result<Ex
     let webhook = webhook.map(|webhook| tokio::spawn(webhook.run()));
     let sidecar = (roles != Roles::Webhook).then(|| tokio::spawn(sidecar::run(context.clone())));
     // If either part fails, the other must not go on alone.
-    let parts = webhook.into_iter().chain(sidecar).map(|part| async { part.await.map_err(|_| shutdown.cancel()) });
+    let parts = webhook
+        .into_iter()
+        .chain(sidecar)
+        .map(|part| async { part.await.map_err(|_| shutdown.cancel()) });
     futures::future::join_all(parts).await;
 
     context.recorder.flush(LAST_STEP).await;
     drop(tokio::time::timeout(LAST_STEP, context.ledger.close()).await);
     tracing::info!("stopped");
-    Ok(if asked_to_stop.is_cancelled() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    Ok(if asked_to_stop.is_cancelled() {
+        ExitCode::SUCCESS
+    } else {
+        ExitCode::FAILURE
+    })
 }
 
 async fn serve_http(address: SocketAddr, flag: &str, router: Router) -> anyhow::Result<()> {

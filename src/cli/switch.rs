@@ -15,7 +15,7 @@ use super::output::warn;
 use super::{Global, overrides};
 use crate::cluster::{Api, describe};
 use crate::config::Config;
-use crate::decide::overrides::Listed;
+use crate::cures::overrides::Listed;
 use crate::webhook::canary;
 use crate::webhook::registration::{Kind, OFF, Switch};
 
@@ -53,8 +53,16 @@ struct Switched {
 
 pub async fn off(global: &Global, args: OffArgs) -> Result<ExitCode> {
     let (config, api) = (global.config()?, global.api().await?);
-    let rolling_back = if args.all { confirm(&api, &config, args.yes).await? } else { Vec::new() };
-    let (switch, state) = if args.all { (Switch::AllOff, "all-off") } else { (Switch::Off, "off") };
+    let rolling_back = if args.all {
+        confirm(&api, &config, args.yes).await?
+    } else {
+        Vec::new()
+    };
+    let (switch, state) = if args.all {
+        (Switch::AllOff, "all-off")
+    } else {
+        (Switch::Off, "off")
+    };
     set(&api, &config, switch).await?;
     global.output.print(&Switched { state, rolling_back }, |_| {
         let mut text = String::from("driftgate is off: nothing is recorded, guarded or cured.\n");
@@ -76,12 +84,18 @@ async fn confirm(api: &Api, config: &Config, yes: bool) -> Result<Vec<Listed>> {
     if listed.is_empty() {
         return Ok(listed);
     }
-    anstream::eprintln!("These images will roll back to their templates:\n{}", overrides::rows(&listed));
+    anstream::eprintln!(
+        "These images will roll back to their templates:\n{}",
+        overrides::rows(&listed)
+    );
     if !yes && std::io::stdin().is_terminal() {
         anstream::eprint!("Go on? [y/N] ");
         let mut answer = String::new();
         std::io::stdin().read_line(&mut answer)?;
-        ensure!(matches!(answer.trim().to_lowercase().as_str(), "y" | "yes"), "nothing was changed");
+        ensure!(
+            matches!(answer.trim().to_lowercase().as_str(), "y" | "yes"),
+            "nothing was changed"
+        );
     }
     Ok(listed)
 }
@@ -90,7 +104,10 @@ pub async fn on(global: &Global, args: OnArgs) -> Result<ExitCode> {
     let (config, api) = (global.config()?, global.api().await?);
     set(&api, &config, Switch::On).await?;
     let answering = async {
-        while canary::send(api.client(), &config.namespace, &config.registration.name).await.is_err() {
+        while canary::send(api.client(), &config.namespace, &config.registration.name)
+            .await
+            .is_err()
+        {
             tokio::time::sleep(Duration::from_millis(250)).await;
         }
     };
@@ -99,8 +116,18 @@ pub async fn on(global: &Global, args: OnArgs) -> Result<ExitCode> {
         "the switch is on, but the webhook is not answering: run `driftgate doctor`. \
          If you register by hand, apply `driftgate manifests` again"
     );
-    let text = if args.no_wait { "driftgate will register its webhooks again.\n" } else { "driftgate is on.\n" };
-    global.output.print(&Switched { state: "on", rolling_back: Vec::new() }, |_| text.into())?;
+    let text = if args.no_wait {
+        "driftgate will register its webhooks again.\n"
+    } else {
+        "driftgate is on.\n"
+    };
+    global.output.print(
+        &Switched {
+            state: "on",
+            rolling_back: Vec::new(),
+        },
+        |_| text.into(),
+    )?;
     Ok(ExitCode::SUCCESS)
 }
 
@@ -112,20 +139,28 @@ async fn set(api: &Api, config: &Config, switch: Switch) -> Result<()> {
             .unwrap_or_else(|late| Err(late.into()))
             .map_err(|error| anyhow!("cannot change the {}: {}", kind.name(), describe(error)))?;
     }
-    ensure!(found, "this cluster has no webhook configuration named {name}: check the kubeconfig's context");
+    ensure!(
+        found,
+        "this cluster has no webhook configuration named {name}: check the kubeconfig's context"
+    );
     Ok(())
 }
 
 /// False if there is no such configuration.
 async fn set_one(client: &kube::Client, kind: Kind, name: &str, switch: Switch) -> Result<bool> {
     for _ in 0..TRIES {
-        let Some(live) = kind.get(client, name).await? else { return Ok(false) };
+        let Some(live) = kind.get(client, name).await? else {
+            return Ok(false);
+        };
         let kept: Vec<&Value> = live.entries().iter().filter(|entry| switch.keeps(entry)).collect();
         let patch = json!({
             "metadata": {"resourceVersion": live.0.resource_version(), "annotations": {OFF: switch.annotation()}},
             "webhooks": kept,
         });
-        let params = PatchParams { field_manager: Some(MANAGER.into()), ..PatchParams::default() };
+        let params = PatchParams {
+            field_manager: Some(MANAGER.into()),
+            ..PatchParams::default()
+        };
         match kind.api(client).patch(name, &params, &Patch::Merge(patch)).await {
             Err(kube::Error::Api(status)) if status.code == 409 => {}
             other => return Ok(other.map(|_| true)?),

@@ -30,9 +30,14 @@ pub async fn run(global: &Global, args: Args) -> anyhow::Result<ExitCode> {
     let (config, server) = (global.config()?, Server::connect(global).await?);
     // A terminal explains a failure better than a browser does.
     server.get::<Value>(api::FEED).await?;
-    let path = args.app.map_or_else(|| "/".into(), |app| page::app_path(&AppId::parse(&app, &config.argocd_namespace)));
+    let path = args.app.map_or_else(
+        || "/".into(),
+        |app| page::app_path(&AppId::parse(&app, &config.argocd_namespace)),
+    );
     let url = server.local_url(args.port).await? + &path;
-    global.output.print(&json!({"url": url}), |_| format!("{}\n", plain(&url)))?;
+    global
+        .output
+        .print(&json!({"url": url}), |_| format!("{}\n", plain(&url)))?;
     if !args.no_open && open(&url).is_err() {
         anstream::eprintln!("No browser could be started: open the address yourself, or set BROWSER.");
     }
@@ -49,6 +54,14 @@ fn open(url: &str) -> std::io::Result<()> {
         "windows" => "explorer",
         _ => "xdg-open",
     };
-    let program = std::env::var_os("BROWSER").filter(|it| !it.is_empty()).unwrap_or_else(|| usual.into());
-    Command::new(program).arg(url).stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).spawn().map(drop)
+    let program = std::env::var_os("BROWSER")
+        .filter(|it| !it.is_empty())
+        .unwrap_or_else(|| usual.into());
+    Command::new(program)
+        .arg(url)
+        .stdin(Stdio::null())
+        .stdout(Stdio::null())
+        .stderr(Stdio::null())
+        .spawn()
+        .map(drop)
 }

@@ -12,7 +12,7 @@ use super::{Global, apps};
 use crate::argocd::{AppId, Application, names};
 use crate::cluster::{Api, Patch, application_path};
 use crate::config::Period;
-use crate::decide::unlock::{Request, Terms, Unlock};
+use crate::cures::unlock::{Request, Terms, Unlock};
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -44,13 +44,23 @@ struct Report {
 
 pub async fn run(global: &Global, args: Args) -> anyhow::Result<ExitCode> {
     let request = match args.period.zip(args.reason) {
-        Some((period, reason)) => Request::start(Terms { period, reason, pause_sync: args.pause_sync })?,
+        Some((period, reason)) => Request::start(Terms {
+            period,
+            reason,
+            pause_sync: args.pause_sync,
+        })?,
         None => Request::End,
     };
-    let (api, id) = (global.api().await?, AppId::parse(&args.app, &global.config()?.argocd_namespace));
+    let (api, id) = (
+        global.api().await?,
+        AppId::parse(&args.app, &global.config()?.argocd_namespace),
+    );
     let before = apps::get(&api, &id).await?;
     let after = send(&api, &before, &request).await?;
-    let report = Report { unlock: Unlock::noted(&after), app: id };
+    let report = Report {
+        unlock: Unlock::noted(&after),
+        app: id,
+    };
     global.output.print(&report, |report| told(report, &before, &after))?;
     Ok(ExitCode::SUCCESS)
 }
@@ -61,7 +71,9 @@ async fn send(api: &Api, app: &Application, request: &Request) -> anyhow::Result
     let annotate = async |query: &str, value: Option<String>| {
         let patch = json!({"metadata": {"annotations": {names::UNLOCK: value}}});
         let answer = api.patch(&format!("{path}{query}"), Patch::Merge, &patch).await?;
-        serde_json::from_str::<Application>(&answer).ok().context("the API server sent no Application")
+        serde_json::from_str::<Application>(&answer)
+            .ok()
+            .context("the API server sent no Application")
     };
     if app.annotation(names::UNLOCK).is_some() {
         annotate("", None).await?;
@@ -78,7 +90,10 @@ async fn send(api: &Api, app: &Application, request: &Request) -> anyhow::Result
         (Request::Start(terms), Some(unlock)) => unlock.reason == terms.reason,
         (request, unlock) => *request == Request::End && unlock.is_none(),
     };
-    ensure!(is_done, "the request was dropped: these are a controller's credentials, or the app is another Argo CD's");
+    ensure!(
+        is_done,
+        "the request was dropped: these are a controller's credentials, or the app is another Argo CD's"
+    );
     Ok(after)
 }
 
@@ -99,7 +114,11 @@ fn told(Report { app, unlock }: &Report, before: &Application, after: &Applicati
                 None => "The next sync will revert your edits.",
             };
             let ending = format!("To end it early: driftgate unlock {app} --end");
-            vec![format!("{app} is unlocked until {}.", unlock.until), sync.into(), ending]
+            vec![
+                format!("{app} is unlocked until {}.", unlock.until),
+                sync.into(),
+                ending,
+            ]
         }
     };
     lines.iter().map(|line| plain(line) + "\n").collect()

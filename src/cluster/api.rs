@@ -13,8 +13,7 @@ use serde_json::Value;
 
 use crate::argocd::{AppId, names};
 use crate::config::Config;
-use crate::decide::object_url;
-use crate::review::Resource;
+use crate::k8s::{Resource, object_url};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 /// Many answers of up to this size can be held at once.
@@ -35,7 +34,11 @@ pub enum ApiError {
 impl ApiError {
     /// The HTTP status, if there was an answer.
     pub fn code(&self) -> Option<u16> {
-        if let Self::Refused { code, .. } = self { Some(*code) } else { None }
+        if let Self::Refused { code, .. } = self {
+            Some(*code)
+        } else {
+            None
+        }
     }
 }
 
@@ -59,7 +62,10 @@ pub struct Api(kube::Client);
 
 impl Api {
     pub async fn connect(kubeconfig: &Kubeconfig) -> anyhow::Result<Self> {
-        let options = KubeConfigOptions { context: kubeconfig.context.clone(), ..KubeConfigOptions::default() };
+        let options = KubeConfigOptions {
+            context: kubeconfig.context.clone(),
+            ..KubeConfigOptions::default()
+        };
         let mut config = match (&kubeconfig.path, &kubeconfig.context) {
             (Some(path), _) => {
                 let file = kube::config::Kubeconfig::read_from(path);
@@ -67,7 +73,9 @@ impl Api {
                 kube::Config::from_custom_kubeconfig(file, &options).await?
             }
             (None, Some(_)) => kube::Config::from_kubeconfig(&options).await?,
-            (None, None) => kube::Config::infer().await.context("found no cluster: set KUBECONFIG, or run in a pod")?,
+            (None, None) => kube::Config::infer()
+                .await
+                .context("found no cluster: set KUBECONFIG, or run in a pod")?,
         };
         // Its retries would come on top of each loop's own, and outside their rate limits.
         config.default_retry = false;
@@ -77,7 +85,13 @@ impl Api {
     /// The cluster that Argo CD runs in: this one, unless it is a spoke.
     pub(crate) async fn hub(&self, config: &Config) -> anyhow::Result<Self> {
         match &config.argocd_kubeconfig {
-            Some(path) => Self::connect(&Kubeconfig { path: Some(path.clone()), context: None }).await,
+            Some(path) => {
+                Self::connect(&Kubeconfig {
+                    path: Some(path.clone()),
+                    context: None,
+                })
+                .await
+            }
             None => Ok(self.clone()),
         }
     }
@@ -94,7 +108,10 @@ impl Api {
 
     /// Like [`Self::get`], but it reads the rest of a large object only once `turn` has come.
     pub(crate) async fn get_in_turn(&self, path: &str, turn: impl Future<Output = ()>) -> ApiResult<Option<String>> {
-        match self.exchange_in_turn(request(Method::GET, path, JSON, None)?, turn).await {
+        match self
+            .exchange_in_turn(request(Method::GET, path, JSON, None)?, turn)
+            .await
+        {
             Err(ApiError::Refused { code: 404, .. }) => Ok(None),
             other => Ok(Some(other?.into_body())),
         }
@@ -115,7 +132,9 @@ impl Api {
         let mut token = String::new();
         loop {
             let query = serde_urlencoded::to_string([("limit", "200"), ("continue", &token)]).unwrap_or_default();
-            let Some(page) = self.get_as::<Page>(&with_query(path, &query)).await? else { return Ok(false) };
+            let Some(page) = self.get_as::<Page>(&with_query(path, &query)).await? else {
+                return Ok(false);
+            };
             page.items.iter().flatten().for_each(|item| visit(item.get()));
             match page.metadata.get("continue").and_then(Value::as_str) {
                 Some(next) if !next.is_empty() => next.clone_into(&mut token),
@@ -125,7 +144,8 @@ impl Api {
     }
 
     pub async fn create(&self, collection: &str, object: &Value) -> ApiResult<String> {
-        self.send(Method::POST, &as_driftgate(collection), JSON, Some(object)).await
+        self.send(Method::POST, &as_driftgate(collection), JSON, Some(object))
+            .await
     }
 
     pub async fn patch(&self, path: &str, kind: Patch, patch: &Value) -> ApiResult<String> {
@@ -133,11 +153,15 @@ impl Api {
             Patch::Merge => "application/merge-patch+json",
             Patch::Json => "application/json-patch+json",
         };
-        self.send(Method::PATCH, &as_driftgate(path), content_type, Some(patch)).await
+        self.send(Method::PATCH, &as_driftgate(path), content_type, Some(patch))
+            .await
     }
 
     async fn send(&self, method: Method, path: &str, content_type: &str, body: Option<&Value>) -> ApiResult<String> {
-        Ok(self.exchange(request(method, path, content_type, body)?).await?.into_body())
+        Ok(self
+            .exchange(request(method, path, content_type, body)?)
+            .await?
+            .into_body())
     }
 
     /// For a call that needs its own headers, or those of the answer.
@@ -152,7 +176,12 @@ impl Api {
     ) -> ApiResult<http::Response<String>> {
         let path = request.uri().path().to_owned();
         let call = async {
-            let (head, body) = self.0.send(request.map(Into::into)).await.map_err(unreachable)?.into_parts();
+            let (head, body) = self
+                .0
+                .send(request.map(Into::into))
+                .await
+                .map_err(unreachable)?
+                .into_parts();
             let mut pieces = body.into_data_stream();
             let mut turn = Some(turn);
             let mut bytes = Vec::new();
@@ -175,7 +204,10 @@ impl Api {
 }
 
 fn request(method: Method, path: &str, content_type: &str, body: Option<&Value>) -> ApiResult<Request<Vec<u8>>> {
-    let request = Request::builder().method(method).uri(path).header(header::CONTENT_TYPE, content_type);
+    let request = Request::builder()
+        .method(method)
+        .uri(path)
+        .header(header::CONTENT_TYPE, content_type);
     let body = body.map(Value::to_string).unwrap_or_default().into_bytes();
     request.header(header::ACCEPT, JSON).body(body).map_err(unreachable)
 }
@@ -184,8 +216,13 @@ fn request(method: Method, path: &str, content_type: &str, body: Option<&Value>)
 fn refusal(path: &str, status: http::StatusCode, body: &[u8]) -> ApiError {
     let may_quote = path.split('/').any(|segment| segment == "secrets") && !matches!(status.as_u16(), 401 | 403 | 404);
     let body: Value = serde_json::from_slice(body).unwrap_or_default();
-    let said = body.get(if may_quote { "reason" } else { "message" }).and_then(Value::as_str);
-    ApiError::Refused { code: status.as_u16(), message: said.or(status.canonical_reason()).unwrap_or_default().into() }
+    let said = body
+        .get(if may_quote { "reason" } else { "message" })
+        .and_then(Value::as_str);
+    ApiError::Refused {
+        code: status.as_u16(),
+        message: said.or(status.canonical_reason()).unwrap_or_default().into(),
+    }
 }
 
 fn unreachable(error: impl std::error::Error + Send + Sync + 'static) -> ApiError {
@@ -195,7 +232,9 @@ fn unreachable(error: impl std::error::Error + Send + Sync + 'static) -> ApiErro
 /// An error and its causes on one line. kube's own errors repeat their cause, with a dump of the whole status.
 pub fn describe(error: impl Into<anyhow::Error>) -> String {
     let error = error.into();
-    let telling = error.chain().filter(|link| !link.is::<kube::Error>() || link.source().is_none());
+    let telling = error
+        .chain()
+        .filter(|link| !link.is::<kube::Error>() || link.source().is_none());
     telling.map(ToString::to_string).collect::<Vec<_>>().join(": ")
 }
 
@@ -205,17 +244,25 @@ fn with_query(path: &str, query: &str) -> String {
 
 fn as_driftgate(path: &str) -> String {
     let named = path.contains("fieldManager=");
-    if named { path.to_owned() } else { with_query(path, &format!("fieldManager={}", names::DRIFTGATE_MANAGER)) }
+    if named {
+        path.to_owned()
+    } else {
+        with_query(path, &format!("fieldManager={}", names::DRIFTGATE_MANAGER))
+    }
 }
 
 /// Whether a name can stand in a URL without escapes.
 pub(crate) fn is_safe_in_url(name: &str) -> bool {
-    name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-.".contains(&byte))
+    name.bytes()
+        .all(|byte| byte.is_ascii_alphanumeric() || b"-.".contains(&byte))
 }
 
 pub fn application_path(app: &AppId) -> String {
-    let applications =
-        Resource { group: names::GROUP.into(), version: "v1alpha1".into(), resource: "applications".into() };
+    let applications = Resource {
+        group: names::GROUP.into(),
+        version: "v1alpha1".into(),
+        resource: "applications".into(),
+    };
     object_url(&applications, app.namespace(), app.name())
 }
 
@@ -227,7 +274,10 @@ mod tests {
     fn a_refusal_never_quotes_a_secret() {
         let body = br#"{"reason": "Invalid", "message": "Invalid value: hunter2"}"#;
         let said = |path| refusal(path, http::StatusCode::UNPROCESSABLE_ENTITY, body).to_string();
-        assert_eq!(said("/api/v1/namespaces/a/secrets/b"), "the API server answered 422: Invalid");
+        assert_eq!(
+            said("/api/v1/namespaces/a/secrets/b"),
+            "the API server answered 422: Invalid"
+        );
         assert!(said("/api/v1/namespaces/a/services/b").contains("hunter2"));
     }
 }

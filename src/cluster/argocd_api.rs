@@ -14,13 +14,13 @@ use serde::{Deserialize, Deserializer};
 use super::is_safe_in_url;
 use crate::argocd::AppId;
 use crate::config::Config;
-use crate::decide::ObjectRef;
+use crate::entry::ObjectRef;
 
 /// The variable that Argo CD's own CLI reads.
 const TOKEN_VARIABLE: &str = "ARGOCD_AUTH_TOKEN";
 /// On a cache miss, Argo CD compares the app before it answers.
 const PATIENCE: Duration = Duration::from_secs(20);
-const LARGEST_ANSWER: usize = 64 << 20;
+const MAX_ANSWER: usize = 64 << 20;
 
 /// None of these quotes Argo CD's answer, which can hold a manifest.
 #[derive(Debug, thiserror::Error)]
@@ -91,7 +91,11 @@ impl ArgoCdApi {
     /// None unless `--argocd-url` is set. It reads the CA file, so make one for each task and a renewal is seen.
     pub fn from_config(config: &Config) -> Result<Option<Self>, ArgoCdError> {
         let token = std::env::var(TOKEN_VARIABLE).unwrap_or_default();
-        config.argocd_url.as_deref().map(|url| Self::new(url, config.argocd_ca.clone(), token.trim())).transpose()
+        config
+            .argocd_url
+            .as_deref()
+            .map(|url| Self::new(url, config.argocd_ca.clone(), token.trim()))
+            .transpose()
     }
 
     fn new(url: &str, ca: Option<PathBuf>, token: &str) -> Result<Self, ArgoCdError> {
@@ -106,7 +110,11 @@ impl ArgoCdApi {
             None => url.starts_with("http://").then(Vec::new),
         };
         let client = kube::Client::try_from(settings).map_err(|error| failure(&url, &error))?;
-        Ok(Self { client, url, authorization: (!token.is_empty()).then(|| bearer(token)).transpose()? })
+        Ok(Self {
+            client,
+            url,
+            authorization: (!token.is_empty()).then(|| bearer(token)).transpose()?,
+        })
     }
 
     /// Every resource of the app but its hooks, as of Argo CD's last comparison.
@@ -119,8 +127,15 @@ impl ArgoCdApi {
         if !is_safe_in_url(app.name()) || !is_safe_in_url(app.namespace()) {
             return Err(ArgoCdError::Forbidden(app.clone()));
         }
-        let path = format!("/api/v1/applications/{}/managed-resources?appNamespace={}", app.name(), app.namespace());
-        let late = |_| ArgoCdError::Unreachable { url: self.url.clone(), reason: format!("no answer in {PATIENCE:?}") };
+        let path = format!(
+            "/api/v1/applications/{}/managed-resources?appNamespace={}",
+            app.name(),
+            app.namespace()
+        );
+        let late = |_| ArgoCdError::Unreachable {
+            url: self.url.clone(),
+            reason: format!("no answer in {PATIENCE:?}"),
+        };
         let (status, body) = tokio::time::timeout(PATIENCE, self.get(&path)).await.map_err(late)??;
         match serde_json::from_slice::<Answer>(&body) {
             Ok(answer) if status.is_success() => Ok(answer.items.unwrap_or_default()),
@@ -129,10 +144,22 @@ impl ArgoCdApi {
     }
 
     async fn get(&self, path: &str) -> Result<(StatusCode, hyper::body::Bytes), ArgoCdError> {
-        let mut request = Request::get(path).body(Vec::new().into()).map_err(|_| ArgoCdError::BadUrl)?;
-        request.headers_mut().extend(self.authorization.clone().map(|value| (AUTHORIZATION, value)));
-        let (head, body) = self.client.send(request).await.map_err(|error| failure(&self.url, &error))?.into_parts();
-        let body = Limited::new(body, LARGEST_ANSWER).collect().await.map_err(|error| failure(&self.url, &*error))?;
+        let mut request = Request::get(path)
+            .body(Vec::new().into())
+            .map_err(|_| ArgoCdError::BadUrl)?;
+        request
+            .headers_mut()
+            .extend(self.authorization.clone().map(|value| (AUTHORIZATION, value)));
+        let (head, body) = self
+            .client
+            .send(request)
+            .await
+            .map_err(|error| failure(&self.url, &error))?
+            .into_parts();
+        let body = Limited::new(body, MAX_ANSWER)
+            .collect()
+            .await
+            .map_err(|error| failure(&self.url, &*error))?;
         Ok((head.status, body.to_bytes()))
     }
 
@@ -145,7 +172,10 @@ impl ArgoCdApi {
             _ if body.contains("is not permitted") => ArgoCdError::NamespaceNotServed(app.clone()),
             StatusCode::FORBIDDEN => ArgoCdError::Forbidden(app.clone()),
             _ if body.contains("key is missing") => ArgoCdError::NotCompared(app.clone()),
-            _ => ArgoCdError::Unexpected { url: self.url.clone(), status },
+            _ => ArgoCdError::Unexpected {
+                url: self.url.clone(),
+                status,
+            },
         }
     }
 }
@@ -158,15 +188,23 @@ fn bearer(token: &str) -> Result<HeaderValue, ArgoCdError> {
 
 fn read_certificates(path: PathBuf) -> Result<Vec<Vec<u8>>, ArgoCdError> {
     match CertificateDer::pem_file_iter(&path).and_then(Iterator::collect::<Result<Vec<_>, _>>) {
-        Ok(found) if found.is_empty() => Err(ArgoCdError::BadCa { path, reason: "it holds none".into() }),
+        Ok(found) if found.is_empty() => Err(ArgoCdError::BadCa {
+            path,
+            reason: "it holds none".into(),
+        }),
         Ok(found) => Ok(found.iter().map(|certificate| certificate.to_vec()).collect()),
-        Err(error) => Err(ArgoCdError::BadCa { path, reason: error.to_string() }),
+        Err(error) => Err(ArgoCdError::BadCa {
+            path,
+            reason: error.to_string(),
+        }),
     }
 }
 
 /// The innermost error is the one that says what happened.
 fn failure(url: &str, error: &(dyn Error + 'static)) -> ArgoCdError {
-    let innermost = std::iter::successors(Some(error), |&error| error.source()).last().unwrap_or(error);
+    let innermost = std::iter::successors(Some(error), |&error| error.source())
+        .last()
+        .unwrap_or(error);
     let (url, reason) = (url.to_owned(), innermost.to_string());
     if reason.contains("certificate") {
         ArgoCdError::Untrusted { url, reason }
@@ -183,7 +221,10 @@ mod tests {
     fn an_absent_state_is_none() {
         let item = r#"{"kind":"Secret","name":"db","targetState":"null","liveState":"{}","modified":true}"#;
         let item: ManagedResource = serde_json::from_str(item).unwrap();
-        assert_eq!((&*item.object.name, item.target, item.live.as_deref()), ("db", None, Some("{}")));
+        assert_eq!(
+            (&*item.object.name, item.target, item.live.as_deref()),
+            ("db", None, Some("{}"))
+        );
     }
 
     #[tokio::test]
@@ -193,7 +234,10 @@ mod tests {
         for (error, names) in [
             (error("https://admin:hunter2@argocd.test", None, ""), "--argocd-url"),
             (error("http://argocd.test", None, "hunter2\nhunter2"), TOKEN_VARIABLE),
-            (error("https://argocd.test", Some(empty.path().into()), ""), "--argocd-ca"),
+            (
+                error("https://argocd.test", Some(empty.path().into()), ""),
+                "--argocd-ca",
+            ),
         ] {
             assert!(error.contains(names) && !error.contains("hunter2"), "{error}");
         }

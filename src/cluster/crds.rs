@@ -10,9 +10,8 @@ use serde_json::value::RawValue;
 use tokio::sync::Semaphore;
 
 use super::{Api, ApiError, ApiResult};
-use crate::decide::object_url;
 use crate::fields::SchemaNode;
-use crate::review::Resource;
+use crate::k8s::{Resource, object_url};
 
 /// A sync writes many objects of one kind in a row, and the next one may bring a new CRD.
 const MAX_AGE: Duration = Duration::from_secs(10);
@@ -37,7 +36,10 @@ pub(crate) struct Crds {
 
 impl Default for Crds {
     fn default() -> Self {
-        Self { kept: Mutex::default(), fetching: Semaphore::new(MAX_AT_ONCE) }
+        Self {
+            kept: Mutex::default(),
+            fetching: Semaphore::new(MAX_AT_ONCE),
+        }
     }
 }
 
@@ -47,7 +49,12 @@ impl Crds {
         let crd = format!("{}.{}", resource.resource, resource.group);
         let name = format!("{crd}/{}", resource.version);
         let _turn = self.fetching.acquire().await;
-        if let Some(kept) = self.kept.lock().iter().find(|kept| kept.name == name && kept.fetched.elapsed() < MAX_AGE) {
+        if let Some(kept) = self
+            .kept
+            .lock()
+            .iter()
+            .find(|kept| kept.name == name && kept.fetched.elapsed() < MAX_AGE)
+        {
             return Ok(kept.schema.clone());
         }
         let crds = Resource {
@@ -58,7 +65,10 @@ impl Crds {
         let url = object_url(&crds, "", &crd);
         let text = api.get(&url).await?;
         let schema_text = text.as_deref().and_then(|text| schema_text(text, &resource.version));
-        let schema = schema_text.map(serde_json::from_str).transpose().map_err(|_| ApiError::Unreadable(url))?;
+        let schema = schema_text
+            .map(serde_json::from_str)
+            .transpose()
+            .map_err(|_| ApiError::Unreadable(url))?;
         let schema = schema.map(Arc::new);
         self.keep(Kept {
             name,

@@ -17,12 +17,14 @@ pub fn random<const N: usize>() -> anyhow::Result<[u8; N]> {
     let mut bytes = [0; N];
     #[expect(deprecated, reason = "the provider that kube uses")]
     let generator = rustls::crypto::ring::default_provider().secure_random;
-    generator.fill(&mut bytes).map_err(|_| anyhow::anyhow!("the operating system gives no random bytes"))?;
+    generator
+        .fill(&mut bytes)
+        .map_err(|_| anyhow::anyhow!("the operating system gives no random bytes"))?;
     Ok(bytes)
 }
 
 /// The key that all replicas share. Where the API server refuses that, one for this process alone.
-pub(super) async fn load(api: &Api, config: &Config) -> anyhow::Result<DigestKey> {
+pub(crate) async fn load(api: &Api, config: &Config) -> anyhow::Result<DigestKey> {
     let (own, mut tries) = (DigestKey(random()?), 1);
     loop {
         match get_or_create(api, config, own).await {
@@ -48,9 +50,19 @@ async fn get_or_create(api: &Api, config: &Config, own: DigestKey) -> ApiResult<
     let name = format!("{}-digest-key", config.registration.name);
     let path = format!("{secrets}/{name}");
     let Some(secret) = api.get_as::<Value>(&path).await? else {
-        api.create(&secrets, &json!({"metadata": {"name": name}, "data": {"key": STANDARD.encode(own.0)}})).await?;
+        api.create(
+            &secrets,
+            &json!({"metadata": {"name": name}, "data": {"key": STANDARD.encode(own.0)}}),
+        )
+        .await?;
         return Ok(own);
     };
-    let key = || STANDARD.decode(secret.pointer("/data/key")?.as_str()?).ok()?.try_into().ok();
+    let key = || {
+        STANDARD
+            .decode(secret.pointer("/data/key")?.as_str()?)
+            .ok()?
+            .try_into()
+            .ok()
+    };
     key().map(DigestKey).ok_or(ApiError::Unreadable(path))
 }

@@ -8,10 +8,10 @@ use serde_json::json;
 
 use super::{Api, ApiError, ApiResult};
 use crate::argocd::{AppId, Application, names};
-use crate::decide::text::clipped;
+use crate::text::clipped;
 
 /// The API server takes no longer note through `events.k8s.io`, so readers expect none.
-const LONGEST_MESSAGE: usize = 1000;
+const MAX_MESSAGE: usize = 1000;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Notice {
@@ -30,7 +30,12 @@ fn collection(app: &AppId) -> String {
 /// The name comes from the entry, so a notice that is repeated after a restart makes no second Event.
 pub async fn publish(api: &Api, app: &Application, notice: &Notice) -> ApiResult<()> {
     let stem: String = app.id.name().chars().take(200).collect();
-    let name = format!("{}.{:x}-{}", stem.trim_end_matches(['.', '-']), notice.time.as_second(), notice.id);
+    let name = format!(
+        "{}.{:x}-{}",
+        stem.trim_end_matches(['.', '-']),
+        notice.time.as_second(),
+        notice.id
+    );
     let time = notice.time.strftime("%FT%TZ").to_string();
     let event = json!({
         "apiVersion": "v1",
@@ -46,7 +51,7 @@ pub async fn publish(api: &Api, app: &Application, notice: &Notice) -> ApiResult
         "source": {"component": names::DRIFTGATE_MANAGER},
         "type": if notice.warning { "Warning" } else { "Normal" },
         "reason": notice.reason,
-        "message": clipped(&notice.message, LONGEST_MESSAGE),
+        "message": clipped(&notice.message, MAX_MESSAGE),
         "firstTimestamp": time,
         "lastTimestamp": time,
         "count": 1,
@@ -82,12 +87,19 @@ impl ServerEvent {
 }
 
 pub async fn of_argocd_server(api: &Api, app: &AppId, since: Timestamp) -> ApiResult<Vec<ServerEvent>> {
-    let selector =
-        format!("involvedObject.kind=Application,involvedObject.name={},source={}", app.name(), names::SERVER_MANAGER);
+    let selector = format!(
+        "involvedObject.kind=Application,involvedObject.name={},source={}",
+        app.name(),
+        names::SERVER_MANAGER
+    );
     let query = serde_urlencoded::to_string([("fieldSelector", selector)]).unwrap_or_default();
     let mut events = Vec::new();
     api.list(&format!("{}?{query}", collection(app)), |text| {
-        events.extend(serde_json::from_str(text).ok().filter(|it: &ServerEvent| it.last_timestamp >= since));
+        events.extend(
+            serde_json::from_str(text)
+                .ok()
+                .filter(|it: &ServerEvent| it.last_timestamp >= since),
+        );
     })
     .await?;
     Ok(events)

@@ -2,19 +2,15 @@
 
 mod api;
 pub mod argocd_api;
-mod briefing;
-mod context;
 mod crds;
-mod digest_key;
+pub(crate) mod digest_key;
 pub mod events;
-pub mod lease;
-mod shared;
-mod watch;
+mod repair_inputs;
 
+#[doc(hidden)]
+pub use crate::old_paths::cluster::*;
 pub(crate) use api::is_safe_in_url;
 pub use api::{Api, ApiError, ApiResult, Kubeconfig, Patch, application_path, describe};
-pub use briefing::briefing;
-pub use context::Context;
 pub(crate) use crds::{Crds, schema_text};
 pub use digest_key::random;
-pub use shared::Shared;
+pub use repair_inputs::repair_inputs;

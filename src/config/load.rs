@@ -54,7 +54,10 @@ pub fn parse_yaml(text: &str) -> Result<Vec<Value>, ConfigError> {
 }
 
 fn problem(key: &str, problem: impl Into<String>) -> ConfigError {
-    ConfigError::Key { key: key.to_owned(), problem: problem.into() }
+    ConfigError::Key {
+        key: key.to_owned(),
+        problem: problem.into(),
+    }
 }
 
 /// A key with nothing after it, as when its lines are commented out, keeps its default.
@@ -83,12 +86,18 @@ fn overlay(settings: &mut Map<String, Value>, more: Map<String, Value>) {
 /// Serde says "unknown field `x`, expected one of `a`, `b`". Name the nearest instead, if one is near.
 fn explain(error: &serde_json::Error) -> String {
     let text = error.to_string();
-    let Some(rest) = text.strip_prefix("unknown field ") else { return text };
+    let Some(rest) = text.strip_prefix("unknown field ") else {
+        return text;
+    };
     let mut names = rest.split('`').skip(1).step_by(2);
     let unknown = names.next().unwrap_or_default().replace(['-', '_'], "").to_lowercase();
     let known: Vec<_> = names.collect();
     let distance = |name: &str| strsim::damerau_levenshtein(&unknown, &name.to_lowercase());
-    match known.iter().min_by_key(|name| distance(name)).filter(|name| distance(name) <= 2) {
+    match known
+        .iter()
+        .min_by_key(|name| distance(name))
+        .filter(|name| distance(name) <= 2)
+    {
         Some(nearest) => format!("there is no such key: did you mean `{nearest}`?"),
         None => format!("there is no such key: use one of {}", known.join(", ")),
     }
@@ -104,7 +113,9 @@ impl Config {
         documents.push(flags.into_iter().collect());
         let mut settings = Map::new();
         for document in documents {
-            let Value::Object(mut layer) = document else { return Err(ConfigError::NotAMap) };
+            let Value::Object(mut layer) = document else {
+                return Err(ConfigError::NotAMap);
+            };
             drop_nulls(&mut layer);
             expand_shorthands(&mut layer);
             overlay(&mut settings, layer);
@@ -130,15 +141,30 @@ impl Config {
             argocd("*argocd-image-updater-controller"),
             account("argocd-image-updater-system", "argocd-image-updater-controller"),
         ];
-        let system = ["system:kube-controller-manager", "system:kube-scheduler", "system:apiserver", "system:node:*"];
-        let system = system.map(String::from).into_iter().chain([account("kube-system", "*")]).collect();
+        let system = [
+            "system:kube-controller-manager",
+            "system:kube-scheduler",
+            "system:apiserver",
+            "system:node:*",
+        ];
+        let system = system
+            .map(String::from)
+            .into_iter()
+            .chain([account("kube-system", "*")])
+            .collect();
         for (globs, default) in [
             (&mut self.writers.argocd, vec![controller]),
             (&mut self.writers.argocd_server, vec![argocd("*argocd-server")]),
-            (&mut self.writers.application_set, vec![argocd("*applicationset-controller")]),
+            (
+                &mut self.writers.application_set,
+                vec![argocd("*applicationset-controller")],
+            ),
             (&mut self.writers.updaters, updaters),
             (&mut self.writers.system, system),
-            (&mut self.writers.driftgate, vec![account(&self.namespace, &self.registration.name)]),
+            (
+                &mut self.writers.driftgate,
+                vec![account(&self.namespace, &self.registration.name)],
+            ),
         ] {
             if globs.is_empty() {
                 *globs = Globs::of(default);
@@ -154,11 +180,21 @@ impl Config {
             ("namespace", is_dns_label(&self.namespace), name_rule),
             ("argocdNamespace", is_dns_label(&self.argocd_namespace), name_rule),
             ("registration.name", is_dns_label(&self.registration.name), name_rule),
-            ("tlsKey", self.tls_cert.is_some() == self.tls_key.is_some(), "give both tlsCert and tlsKey, or neither"),
-            ("url", self.url.as_ref().is_none_or(|url| starts(url, &["https://"])), "it must begin with https://"),
+            (
+                "tlsKey",
+                self.tls_cert.is_some() == self.tls_key.is_some(),
+                "give both tlsCert and tlsKey, or neither",
+            ),
+            (
+                "url",
+                self.url.as_ref().is_none_or(|url| starts(url, &["https://"])),
+                "it must begin with https://",
+            ),
             (
                 "argocdUrl",
-                self.argocd_url.as_ref().is_none_or(|url| starts(url, &["https://", "http://"])),
+                self.argocd_url
+                    .as_ref()
+                    .is_none_or(|url| starts(url, &["https://", "http://"])),
                 "it must begin with https:// or http://",
             ),
             (
@@ -171,23 +207,42 @@ impl Config {
                 starts(&self.ledger.url, &["sqlite://", "postgres://", "postgresql://"]),
                 "use sqlite://PATH or postgres://USER@HOST/DATABASE",
             ),
-            ("ledger.wait", self.ledger.wait.0 <= seconds(1), "it delays writes to the cluster: use at most 1s"),
-            ("ledger.retention", self.ledger.retention.0 >= seconds(1), "use at least 1s; the default is 90d"),
+            (
+                "ledger.wait",
+                self.ledger.wait.0 <= seconds(1),
+                "it delays writes to the cluster: use at most 1s",
+            ),
+            (
+                "ledger.retention",
+                self.ledger.retention.0 >= seconds(1),
+                "use at least 1s; the default is 90d",
+            ),
             ("ledger.maxSize", self.ledger.max_size.0 >= 1 << 20, "use at least 1Mi"),
-            ("ledger.queue", (64 << 10..=1 << 30).contains(&self.ledger.queue.0), "use 64Ki to 1Gi"),
+            (
+                "ledger.queue",
+                (64 << 10..=1 << 30).contains(&self.ledger.queue.0),
+                "use 64Ki to 1Gi",
+            ),
             (
                 "registration.timeout",
                 (seconds(1)..=seconds(30)).contains(&self.registration.timeout.0),
                 "use 1s to 30s",
             ),
-            ("registration.apiGroups", !self.registration.api_groups.is_empty(), "list some groups, or \"*\""),
+            (
+                "registration.apiGroups",
+                !self.registration.api_groups.is_empty(),
+                "list some groups, or \"*\"",
+            ),
             (
                 "refresh.every",
                 self.refresh.every.is_none_or(|every| every.0 >= seconds(1)),
                 "use at least 1s, or leave it out to turn it off",
             ),
         ];
-        rules.into_iter().find(|(_, holds, _)| !holds).map_or(Ok(()), |(key, _, fix)| Err(problem(key, fix)))
+        rules
+            .into_iter()
+            .find(|(_, holds, _)| !holds)
+            .map_or(Ok(()), |(key, _, fix)| Err(problem(key, fix)))
     }
 }
 
@@ -204,14 +259,19 @@ mod tests {
     fn flags_beat_the_file_and_leave_the_rest_of_its_section() {
         let file = "guard: {mode: audit, breakGlassGroups: sre}\nledger: {wait: 5ms}";
         let config = Config::load(Some(file), [("guard", json!("deny")), ("url", Value::Null)]).unwrap();
-        assert_eq!((config.guard.mode, config.ledger.wait), (GuardMode::Deny, Period::millis(5)));
+        assert_eq!(
+            (config.guard.mode, config.ledger.wait),
+            (GuardMode::Deny, Period::millis(5))
+        );
         assert!(config.guard.break_glass_groups.matches("sre"));
     }
 
     #[test]
     fn files_as_people_save_them_mean_the_same() {
-        let utf16: Vec<u8> =
-            "\u{feff}guard: deny\r\nrescue: off\r\nregister: no".encode_utf16().flat_map(u16::to_le_bytes).collect();
+        let utf16: Vec<u8> = "\u{feff}guard: deny\r\nrescue: off\r\nregister: no"
+            .encode_utf16()
+            .flat_map(u16::to_le_bytes)
+            .collect();
         for bytes in [
             b"guard: deny\nrescue: off\nregister: no".as_slice(),
             b"\xef\xbb\xbf# ours\r\n---\r\nguard: DENY\r\nrescue:\r\n  mode: Off # for now\r\nregister: \"False\"\r\nscopes:\r\n",
@@ -232,18 +292,43 @@ mod tests {
 
     #[test]
     fn a_mistake_names_its_key_and_the_fix() {
-        assert_eq!(error("ledger: {wiat: 1ms}"), "ledger.wiat: there is no such key: did you mean `wait`?");
-        assert_eq!(error("http-listen: x"), "http-listen: there is no such key: did you mean `httpListen`?");
-        assert_eq!(error("guard: block"), "guard.mode: \"block\" is not one of audit, warn, deny");
-        assert_eq!(error("scopes: [{rescue: 2}]"), "scopes[0].rescue: \"2\" is not one of on, observe, off");
-        assert_eq!(error("tlsCert: a.crt"), "tlsKey: give both tlsCert and tlsKey, or neither");
+        assert_eq!(
+            error("ledger: {wiat: 1ms}"),
+            "ledger.wiat: there is no such key: did you mean `wait`?"
+        );
+        assert_eq!(
+            error("http-listen: x"),
+            "http-listen: there is no such key: did you mean `httpListen`?"
+        );
+        assert_eq!(
+            error("guard: block"),
+            "guard.mode: \"block\" is not one of audit, warn, deny"
+        );
+        assert_eq!(
+            error("scopes: [{rescue: 2}]"),
+            "scopes[0].rescue: \"2\" is not one of on, observe, off"
+        );
+        assert_eq!(
+            error("tlsCert: a.crt"),
+            "tlsKey: give both tlsCert and tlsKey, or neither"
+        );
         assert!(error("guard: [").starts_with("it is not YAML or JSON"));
     }
 
     #[test]
     fn default_writers_follow_the_namespace() {
         let config = Config::load(Some("argocdNamespace: cd"), []).unwrap();
-        assert!(config.writers.argocd.matches("system:serviceaccount:cd:argocd-application-controller"));
-        assert!(!config.writers.argocd.matches("system:serviceaccount:argocd:argocd-application-controller"));
+        assert!(
+            config
+                .writers
+                .argocd
+                .matches("system:serviceaccount:cd:argocd-application-controller")
+        );
+        assert!(
+            !config
+                .writers
+                .argocd
+                .matches("system:serviceaccount:argocd:argocd-application-controller")
+        );
     }
 }

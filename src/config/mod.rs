@@ -13,14 +13,17 @@ pub use load::{ConfigError, decode_text, parse_yaml};
 pub use scope::{Cure, Scope, Subject};
 pub use values::{ByteSize, CureMode, Globs, GuardMode, LogFormat, LogLevel, Period};
 
-use values::switch;
+use self::values::switch;
 
 /// How Argo CD names the cluster that it runs in.
 const IN_CLUSTER: [&str; 2] = ["in-cluster", "https://kubernetes.default.svc"];
 
 /// Whether it has the length and the characters of a Namespace's name.
 pub(crate) fn is_dns_label(name: &str) -> bool {
-    (1..=63).contains(&name.len()) && name.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'))
+    (1..=63).contains(&name.len())
+        && name
+            .bytes()
+            .all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'))
 }
 
 #[derive(Clone, Debug, Deserialize, Serialize)]
@@ -138,7 +141,9 @@ impl Default for Registration {
             name: "driftgate".into(),
             port: 443,
             timeout: Period::seconds(3),
-            exclude_namespaces: ["kube-system", "kube-public", "kube-node-lease"].map(String::from).into(),
+            exclude_namespaces: ["kube-system", "kube-public", "kube-node-lease"]
+                .map(String::from)
+                .into(),
             api_groups: vec!["*".into()],
             owner: None,
             annotations: std::collections::BTreeMap::new(),
@@ -203,7 +208,10 @@ pub struct Settle {
 
 impl Default for Settle {
     fn default() -> Self {
-        Self { get: true, rate: const { std::num::NonZeroU16::new(100).unwrap() } }
+        Self {
+            get: true,
+            rate: const { std::num::NonZeroU16::new(100).unwrap() },
+        }
     }
 }
 
@@ -227,7 +235,12 @@ pub struct Refresh {
 impl Default for Refresh {
     fn default() -> Self {
         let rate = const { std::num::NonZeroU16::new(10).unwrap() };
-        Self { mode: CureMode::On, grace: Period::millis(300), every: None, rate }
+        Self {
+            mode: CureMode::On,
+            grace: Period::millis(300),
+            every: None,
+            rate,
+        }
     }
 }
 
@@ -250,7 +263,11 @@ pub struct Overrides {
 
 impl Default for Overrides {
     fn default() -> Self {
-        Self { mode: CureMode::On, fail_closed: true, trust_argocd_server: false }
+        Self {
+            mode: CureMode::On,
+            fail_closed: true,
+            trust_argocd_server: false,
+        }
     }
 }
 
@@ -263,7 +280,17 @@ pub struct Removals {
 
 impl Default for Removals {
     fn default() -> Self {
-        let stale = ["helm", "helm-controller", "kustomize-controller", "kubectl", "kubectl-*", "before-first-apply"];
-        Self { mode: CureMode::On, stale_managers: Globs::of(stale) }
+        let stale = [
+            "helm",
+            "helm-controller",
+            "kustomize-controller",
+            "kubectl",
+            "kubectl-*",
+            "before-first-apply",
+        ];
+        Self {
+            mode: CureMode::On,
+            stale_managers: Globs::of(stale),
+        }
     }
 }

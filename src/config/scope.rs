@@ -49,7 +49,9 @@ impl Scope {
         allows(&self.projects, subject.project)
             && allows(&self.namespaces, subject.namespace)
             && (allows(&self.apps, subject.app_name)
-                || self.apps.matches(&format!("{}/{}", subject.app_namespace, subject.app_name)))
+                || self
+                    .apps
+                    .matches(&format!("{}/{}", subject.app_namespace, subject.app_name)))
             && self.labels.iter().all(has_label)
     }
 
@@ -67,7 +69,9 @@ impl Scope {
 impl Config {
     /// The first scope that holds and sets this mode decides.
     fn scoped<T>(&self, subject: &Subject, mode: impl Fn(&Scope) -> Option<T>) -> Option<T> {
-        self.scopes.iter().find_map(|scope| mode(scope).filter(|_| scope.holds(subject)))
+        self.scopes
+            .iter()
+            .find_map(|scope| mode(scope).filter(|_| scope.holds(subject)))
     }
 
     pub fn mode(&self, cure: Cure, subject: &Subject) -> CureMode {
@@ -107,8 +111,23 @@ mod tests {
         };
         let modes = |subject| (config.guard_mode(&subject), config.mode(Cure::Overrides, &subject));
         assert_eq!(modes(shop), (GuardMode::Deny, CureMode::On));
-        assert_eq!(modes(Subject { namespace: "canary", ..shop }), (GuardMode::Audit, CureMode::On));
-        assert_eq!(modes(Subject { project: "dev", ..shop }), (GuardMode::Warn, CureMode::Observe));
-        assert_eq!(modes(Subject { app_labels: &BTreeMap::new(), ..shop }), (GuardMode::Warn, CureMode::Observe));
+        assert_eq!(
+            modes(Subject {
+                namespace: "canary",
+                ..shop
+            }),
+            (GuardMode::Audit, CureMode::On)
+        );
+        assert_eq!(
+            modes(Subject { project: "dev", ..shop }),
+            (GuardMode::Warn, CureMode::Observe)
+        );
+        assert_eq!(
+            modes(Subject {
+                app_labels: &BTreeMap::new(),
+                ..shop
+            }),
+            (GuardMode::Warn, CureMode::Observe)
+        );
     }
 }

@@ -101,7 +101,11 @@ impl FromStr for Period {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let span = if text.trim() == "0" { Some(jiff::Span::new()) } else { text.trim().parse().ok() };
+        let span = if text.trim() == "0" {
+            Some(jiff::Span::new())
+        } else {
+            text.trim().parse().ok()
+        };
         span.and_then(|span| span.to_duration(jiff::SpanRelativeTo::days_are_24_hours()).ok())
             .and_then(|duration| Duration::try_from(duration).ok())
             .filter(|duration| *duration <= Self::LONGEST)
@@ -114,8 +118,10 @@ impl fmt::Display for Period {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let units = [("d", 86_400_000), ("h", 3_600_000), ("m", 60_000), ("s", 1000)];
         let millis = self.0.as_millis();
-        let (unit, size) =
-            units.into_iter().find(|(_, size)| millis >= *size && millis.is_multiple_of(*size)).unwrap_or(("ms", 1));
+        let (unit, size) = units
+            .into_iter()
+            .find(|(_, size)| millis >= *size && millis.is_multiple_of(*size))
+            .unwrap_or(("ms", 1));
         write!(f, "{}{unit}", millis / size)
     }
 }
@@ -157,7 +163,10 @@ impl FromStr for ByteSize {
 
 impl fmt::Display for ByteSize {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let (unit, size) = Self::UNITS.into_iter().find(|(_, size)| self.0.is_multiple_of(*size)).unwrap_or(("", 1));
+        let (unit, size) = Self::UNITS
+            .into_iter()
+            .find(|(_, size)| self.0.is_multiple_of(*size))
+            .unwrap_or(("", 1));
         write!(f, "{}{unit}", self.0 / size)
     }
 }
@@ -170,7 +179,12 @@ pub struct Globs(Vec<WildMatch>);
 
 impl Globs {
     pub fn of(patterns: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
-        Self(patterns.into_iter().map(|pattern| WildMatch::new(pattern.as_ref())).collect())
+        Self(
+            patterns
+                .into_iter()
+                .map(|pattern| WildMatch::new(pattern.as_ref()))
+                .collect(),
+        )
     }
 
     pub fn is_empty(&self) -> bool {
@@ -213,8 +227,13 @@ mod tests {
 
     #[test]
     fn periods_read_as_people_write_them() {
-        for (text, printed) in [("300ms", "300ms"), ("1h30m", "90m"), ("90d", "90d"), (" 2 hours", "2h"), ("0", "0ms")]
-        {
+        for (text, printed) in [
+            ("300ms", "300ms"),
+            ("1h30m", "90m"),
+            ("90d", "90d"),
+            (" 2 hours", "2h"),
+            ("0", "0ms"),
+        ] {
             assert_eq!(text.parse::<Period>().unwrap().to_string(), printed);
         }
         for text in ["30", "-5m", "3mo", "999999d", ""] {
@@ -224,7 +243,12 @@ mod tests {
 
     #[test]
     fn sizes_take_binary_and_decimal_units() {
-        for (text, bytes) in [("512Mi", 512 << 20), ("4 GiB", 4 << 30), ("2gb", 2_000_000_000), ("10", 10)] {
+        for (text, bytes) in [
+            ("512Mi", 512 << 20),
+            ("4 GiB", 4 << 30),
+            ("2gb", 2_000_000_000),
+            ("10", 10),
+        ] {
             assert_eq!(text.parse(), Ok(ByteSize(bytes)));
         }
         assert!("1.5Gi".parse::<ByteSize>().unwrap_err().contains("whole number"));

@@ -2,8 +2,9 @@
 
 use serde_json::Value;
 
-use super::{Write, unlock};
+use crate::admission::Write;
 use crate::argocd::{self, Declared, Writer, names};
+use crate::cures::unlock;
 use crate::fields::{Difference, FieldSet, Object, Path, Shape, diff_values};
 
 #[derive(Debug, Default)]
@@ -22,7 +23,11 @@ pub(super) struct Drift {
 /// Nothing departs from git once Argo CD has stopped caring, or has seen the object leave git.
 fn can_drift(write: &Write) -> bool {
     let wanted = write.app.is_some_and(|app| {
-        !app.deleting && !app.resources.get(write.key()).is_some_and(|listed| listed.requires_pruning)
+        !app.deleting
+            && !app
+                .resources
+                .get(write.key())
+                .is_some_and(|listed| listed.requires_pruning)
     });
     wanted && write.writer != Writer::ArgoCd && !argocd::is_hook(write.subject)
 }
@@ -33,21 +38,32 @@ impl Drift {
     }
 
     pub fn of_deletion(write: &Write) -> Self {
-        Self { deletion: can_drift(write), ..Self::default() }
+        Self {
+            deletion: can_drift(write),
+            ..Self::default()
+        }
     }
 
     pub fn of_scale(write: &Write, difference: &Difference, declared: bool, shape: &Shape) -> Self {
         let scaled = || {
             let mut parent = write.subject.to_value()?;
-            difference.path.set(&mut parent, difference.after.as_deref()?.clone()).then_some(parent)
+            difference
+                .path
+                .set(&mut parent, difference.after.as_deref()?.clone())
+                .then_some(parent)
         };
         // A Scale has no managedFields, so the request's manager stands in for the new owner.
-        let by_manager = write.manager.or((write.writer == Writer::System).then_some("kube-controller-manager"));
+        let by_manager = write
+            .manager
+            .or((write.writer == Writer::System).then_some("kube-controller-manager"));
         let mut paths = vec![difference.path.clone()];
         paths.retain(|_| {
             declared && can_drift(write) && !by_manager.is_some_and(|it| write.ignored().names_manager(it))
         });
-        Self { declared: not_ignored(write, paths, scaled, shape), ..Self::default() }
+        Self {
+            declared: not_ignored(write, paths, scaled, shape),
+            ..Self::default()
+        }
     }
 
     /// `flags` says which differences were declared. `records` is the declared set before, and after if it changed.
@@ -58,7 +74,9 @@ impl Drift {
         records: (&Declared, Option<&Declared>),
         shape: &Shape,
     ) -> Self {
-        let Some(new) = write.request.object.as_ref().filter(|_| can_drift(write)) else { return Self::default() };
+        let Some(new) = write.request.object.as_ref().filter(|_| can_drift(write)) else {
+            return Self::default();
+        };
         let (was, is) = records;
         let ignored = write.ignored();
         let mut drift = Self::default();
@@ -70,7 +88,9 @@ impl Drift {
             if write.snapshot.settings.is_mark(path, write.subject) || (is_record && was.last_applied.is_some()) {
                 drift.bookkeeping.push(path.clone());
             } else if !declared {
-                drift.additions.extend((before.is_none() && !is_transient(path)).then(|| path.clone()));
+                drift
+                    .additions
+                    .extend((before.is_none() && !is_transient(path)).then(|| path.clone()));
             } else if !(before.is_some() && after.is_some() && ignored.by_manager(new, path, shape)) {
                 drift.declared.push(path.clone());
             }
@@ -88,7 +108,10 @@ impl Drift {
     fn note_records(&mut self, differences: &[Difference], was: &Declared, is: &Declared) {
         // An edit takes the edited path out of the Apply entry. Any other loss is an edit of the record itself.
         let edited: FieldSet = differences.iter().map(|difference| difference.path.clone()).collect();
-        let lost = was.applied.as_ref().map(|set| set.difference(is.applied.as_ref().unwrap_or(&FieldSet::EMPTY)));
+        let lost = was
+            .applied
+            .as_ref()
+            .map(|set| set.difference(is.applied.as_ref().unwrap_or(&FieldSet::EMPTY)));
         if lost.is_some_and(|lost| lost.along(&edited) != lost) {
             self.bookkeeping.push(Path::of(["metadata", "managedFields"]));
         }
@@ -98,7 +121,11 @@ impl Drift {
 
 /// A rule may select by an object's status, but an Application's is too large to build.
 fn for_ignore_rules(write: &Write, object: &Object) -> Option<Value> {
-    if write.is_application() { object.to_value_without_status() } else { object.to_value() }
+    if write.is_application() {
+        object.to_value_without_status()
+    } else {
+        object.to_value()
+    }
 }
 
 /// Keeps the paths that still differ once the ignore rules have been applied to both sides.
@@ -110,7 +137,10 @@ fn not_ignored(write: &Write, mut paths: Vec<Path>, new: impl Fn() -> Option<Val
     {
         ignored.strip(&mut old);
         ignored.strip(&mut new);
-        let left: FieldSet = diff_values(&old, &new, shape).into_iter().map(|difference| difference.path).collect();
+        let left: FieldSet = diff_values(&old, &new, shape)
+            .into_iter()
+            .map(|difference| difference.path)
+            .collect();
         paths.retain(|path| left.overlaps(path));
     }
     paths
@@ -121,7 +151,11 @@ fn is_transient(path: &Path) -> bool {
     let is_command = |key: &str| key.starts_with(names::DRIFTGATE_PREFIX) || key.starts_with("kubectl.kubernetes.io/");
     path.is_under(&["operation"])
         || path.is_under(&["metadata", "finalizers"])
-        || path.steps().last().and_then(|step| step.as_field()).is_some_and(is_command)
+        || path
+            .steps()
+            .last()
+            .and_then(|step| step.as_field())
+            .is_some_and(is_command)
 }
 
 /// Replace removes everything. A client-side sync removes what `kubectl apply` put in the last-applied annotation.

@@ -3,12 +3,13 @@
 use std::fmt;
 
 use super::drift::Drift;
-use super::text::{clipped, listed};
-use super::unlock::Unlock;
-use super::{Decision, Entry, Evidence, Outcome, Redactor, Verdict, Write};
+use crate::admission::{Decision, Write};
 use crate::argocd::{Application, Writer, names};
 use crate::config::GuardMode;
+use crate::cures::unlock::Unlock;
+use crate::entry::{Entry, Evidence, Outcome, Redactor, Verdict};
 use crate::fields::Path;
+use crate::text::{clipped, listed};
 
 /// The characters that a message gives to paths, a URL or a name, so that a line fits on a terminal.
 const ROOM: usize = 72;
@@ -19,7 +20,10 @@ pub(super) fn judge(write: &Write, drift: &Drift, mut entry: Entry, evidence: im
     let is_stamp = write.manager == Some(names::DRIFTGATE_MANAGER)
         && drift.declared.is_empty()
         && drift.records_only_grew
-        && drift.bookkeeping.iter().all(|path| !write.snapshot.settings.is_mark(path, write.subject));
+        && drift
+            .bookkeeping
+            .iter()
+            .all(|path| !write.snapshot.settings.is_mark(path, write.subject));
     entry.drift = drift.is_drift() && !is_stamp;
     if let Some((app, mode)) = mode(write) {
         let unlock = Unlock::active(app, write.now);
@@ -32,10 +36,23 @@ pub(super) fn judge(write: &Write, drift: &Drift, mut entry: Entry, evidence: im
             }
         }
         if mode != GuardMode::Audit && decision.denial.is_none() {
-            let warned =
-                entry.drift.then(|| [finding(write, app, drift), fate(app, unlock.as_ref()), advice(app, drift)]);
-            decision.warnings = warned.into_iter().flatten().chain(addition(write, app, drift)).collect();
-            entry.verdict = if decision.warnings.is_empty() { Verdict::Allowed } else { Verdict::Warned };
+            let warned = entry.drift.then(|| {
+                [
+                    finding(write, app, drift),
+                    fate(app, unlock.as_ref()),
+                    advice(app, drift),
+                ]
+            });
+            decision.warnings = warned
+                .into_iter()
+                .flatten()
+                .chain(addition(write, app, drift))
+                .collect();
+            entry.verdict = if decision.warnings.is_empty() {
+                Verdict::Allowed
+            } else {
+                Verdict::Warned
+            };
         }
     }
     write.redactor().paths_of(&mut entry);
@@ -57,14 +74,21 @@ fn mode<'a>(write: &Write<'a>) -> Option<(&'a Application, GuardMode)> {
 /// For scopes, a Namespace lies in itself.
 fn namespace<'a>(write: &Write<'a>) -> &'a str {
     let meta = &write.subject.meta;
-    if write.subject.is("", "Namespace") { &meta.name } else { &meta.namespace }
+    if write.subject.is("", "Namespace") {
+        &meta.name
+    } else {
+        &meta.namespace
+    }
 }
 
 /// Denying these could lock a cluster, or leave it unable to delete something.
 fn must_pass(write: &Write, drift: &Drift) -> bool {
     let only_finalizers = !drift.deletion
         && drift.bookkeeping.is_empty()
-        && drift.declared.iter().all(|path| path.is_under(&["metadata", "finalizers"]));
+        && drift
+            .declared
+            .iter()
+            .all(|path| path.is_under(&["metadata", "finalizers"]));
     only_finalizers || write.subject.meta.terminating || namespace(write) == write.config().namespace
 }
 
@@ -72,7 +96,14 @@ fn must_pass(write: &Write, drift: &Drift) -> bool {
 fn leave(write: &Write, unlock: Option<&Unlock>) -> Option<String> {
     let unlocked = unlock.map(|it| format!("Allowed by the unlock of {}: {}", it.by, it.reason));
     let groups = &write.config().guard.break_glass_groups;
-    let group = || write.request.user_info.groups.iter().find(|group| groups.matches(group));
+    let group = || {
+        write
+            .request
+            .user_info
+            .groups
+            .iter()
+            .find(|group| groups.matches(group))
+    };
     unlocked.or_else(|| Some(format!("Allowed for the break-glass group {}", group()?)))
 }
 
@@ -99,7 +130,10 @@ fn finding(write: &Write, app: &Application, drift: &Drift) -> String {
 /// Warnings and denials end up in pipelines' logs, and a path may have a set's member in it.
 fn paths(write: &Write, paths: &[Path]) -> String {
     let redactor = write.redactor();
-    listed(&paths.iter().map(|path| Shown { redactor, path }).collect::<Vec<_>>(), ROOM)
+    listed(
+        &paths.iter().map(|path| Shown { redactor, path }).collect::<Vec<_>>(),
+        ROOM,
+    )
 }
 
 /// Redacts only when it is printed, which few of a long list are.
@@ -116,7 +150,9 @@ impl fmt::Display for Shown<'_> {
 
 fn fate(app: &Application, unlock: Option<&Unlock>) -> String {
     match unlock {
-        Some(Unlock { pause: Some(_), until, .. }) => {
+        Some(Unlock {
+            pause: Some(_), until, ..
+        }) => {
             format!("Auto-sync is paused until {until}. Any sync will revert this")
         }
         _ if app.self_heals() => "Self-heal will revert this".into(),
@@ -125,7 +161,11 @@ fn fate(app: &Application, unlock: Option<&Unlock>) -> String {
 }
 
 fn advice(app: &Application, drift: &Drift) -> String {
-    let verb = if drift.deletion { "Remove it from" } else { "Make the change in" };
+    let verb = if drift.deletion {
+        "Remove it from"
+    } else {
+        "Make the change in"
+    };
     format!("{verb} {}", git(app))
 }
 
@@ -138,12 +178,28 @@ fn addition(write: &Write, app: &Application, drift: &Drift) -> Option<String> {
 
 /// Where the manifests come from, without any credentials in the URL.
 fn git(app: &Application) -> String {
-    let rendered = app.sources.iter().find(|source| !source.path.is_empty() || !source.chart.is_empty());
-    let Some(source) = rendered.or(app.sources.first()) else { return "git".into() };
-    let place = [source.path.as_str(), &source.chart].into_iter().find(|place| !matches!(*place, "" | "."));
-    let place = place.map(|place| format!(" ({})", clipped(place, ROOM))).unwrap_or_default();
-    let others = if app.sources.len() > 1 { ", or another of the app's sources" } else { "" };
-    format!("{}{place}{others}", clipped(&super::redact::without_credentials(&source.repo_url), ROOM))
+    let rendered = app
+        .sources
+        .iter()
+        .find(|source| !source.path.is_empty() || !source.chart.is_empty());
+    let Some(source) = rendered.or(app.sources.first()) else {
+        return "git".into();
+    };
+    let place = [source.path.as_str(), &source.chart]
+        .into_iter()
+        .find(|place| !matches!(*place, "" | "."));
+    let place = place
+        .map(|place| format!(" ({})", clipped(place, ROOM)))
+        .unwrap_or_default();
+    let others = if app.sources.len() > 1 {
+        ", or another of the app's sources"
+    } else {
+        ""
+    };
+    format!(
+        "{}{place}{others}",
+        clipped(&crate::entry::redact::without_credentials(&source.repo_url), ROOM)
+    )
 }
 
 #[cfg(test)]
@@ -151,9 +207,9 @@ mod tests {
     use serde_json::{Value, json};
 
     use crate::argocd::names;
-    use crate::decide::testing::{ALICE, ARGOCD, Case, config_map, synced};
+    use crate::testing::{ALICE, ARGOCD, Case, config_map, synced};
 
-    fn edit(case: &Case, user: &str, change: impl Fn(&mut Value)) -> crate::decide::Decision {
+    fn edit(case: &Case, user: &str, change: impl Fn(&mut Value)) -> crate::admission::Decision {
         let old = synced(config_map(&json!({"a": "1"})));
         let mut new = old.clone();
         change(&mut new);
@@ -177,15 +233,32 @@ mod tests {
     fn deny_spares_argo_cd_controllers_and_the_break_glass_group() {
         let case = Case::with("guard: deny");
         assert_eq!(edit(&case, ARGOCD, declared).denial, None);
-        assert_eq!(edit(&case, "system:serviceaccount:kube-system:generic-garbage-collector", declared).denial, None);
-        assert_eq!(edit(&Case::with("guard: {mode: deny, breakGlassGroups: staff}"), ALICE, declared).denial, None);
+        assert_eq!(
+            edit(
+                &case,
+                "system:serviceaccount:kube-system:generic-garbage-collector",
+                declared
+            )
+            .denial,
+            None
+        );
+        assert_eq!(
+            edit(
+                &Case::with("guard: {mode: deny, breakGlassGroups: staff}"),
+                ALICE,
+                declared
+            )
+            .denial,
+            None
+        );
     }
 
     #[test]
     fn the_mark_and_the_record_are_guarded_too() {
         for key in [names::TRACKING_ID, names::LAST_APPLIED] {
-            let decision =
-                edit(&Case::with("guard: deny"), ALICE, |new| new["metadata"]["annotations"][key] = json!("{}"));
+            let decision = edit(&Case::with("guard: deny"), ALICE, |new| {
+                new["metadata"]["annotations"][key] = json!("{}");
+            });
             assert!(decision.denial.unwrap().contains(key));
         }
     }
@@ -213,7 +286,12 @@ mod tests {
         assert!(decision.denial.is_none() && decision.entries[0].drift && !decision.warnings.is_empty());
         assert_eq!(decision.entries[0].message, "Allowed by the unlock of bob: INC-7");
         case.now = "1970-01-01T00:30:00Z".parse().unwrap();
-        assert!(edit(&case, ALICE, declared).denial.unwrap().contains("driftgate unlock argocd/shop"));
+        assert!(
+            edit(&case, ALICE, declared)
+                .denial
+                .unwrap()
+                .contains("driftgate unlock argocd/shop")
+        );
     }
 
     #[test]
@@ -221,7 +299,10 @@ mod tests {
         for mode in ["guard: warn", "guard: deny"] {
             let [real, dry] = [Case::with(mode), Case::with(mode).dry_run()].map(|case| edit(&case, ALICE, declared));
             assert!(real.denial.is_some() || !real.warnings.is_empty());
-            assert_eq!((real.denial, real.warnings, dry.entries), (dry.denial, dry.warnings, Vec::new()));
+            assert_eq!(
+                (real.denial, real.warnings, dry.entries),
+                (dry.denial, dry.warnings, Vec::new())
+            );
         }
     }
 
@@ -246,7 +327,11 @@ mod tests {
 
     #[test]
     fn messages_fit_on_a_terminal_and_hold_no_password() {
-        let keys = |value: &str| (0..50).map(|n| (format!("{n}{}", "k".repeat(200)), value)).collect::<Value>();
+        let keys = |value: &str| {
+            (0..50)
+                .map(|n| (format!("{n}{}", "k".repeat(200)), value))
+                .collect::<Value>()
+        };
         let old = synced(config_map(&keys("1")));
         let mut new = old.clone();
         new["data"] = keys("2");
@@ -256,7 +341,10 @@ mod tests {
             let decision = case.validate(ALICE, &old, &new);
             let text = decision.denial.unwrap_or(decision.warnings.join("\n"));
             assert!(text.contains("and 49 more") && !text.contains("hunter2"), "{text}");
-            assert!(text.lines().count() <= 5 && text.lines().all(|line| line.chars().count() <= 120), "{text}");
+            assert!(
+                text.lines().count() <= 5 && text.lines().all(|line| line.chars().count() <= 120),
+                "{text}"
+            );
         }
     }
 }

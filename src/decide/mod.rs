@@ -1,95 +1,12 @@
 //! The decisions. Each reads only the review, the snapshot and the time, so it can be replayed offline.
 
-mod draft;
 mod drift;
-mod entry;
-mod evidence;
 mod guard;
-mod notes;
-pub mod overrides;
+mod phases;
 mod record;
-mod redact;
-pub mod removals;
-mod snapshot;
-pub mod text;
-pub mod unlock;
-mod write;
 
-#[cfg(test)]
-pub(crate) mod testing;
+pub use phases::{mutate, validate};
+pub(crate) use phases::{mutate_with, needs_schema};
 
-use jiff::Timestamp;
-use serde::Serialize;
-
-pub use entry::{Action, Change, Entry, JsonValue, ObjectRef, Outcome, OwnerChange, SyncOrigin, Verdict};
-pub(crate) use entry::{RawChange, RawEntry, is_default};
-pub use evidence::{Evidence, MOST_MARKS, Mark, Role, State, object_url};
-pub use redact::Redactor;
-pub use snapshot::Snapshot;
-
-use crate::fields::{Object, SchemaNode};
-use crate::review::Request;
-use draft::Draft;
-use write::Write;
-
-/// The default admits the write unchanged and records nothing.
-#[derive(Debug, Default, Serialize)]
-pub struct Decision {
-    /// Why the write is refused, if it is.
-    pub denial: Option<String>,
-    pub warnings: Vec<String>,
-    /// It has been seen to apply to the request's object.
-    pub patch: Option<json_patch::Patch>,
-    pub entries: Vec<Entry>,
-}
-
-impl Decision {
-    fn for_request(mut self, request: &Request) -> Self {
-        if request.is_dry_run() {
-            self.entries.clear();
-        }
-        self
-    }
-}
-
-/// Applies the cures that change a write. It knows no CRD, so it removes nothing but metadata from a custom resource.
-pub fn mutate(request: &Request, snapshot: &Snapshot, now: Timestamp) -> Decision {
-    mutate_with(request, None, snapshot, now)
-}
-
-/// Whether [`mutate_with`] can use the schema of the object's CRD.
-pub(crate) fn needs_schema(request: &Request, snapshot: &Snapshot, now: Timestamp) -> bool {
-    request.old_object.as_ref().is_some_and(|old| removals::is_custom_group(old.group()))
-        && Write::new(request, None, snapshot, now).is_some_and(|write| removals::may_need_help(&write))
-}
-
-pub(crate) fn mutate_with(
-    request: &Request,
-    schema: Option<&SchemaNode>,
-    snapshot: &Snapshot,
-    now: Timestamp,
-) -> Decision {
-    let decide = || {
-        let write = Write::new(request, None, snapshot, now)?;
-        let removals = removals::decide(&write, schema);
-        let is_needed = removals.is_some() || write.is_application();
-        let Some(mut draft) = Draft::new(request.object.as_ref().filter(|_| is_needed)?) else {
-            return Some(notes::discard_forged(&write));
-        };
-        if let Some(edits) = removals {
-            edits.apply(&mut draft);
-        }
-        if write.is_application() {
-            unlock::apply(&write, &mut draft);
-            overrides::apply(&write, &mut draft);
-        }
-        Some(draft.finish(&write))
-    };
-    decide().unwrap_or_default().for_request(request)
-}
-
-/// Records the final object's changes and gives the guard's verdict. A Scale needs its `parent`, the scaled object.
-pub fn validate(request: &Request, parent: Option<&Object>, snapshot: &Snapshot, now: Timestamp) -> Decision {
-    let decide = || record::decide(&Write::new(request, parent, snapshot, now)?);
-    decide().unwrap_or_default().for_request(request)
-}
+#[doc(hidden)]
+pub use crate::old_paths::decide::*;

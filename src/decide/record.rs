@@ -5,13 +5,14 @@ use std::borrow::Cow;
 use serde_json::Value;
 
 use super::drift::Drift;
-use super::{Action, Change, Decision, Entry, Evidence, MOST_MARKS, Mark, OwnerChange, Role, State, Write, guard};
+use super::guard;
+use crate::admission::{Decision, Verb, Write};
 use crate::argocd::{Declared, Writer, names};
+use crate::entry::{Action, Change, Entry, Evidence, MAX_MARKS, Mark, OwnerChange, Role, State};
 use crate::fields::{self, Difference, Digest, FieldSet, ManagedEntry, Object, Path, Shape};
-use crate::review::Verb;
 
-const MOST_CHANGES: usize = 1000;
-const MOST_OWNED_PATHS: usize = 100;
+const MAX_CHANGES: usize = 1000;
+const MAX_OWNED_PATHS: usize = 100;
 const MAX_OWNED_PATH_BYTES: usize = 2 << 10;
 const MAX_MARKED_PATH_BYTES: usize = 1 << 10;
 
@@ -31,7 +32,10 @@ fn is_noise(path: &Path) -> bool {
 }
 
 fn declared_digest(write: &Write, object: &Object, declared: &Declared) -> Digest {
-    write.snapshot.digest_key.of_fields(object, &declared.union(), names::is_bookkeeping)
+    write
+        .snapshot
+        .digest_key
+        .of_fields(object, &declared.union(), names::is_bookkeeping)
 }
 
 fn state(write: &Write, object: &Object, declared: Digest) -> State {
@@ -41,9 +45,9 @@ fn state(write: &Write, object: &Object, declared: Digest) -> State {
 /// Past the limit, declared changes are the ones to keep.
 fn with_changes(entry: Entry, write: &Write, differences: &[Difference], declared: &[bool]) -> Entry {
     let mut listed: Vec<_> = differences.iter().zip(declared).collect();
-    if listed.len() > MOST_CHANGES {
+    if listed.len() > MAX_CHANGES {
         listed.sort_by_key(|(_, declared)| !**declared);
-        listed.truncate(MOST_CHANGES);
+        listed.truncate(MAX_CHANGES);
     }
     let redactor = write.redactor();
     let change = |(Difference { path, before, after }, declared): (&Difference, &bool)| Change {
@@ -52,18 +56,28 @@ fn with_changes(entry: Entry, write: &Write, differences: &[Difference], declare
         path: path.clone(),
         declared: *declared,
     };
-    Entry { omitted: differences.len() - listed.len(), changes: listed.into_iter().map(change).collect(), ..entry }
+    Entry {
+        omitted: differences.len() - listed.len(),
+        changes: listed.into_iter().map(change).collect(),
+        ..entry
+    }
 }
 
 fn create(write: &Write, new: &Object) -> Decision {
     let (shape, declared) = (Shape::of([new]), Declared::of(new));
     let mut differences = fields::diff(None, new, &shape);
     differences.retain(|difference| !is_noise(&difference.path));
-    let flags: Vec<_> = differences.iter().map(|difference| declared.covers(&difference.path, &shape)).collect();
+    let flags: Vec<_> = differences
+        .iter()
+        .map(|difference| declared.covers(&difference.path, &shape))
+        .collect();
     let entry = with_changes(write.entry(Action::Create), write, &differences, &flags);
     guard::judge(write, &Drift::default(), entry, || {
         let after = state(write, new, declared_digest(write, new, &declared));
-        Evidence { after: Some(after), ..write.evidence(Role::Create, ()) }
+        Evidence {
+            after: Some(after),
+            ..write.evidence(Role::Create, ())
+        }
     })
 }
 
@@ -72,10 +86,16 @@ fn delete(write: &Write, old: &Object) -> Option<Decision> {
     if old.meta.terminating {
         return None;
     }
-    let entry = Entry { last_state: Some(write.redactor().object(old)), ..write.entry(Action::Delete) };
+    let entry = Entry {
+        last_state: Some(write.redactor().object(old)),
+        ..write.entry(Action::Delete)
+    };
     Some(guard::judge(write, &Drift::of_deletion(write), entry, || {
         let before = state(write, old, declared_digest(write, old, &Declared::of(old)));
-        Evidence { before: Some(before), ..write.evidence(Role::Delete, ()) }
+        Evidence {
+            before: Some(before),
+            ..write.evidence(Role::Delete, ())
+        }
     }))
 }
 
@@ -95,24 +115,39 @@ fn update(write: &Write, old: &Object, new: &Object) -> Option<Decision> {
     let is = (!same_records).then(|| Declared::of(new));
     // Only the guard can deny, and it has no need of the rest unless the records themselves changed.
     let may_be_denied = same_records && guard::may_deny(write);
-    let was = if may_be_denied { Declared::along(old, &changed().cloned().collect()) } else { Declared::of(old) };
+    let was = if may_be_denied {
+        Declared::along(old, &changed().cloned().collect())
+    } else {
+        Declared::of(old)
+    };
     // A sync declares what it adds. For anybody else, only what Argo CD declared before counts.
     let synced = is.as_ref().filter(|_| write.writer == Writer::ArgoCd);
     let covers = |path| was.covers(path, &shape) || synced.is_some_and(|is| is.covers(path, &shape));
     let flags: Vec<_> = changed().map(covers).collect();
     let drift = Drift::of_update(write, &differences, &flags, (&was, is.as_ref()), &shape);
 
-    let entry = Entry { owners, ..with_changes(write.entry(Action::Update), write, &differences, &flags) };
+    let entry = Entry {
+        owners,
+        ..with_changes(write.entry(Action::Update), write, &differences, &flags)
+    };
     Some(guard::judge(write, &drift, entry, || {
         let was = if may_be_denied { Declared::of(old) } else { was };
-        let role = if old.meta.terminating && !new.has_finalizers() { Role::Finalize } else { Role::Update };
+        let role = if old.meta.terminating && !new.has_finalizers() {
+            Role::Finalize
+        } else {
+            Role::Update
+        };
         let before = declared_digest(write, old, &was);
         let is = is.or_else(|| may_read_otherwise.then(|| Declared::of(new)));
         let is = is.as_ref().or(flags.contains(&true).then_some(&was));
         Evidence {
             routine: routine(write, &was, &differences, &flags),
             before: Some(state(write, old, before)),
-            after: Some(state(write, new, is.map_or(before, |is| declared_digest(write, new, is)))),
+            after: Some(state(
+                write,
+                new,
+                is.map_or(before, |is| declared_digest(write, new, is)),
+            )),
             ..marked(write, role, &differences)
         }
     }))
@@ -126,31 +161,51 @@ fn scale(write: &Write, old: &Object, new: &Object) -> Option<Decision> {
         return None;
     }
     let path = replicas_path(write.subject).unwrap_or(replicas);
-    let differences = [Difference { path, before: Some(Cow::Owned(before)), after: Some(Cow::Owned(after)) }];
+    let differences = [Difference {
+        path,
+        before: Some(Cow::Owned(before)),
+        after: Some(Cow::Owned(after)),
+    }];
     let (shape, declared) = (Shape::of([write.subject]), Declared::of(write.subject));
-    let flags = differences.each_ref().map(|difference| declared.covers(&difference.path, &shape));
+    let flags = differences
+        .each_ref()
+        .map(|difference| declared.covers(&difference.path, &shape));
     let entry = with_changes(write.entry(Action::Update), write, &differences, &flags);
     let [difference] = &differences;
-    Some(guard::judge(write, &Drift::of_scale(write, difference, flags == [true], &shape), entry, || {
-        let is_as_scaled = write.subject.meta.resource_version == old.meta.resource_version;
-        Evidence {
-            routine: routine(write, &declared, &differences, &flags),
-            before: is_as_scaled.then(|| state(write, write.subject, declared_digest(write, write.subject, &declared))),
-            ..marked(write, Role::Scale, &differences)
-        }
-    }))
+    Some(guard::judge(
+        write,
+        &Drift::of_scale(write, difference, flags == [true], &shape),
+        entry,
+        || {
+            let is_as_scaled = write.subject.meta.resource_version == old.meta.resource_version;
+            Evidence {
+                routine: routine(write, &declared, &differences, &flags),
+                before: is_as_scaled
+                    .then(|| state(write, write.subject, declared_digest(write, write.subject, &declared))),
+                ..marked(write, Role::Scale, &differences)
+            }
+        },
+    ))
 }
 
 /// A custom resource may keep its replicas anywhere. Whoever scaled it before owns just that path.
 fn replicas_path(parent: &Object) -> Option<Path> {
-    let scaler = parent.meta.managed_fields.iter().find(|entry| entry.subresource == "scale")?;
+    let scaler = parent
+        .meta
+        .managed_fields
+        .iter()
+        .find(|entry| entry.subresource == "scale")?;
     scaler.fields().last_path()
 }
 
 fn marked(write: &Write, role: Role, differences: &[Difference]) -> Evidence {
     let digest = |path: &Path, value: Option<&Value>, object: Option<&Object>| {
         // A new order is told by its keys, but a GET will find the list itself.
-        let found = if value.is_some_and(Value::is_array) { object.and_then(|it| it.get(path)) } else { value };
+        let found = if value.is_some_and(Value::is_array) {
+            object.and_then(|it| it.get(path))
+        } else {
+            value
+        };
         Mark::digest(found, &write.snapshot.digest_key)
     };
     let redactor = write.redactor();
@@ -158,7 +213,11 @@ fn marked(write: &Write, role: Role, differences: &[Difference]) -> Evidence {
         // The ledger stores a mark's path, and the sidecar holds it. If it has a credential in it or is very long, the
         // value above that part is marked.
         let shown = redactor.path(path);
-        let shared = path.steps().iter().zip(shown.steps()).take_while(|(step, shown)| step == shown);
+        let shared = path
+            .steps()
+            .iter()
+            .zip(shown.steps())
+            .take_while(|(step, shown)| step == shown);
         let mut above: Path = shared.map(|(step, _)| step.clone()).collect();
         while above.bytes() > MAX_MARKED_PATH_BYTES {
             above.pop();
@@ -172,14 +231,24 @@ fn marked(write: &Write, role: Role, differences: &[Difference]) -> Evidence {
             after: digest(path, after.as_deref(), write.request.object.as_ref()),
         }
     };
-    let intent: Vec<_> = differences.iter().map(|difference| (&difference.path, &difference.after)).collect();
-    Evidence { marks: differences.iter().take(MOST_MARKS).map(mark).collect(), ..write.evidence(role, intent) }
+    let intent: Vec<_> = differences
+        .iter()
+        .map(|difference| (&difference.path, &difference.after))
+        .collect();
+    Evidence {
+        marks: differences.iter().take(MAX_MARKS).map(mark).collect(),
+        ..write.evidence(role, intent)
+    }
 }
 
 fn whole_value(write: &Write, path: Path) -> Mark {
     let digest =
         |object: Option<&Object>| Mark::digest(object.and_then(|it| it.get(&path)), &write.snapshot.digest_key);
-    Mark { before: digest(write.old()), after: digest(write.request.object.as_ref()), path }
+    Mark {
+        before: digest(write.old()),
+        after: digest(write.request.object.as_ref()),
+        path,
+    }
 }
 
 /// Set when a controller rewrites fields that git is known to leave alone.
@@ -198,9 +267,17 @@ fn owner_changes(old: &Object, new: &Object) -> Vec<OwnerChange> {
         }
         let [lost, gained] = ManagedEntry::moves(old, new).map(|moved| notable(&moved));
         let entry = new.or(old).filter(|_| !gained.is_empty() || !lost.is_empty())?;
-        Some(OwnerChange { manager: entry.manager.to_string(), operation: entry.operation.to_string(), gained, lost })
+        Some(OwnerChange {
+            manager: entry.manager.to_string(),
+            operation: entry.operation.to_string(),
+            gained,
+            lost,
+        })
     };
-    ManagedEntry::paired(&old.meta.managed_fields, &new.meta.managed_fields).into_iter().filter_map(change).collect()
+    ManagedEntry::paired(&old.meta.managed_fields, &new.meta.managed_fields)
+        .into_iter()
+        .filter_map(change)
+        .collect()
 }
 
 fn notable(set: &FieldSet) -> Vec<Path> {
@@ -209,7 +286,7 @@ fn notable(set: &FieldSet) -> Vec<Path> {
         // Whoever sets the first key of a map owns the map too, which tells a reader nothing.
         let is_container = !beneath.is_leaf() && path.steps().last().is_some_and(|step| step.as_field().is_some());
         let is_annotations = path.steps().len() == 2 && path.is_under(&["metadata", "annotations"]);
-        let has_room = found.len() < MOST_OWNED_PATHS && path.bytes() <= MAX_OWNED_PATH_BYTES;
+        let has_room = found.len() < MAX_OWNED_PATHS && path.bytes() <= MAX_OWNED_PATH_BYTES;
         if has_room && !is_container && !is_annotations && !is_noise(path) {
             found.push(path.clone());
         }
@@ -221,10 +298,10 @@ fn notable(set: &FieldSet) -> Vec<Path> {
 mod tests {
     use serde_json::{Value, json};
 
+    use crate::admission::Request;
     use crate::argocd::names;
-    use crate::decide::testing::{ALICE, ARGOCD, Case, OPERATOR, config_map, synced};
     use crate::decide::validate;
-    use crate::review::Request;
+    use crate::testing::{ALICE, ARGOCD, Case, OPERATOR, config_map, synced};
 
     #[test]
     fn an_edit_names_who_and_what_and_whether_git_declares_it() {
@@ -254,7 +331,10 @@ mod tests {
         };
         for old in [json!(null), holding("hunter2")] {
             let entry = json!(Case::new().validate(ALICE, &old, &holding("hunter3")).entries[0]).to_string();
-            assert!(entry.contains("spec.manifest.data.config") && !entry.contains("hunter"), "{entry}");
+            assert!(
+                entry.contains("spec.manifest.data.config") && !entry.contains("hunter"),
+                "{entry}"
+            );
         }
     }
 
@@ -266,15 +346,28 @@ mod tests {
             synced(object)
         };
         let (case, deep) = (Case::new(), format!(r#""deep":{}{}"#, "[".repeat(200), "]".repeat(200)));
-        let review = case.review(ALICE, &holding("hunter2"), &holding("hunter3")).replace(r#""deep":"HOLE""#, &deep);
-        let decision = validate(&Request::parse(review.as_bytes()).unwrap(), None, &case.snapshot(), case.now);
+        let review = case
+            .review(ALICE, &holding("hunter2"), &holding("hunter3"))
+            .replace(r#""deep":"HOLE""#, &deep);
+        let decision = validate(
+            &Request::parse(review.as_bytes()).unwrap(),
+            None,
+            &case.snapshot(),
+            case.now,
+        );
         let entry = json!(decision.entries[0]).to_string();
-        assert!(entry.contains("spec.manifest.data.config") && !entry.contains("hunter"), "{entry}");
+        assert!(
+            entry.contains("spec.manifest.data.config") && !entry.contains("hunter"),
+            "{entry}"
+        );
     }
 
     #[test]
     fn no_ops_dry_runs_and_unmanaged_objects_leave_no_entry() {
-        let (old, new) = (synced(config_map(&json!({"a": "1"}))), synced(config_map(&json!({"a": "2"}))));
+        let (old, new) = (
+            synced(config_map(&json!({"a": "1"}))),
+            synced(config_map(&json!({"a": "2"}))),
+        );
         assert_eq!(Case::new().validate(ALICE, &old, &old).entries, []);
         assert_eq!(Case::new().dry_run().validate(ALICE, &old, &new).entries, []);
         assert_eq!(Case::new().validate(ALICE, &config_map(&json!({})), &new).entries, []);
@@ -284,7 +377,9 @@ mod tests {
     fn the_sync_that_adopts_an_object_is_recorded_with_its_origin() {
         let mut case = Case::new();
         case.app["operation"] = json!({"initiatedBy": {"username": "bob"}, "sync": {"revision": "abc"}});
-        let entries = case.validate(ARGOCD, &config_map(&json!({})), &synced(config_map(&json!({"a": "1"})))).entries;
+        let entries = case
+            .validate(ARGOCD, &config_map(&json!({})), &synced(config_map(&json!({"a": "1"}))))
+            .entries;
         assert_eq!(json!(entries[0].sync), json!({"revision": "abc", "startedBy": "bob"}));
         assert!(!entries[0].drift);
     }
@@ -313,10 +408,16 @@ mod tests {
             let fields = json!({"f:data": {"f:a": {}}, "f:metadata": {"f:annotations": annotations}});
             object["metadata"]["managedFields"] =
                 json!([{"manager": names::SYNC_MANAGER, "operation": "Apply", "fieldsV1": fields}]);
-            object["metadata"]["annotations"].as_object_mut().unwrap().remove(names::LAST_APPLIED);
+            object["metadata"]["annotations"]
+                .as_object_mut()
+                .unwrap()
+                .remove(names::LAST_APPLIED);
             object
         };
-        let old = owning(json!({"a": "1"}), json!({"f:note": {}, format!("f:{}", names::REFRESH): {}}));
+        let old = owning(
+            json!({"a": "1"}),
+            json!({"f:note": {}, format!("f:{}", names::REFRESH): {}}),
+        );
         let new = owning(json!({"a": "1", "b": "2"}), json!({"f:note": {}}));
         let decision = Case::with("guard: deny").validate(ALICE, &old, &new);
         assert_eq!((decision.denial, decision.entries[0].drift), (None, false));
@@ -332,14 +433,23 @@ mod tests {
         let entry = |spec| json!([{"manager": names::SYNC_MANAGER, "fieldsV1": {"f:spec": spec}}]);
         old["metadata"]["managedFields"] = entry(json!({"f:size": {}}));
         new["metadata"]["managedFields"] = entry(json!({"f:size": {}, "f:routes": {r#"k:{"host":"a"}"#: {}}}));
-        let [change] = &Case::new().validate(ARGOCD, &old, &new).entries[0].changes.clone()[..] else { panic!() };
-        assert_eq!((change.path.to_string().as_str(), change.declared), ("spec.routes[host=a]", true));
+        let [change] = &Case::new().validate(ARGOCD, &old, &new).entries[0].changes.clone()[..] else {
+            panic!()
+        };
+        assert_eq!(
+            (change.path.to_string().as_str(), change.declared),
+            ("spec.routes[host=a]", true)
+        );
     }
 
     #[test]
     fn a_deep_manifest_declares_the_same_in_every_mode() {
         let mut old = synced(config_map(&json!({"a": "1"})));
-        let manifest = format!(r#"{{"data":{{"a":"1"}},"spec":{}1{}}}"#, r#"{"a":"#.repeat(200), "}".repeat(200));
+        let manifest = format!(
+            r#"{{"data":{{"a":"1"}},"spec":{}1{}}}"#,
+            r#"{"a":"#.repeat(200),
+            "}".repeat(200)
+        );
         old["metadata"]["annotations"][names::LAST_APPLIED] = manifest.into();
         let mut new = old.clone();
         new["data"]["a"] = json!("2");
@@ -360,7 +470,9 @@ mod tests {
                 object["metadata"]["managedFields"] = json!([{"manager": manager, "fieldsV1": owned}]);
                 object
             };
-            let entry = &Case::new().validate(ALICE, &version(1, "helm"), &version(2, "kubectl")).entries[0];
+            let entry = &Case::new()
+                .validate(ALICE, &version(1, "helm"), &version(2, "kubectl"))
+                .entries[0];
             assert!((1..=2).contains(&json!(entry).to_string().matches(&name).count()));
             assert_eq!(entry.evidence.as_ref().unwrap().marks[0].path.to_string(), "spec");
         }
@@ -372,10 +484,19 @@ mod tests {
             let old = synced(config_map(&json!({"a": "1"})));
             let mut new = old.clone();
             new["data"][key] = json!("2");
-            Case::new().validate(user, &old, &new).entries[0].evidence.as_ref().unwrap().routine.is_some()
+            Case::new().validate(user, &old, &new).entries[0]
+                .evidence
+                .as_ref()
+                .unwrap()
+                .routine
+                .is_some()
         };
         assert_eq!(
-            [is_routine(OPERATOR, "b"), is_routine(OPERATOR, "a"), is_routine(ALICE, "b")],
+            [
+                is_routine(OPERATOR, "b"),
+                is_routine(OPERATOR, "a"),
+                is_routine(ALICE, "b")
+            ],
             [true, false, false]
         );
     }

@@ -9,8 +9,16 @@ use super::{FieldSet, Key, Path, Scalar, Step};
 /// The same cases on every run, unless `PROPTEST_RNG_SEED` asks for others.
 pub fn seeded() -> ProptestConfig {
     let config = ProptestConfig::default();
-    let rng_seed = if config.rng_seed == RngSeed::Random { RngSeed::Fixed(1) } else { config.rng_seed };
-    ProptestConfig { rng_seed, failure_persistence: None, ..config }
+    let rng_seed = if config.rng_seed == RngSeed::Random {
+        RngSeed::Fixed(1)
+    } else {
+        config.rng_seed
+    };
+    ProptestConfig {
+        rng_seed,
+        failure_persistence: None,
+        ..config
+    }
 }
 
 fn name() -> impl Strategy<Value = String> {
@@ -18,8 +26,12 @@ fn name() -> impl Strategy<Value = String> {
 }
 
 fn scalar() -> impl Strategy<Value = Scalar> {
-    prop_oneof![name().prop_map(Value::from), (-2..3).prop_map(Value::from), any::<bool>().prop_map(Value::from)]
-        .prop_map(|value| Scalar::of(&value))
+    prop_oneof![
+        name().prop_map(Value::from),
+        (-2..3).prop_map(Value::from),
+        any::<bool>().prop_map(Value::from)
+    ]
+    .prop_map(|value| Scalar::of(&value))
 }
 
 pub fn path() -> impl Strategy<Value = Path> {
@@ -40,15 +52,22 @@ pub fn field_set() -> impl Strategy<Value = FieldSet> {
 pub fn pod_spec() -> impl Strategy<Value = Value> {
     let pairs = || prop::collection::btree_map("[abc]", "[xy]", 1..3);
     let container = (pairs(), prop::collection::vec("[xy]", 0..3));
-    (prop::option::of(pairs()), prop::collection::btree_map("[abc]", container, 1..4)).prop_map(|(selector, all)| {
-        let containers = all.into_iter().map(|(name, (env, args))| {
-            let env: Vec<_> = env.into_iter().map(|(name, value)| json!({"name": name, "value": value})).collect();
-            json!({"name": name, "env": env, "args": args})
-        });
-        let mut spec = json!({"containers": containers.collect::<Vec<_>>()});
-        if let Some(selector) = selector {
-            spec["nodeSelector"] = json!(selector);
-        }
-        spec
-    })
+    (
+        prop::option::of(pairs()),
+        prop::collection::btree_map("[abc]", container, 1..4),
+    )
+        .prop_map(|(selector, all)| {
+            let containers = all.into_iter().map(|(name, (env, args))| {
+                let env: Vec<_> = env
+                    .into_iter()
+                    .map(|(name, value)| json!({"name": name, "value": value}))
+                    .collect();
+                json!({"name": name, "env": env, "args": args})
+            });
+            let mut spec = json!({"containers": containers.collect::<Vec<_>>()});
+            if let Some(selector) = selector {
+                spec["nodeSelector"] = json!(selector);
+            }
+            spec
+        })
 }

@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::object::{Section, value_of};
 use super::shape::Place;
-use super::twins::{Part, unequal_parts};
+use super::text_diff::{Part, unequal_parts};
 use super::{Object, Path, Scanner, Shape, Step};
 
 /// Each path repeats the names above it, so a long name over many fields would take far more memory than its text.
@@ -52,8 +52,14 @@ pub fn diff_values<'v>(old: &'v Value, new: &'v Value, shape: &Shape) -> Vec<Dif
 /// The members of a map that only one side has.
 fn members<'t>(map: &'t str, texts: impl Fn(&'t str) -> [Option<&'t str>; 2]) -> Option<Vec<Part<'t>>> {
     let mut parts = Vec::new();
-    let part =
-        |it: &mut Scanner<'t>, name| it.raw().map(|text| parts.push(Part { names: vec![name], texts: texts(text) }));
+    let part = |it: &mut Scanner<'t>, name| {
+        it.raw().map(|text| {
+            parts.push(Part {
+                names: vec![name],
+                texts: texts(text),
+            });
+        })
+    };
     Scanner::new(map).members(part).ok()?;
     parts.sort_by(|one, other| one.names.cmp(&other.names));
     Some(parts)
@@ -62,7 +68,11 @@ fn members<'t>(map: &'t str, texts: impl Fn(&'t str) -> [Option<&'t str>; 2]) ->
 /// A list's items. Those that `twins` has in the same place are not scanned again.
 fn items<'t>(list: Option<&'t str>, twins: &[&str]) -> Option<Vec<&'t str>> {
     let mut all = Vec::new();
-    let item = |scanner: &mut Scanner<'t>| scanner.raw_like(twins.get(all.len()).copied()).map(|text| all.push(text));
+    let item = |scanner: &mut Scanner<'t>| {
+        scanner
+            .raw_like(twins.get(all.len()).copied())
+            .map(|text| all.push(text))
+    };
     Scanner::new(list.unwrap_or("[]")).items(item).ok().map(|()| all)
 }
 
@@ -74,7 +84,11 @@ struct Walk<'s> {
 
 impl<'s> Walk<'s> {
     fn new(shape: &'s Shape<'s>) -> Self {
-        Self { at: Place::new(shape, Path::default()), found: Vec::new(), path_bytes_left: MAX_PATH_BYTES }
+        Self {
+            at: Place::new(shape, Path::default()),
+            found: Vec::new(),
+            path_bytes_left: MAX_PATH_BYTES,
+        }
     }
 
     /// Takes room for one path to each of the parts here, given the bytes that each adds. None if there is too little.
@@ -108,8 +122,16 @@ impl<'s> Walk<'s> {
             (None, Some(new)) => members(new, |text| [None, Some(text)])?,
             (None, None) => return None,
         };
-        self.reserve(parts.iter().map(|part| part.names.iter().map(|name| size_of::<Step>() + name.len()).sum()))?;
-        for Part { names, texts: [old, new] } in parts {
+        self.reserve(
+            parts
+                .iter()
+                .map(|part| part.names.iter().map(|name| size_of::<Step>() + name.len()).sum()),
+        )?;
+        for Part {
+            names,
+            texts: [old, new],
+        } in parts
+        {
             if names.is_empty() {
                 return None;
             }
@@ -133,7 +155,10 @@ impl<'s> Walk<'s> {
         }
         let before: HashMap<_, _> = old_steps.iter().zip(old).collect();
         let after: HashMap<_, _> = new_steps.iter().zip(new).collect();
-        for step in old_steps.iter().chain(new_steps.iter().filter(|step| !before.contains_key(step))) {
+        for step in old_steps
+            .iter()
+            .chain(new_steps.iter().filter(|step| !before.contains_key(step)))
+        {
             match (before.get(step).copied(), after.get(step).copied()) {
                 (old, new) if old == new => {}
                 (old @ Some(_), new @ Some(_)) => self.below(step.clone(), |walk| walk.value(old, new)),
@@ -143,7 +168,10 @@ impl<'s> Walk<'s> {
         let old_order = old_steps.iter().filter(|step| after.contains_key(step));
         let new_order = new_steps.iter().filter(|step| before.contains_key(step));
         if !old_order.clone().eq(new_order.clone()) {
-            self.add(Some(old_order.map(Step::to_string).collect()), Some(new_order.map(Step::to_string).collect()));
+            self.add(
+                Some(old_order.map(Step::to_string).collect()),
+                Some(new_order.map(Step::to_string).collect()),
+            );
         }
         Some(())
     }
@@ -198,7 +226,10 @@ mod tests {
         let new = json!({"containers": [{"name": "proxy"}, {"name": "web", "image": "b"}]});
         assert_eq!(
             lines(&old, &new),
-            [r#"containers[name=web].image: "a" -> "b""#, r#"containers[name=proxy]: null -> {"name":"proxy"}"#]
+            [
+                r#"containers[name=web].image: "a" -> "b""#,
+                r#"containers[name=proxy]: null -> {"name":"proxy"}"#
+            ]
         );
     }
 
@@ -240,7 +271,9 @@ mod tests {
         let nested = |leaf| format!(r#"{{"spec":{}"{leaf}"{}}}"#, r#"{"a":"#.repeat(5000), "}".repeat(5000));
         let (old, new) = (nested("hunter2"), nested("hunter3"));
         let (old, new) = (Object::parse(&old).unwrap(), Object::parse(&new).unwrap());
-        let [found] = &diff(Some(&old), &new, &Shape::default())[..] else { panic!() };
+        let [found] = &diff(Some(&old), &new, &Shape::default())[..] else {
+            panic!()
+        };
         assert!(found.path.steps().len() <= 2 * DEEPEST && !format!("{found:?}").contains("hunter"));
     }
 

@@ -48,7 +48,9 @@ impl DigestKey {
                     digests.extend((!skip_annotation(&key)).then(|| self.of((key, text))));
                     Ok(())
                 };
-                Scanner::new(section.text()).members(annotation).map_or(Digest(0), |()| sum(digests.into_iter()))
+                Scanner::new(section.text())
+                    .members(annotation)
+                    .map_or(Digest(0), |()| sum(digests.into_iter()))
             }
             id => self.of((id, section.text())),
         });
@@ -86,8 +88,12 @@ fn hash_named(scanner: &mut Scanner, set: &FieldSet, hasher: &mut SipHasher13) -
         }),
         (Some(b'['), Some((Step::Item(example), _))) => scanner.items(|scanner| {
             let item = scanner.raw()?;
-            let key = example.field_names().filter_map(|name| Some((name.to_owned(), item.field(name)?)));
-            let Some(child) = set.child(&Step::Item(Key::new(key))) else { return Ok(()) };
+            let key = example
+                .field_names()
+                .filter_map(|name| Some((name.to_owned(), item.field(name)?)));
+            let Some(child) = set.child(&Step::Item(Key::new(key))) else {
+                return Ok(());
+            };
             Scanner::whole(item, |scanner| hash_named(scanner, child, hasher))
         }),
         (Some(b'['), Some((Step::Member(_), _))) => scanner.items(|scanner| {

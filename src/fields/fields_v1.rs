@@ -6,7 +6,7 @@ use serde::ser::SerializeMap;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use serde_json::Value;
 
-use super::twins::{Part, unequal_parts};
+use super::text_diff::{Part, unequal_parts};
 use super::{BadJson, FieldSet, Key, Path, Scalar, Scanner, Step};
 
 impl FieldSet {
@@ -20,13 +20,21 @@ pub(super) fn differences(old: &str, new: &str) -> Option<[FieldSet; 2]> {
     let (mut lost, mut gained) = (Vec::new(), Vec::new());
     for Part { names, texts } in unequal_parts(old, new) {
         // The member `.` stands for the node that it is in.
-        let at = names.iter().filter(|name| *name != ".").map(|name| read_step(name)).collect::<Option<Path>>()?;
+        let at = names
+            .iter()
+            .filter(|name| *name != ".")
+            .map(|name| read_step(name))
+            .collect::<Option<Path>>()?;
         let read = |text: &str| Scanner::whole(text, |scanner| read_node(scanner, !names.is_empty())).ok();
         let [had, has] = texts.map(|text| text.map_or(Some(FieldSet::EMPTY), read));
         let (had, has) = (had?, has?);
         for (side, only) in [(&mut lost, had.difference(&has)), (&mut gained, has.difference(&had))] {
             side.extend(only.is_member().then(|| at.clone()));
-            side.extend(only.paths().iter().map(|rest| at.steps().iter().chain(rest.steps()).cloned().collect()));
+            side.extend(
+                only.paths()
+                    .iter()
+                    .map(|rest| at.steps().iter().chain(rest.steps()).cloned().collect()),
+            );
         }
     }
     Some([lost, gained].map(FieldSet::from_iter))

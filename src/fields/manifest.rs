@@ -13,7 +13,12 @@ impl FieldSet {
 
     /// The same from a manifest's text, but only [along](Self::along) the `wanted` paths. The rest is stepped over.
     pub(crate) fn of_text(manifest: &str, shape: &Shape, wanted: &Self) -> Result<Self, BadJson> {
-        Scanner::whole(manifest, |scanner| Walk { at: Place::new(shape, Path::default()) }.value(scanner, wanted))
+        Scanner::whole(manifest, |scanner| {
+            Walk {
+                at: Place::new(shape, Path::default()),
+            }
+            .value(scanner, wanted)
+        })
     }
 }
 
@@ -35,8 +40,14 @@ impl Walk<'_> {
         scanner.members(|scanner, name| {
             let is_null = scanner.peek() == Some(b'n');
             is_leaf &= is_null;
-            let wanted = if wanted.is_member() { Some(wanted) } else { wanted.field(&name) };
-            let Some(wanted) = wanted.filter(|_| !is_null) else { return scanner.skip() };
+            let wanted = if wanted.is_member() {
+                Some(wanted)
+            } else {
+                wanted.field(&name)
+            };
+            let Some(wanted) = wanted.filter(|_| !is_null) else {
+                return scanner.skip();
+            };
             children.extend(self.below(Step::field(name), |walk| walk.value(scanner, wanted))?);
             Ok(())
         })?;
@@ -49,10 +60,20 @@ impl Walk<'_> {
         let steps = self.at.shape().steps_of(&items);
         let is_leaf = steps.as_ref().is_none_or(Vec::is_empty);
         for (step, item) in steps.into_iter().flatten().zip(items) {
-            let Some(wanted) = (if wanted.is_member() { Some(wanted) } else { wanted.child(&step) }) else { continue };
+            let Some(wanted) = (if wanted.is_member() {
+                Some(wanted)
+            } else {
+                wanted.child(&step)
+            }) else {
+                continue;
+            };
             let is_keyed = matches!(step, Step::Item(_));
             children.extend(self.below(step, |walk| {
-                let inner = if is_keyed { Scanner::whole(item, |it| walk.value(it, wanted))? } else { FieldSet::EMPTY };
+                let inner = if is_keyed {
+                    Scanner::whole(item, |it| walk.value(it, wanted))?
+                } else {
+                    FieldSet::EMPTY
+                };
                 Ok(inner.with_root())
             })?);
         }

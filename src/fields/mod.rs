@@ -15,8 +15,8 @@ mod set;
 mod shape;
 mod skip;
 mod syntax;
+mod text_diff;
 mod tree;
-mod twins;
 
 #[cfg(test)]
 pub(crate) mod arbitrary;

@@ -68,7 +68,9 @@ impl<'a> ManagedEntry<'a> {
         };
         let old = by_manager(before);
         let new = by_manager(after);
-        let remaining = after.iter().map(|entry| (old.get(&entry.manager_id()).copied(), Some(entry)));
+        let remaining = after
+            .iter()
+            .map(|entry| (old.get(&entry.manager_id()).copied(), Some(entry)));
         let gone = before.iter().filter(|entry| !new.contains_key(&entry.manager_id()));
         remaining.chain(gone.map(|entry| (Some(entry), None))).collect()
     }
@@ -79,7 +81,8 @@ impl<'a> ManagedEntry<'a> {
 
     /// The paths that the entry owns: none, if they cannot be read.
     pub fn fields(&self) -> &FieldSet {
-        self.parsed.get_or_init(|| FieldSet::parse(self.fields_text()).unwrap_or_default())
+        self.parsed
+            .get_or_init(|| FieldSet::parse(self.fields_text()).unwrap_or_default())
     }
 
     /// The paths that a manager lost and gained from one version of its entry to the next.
@@ -162,7 +165,10 @@ impl<'a> Object<'a> {
 
     /// `twin` is another version of the object. What the two share is compared, which is quicker than scanning it.
     pub(crate) fn read_beside(scanner: &mut Scanner<'a>, twin: Option<&Self>) -> Result<Self, BadJson> {
-        let mut object = Self { sections: Vec::with_capacity(12), ..Self::default() };
+        let mut object = Self {
+            sections: Vec::with_capacity(12),
+            ..Self::default()
+        };
         let member = |scanner: &mut Scanner<'a>, name: Cow<'a, str>| match &*name {
             "metadata" => scanner.members(|scanner, name| object.read_section(scanner, true, name, twin)),
             _ => object.read_section(scanner, false, name, twin),
@@ -195,13 +201,20 @@ impl<'a> Object<'a> {
                     scanner.optional(|list| list.items(entry))?;
                 }
                 _ => drop(
-                    scanner
-                        .raw_like(twin.and_then(|twin| twin.sections.get(self.sections.len())).map(Section::text))?,
+                    scanner.raw_like(
+                        twin.and_then(|twin| twin.sections.get(self.sections.len()))
+                            .map(Section::text),
+                    )?,
                 ),
             }
             Ok(())
         })?;
-        self.sections.push(Section { in_metadata, name, text, parsed: OnceLock::new() });
+        self.sections.push(Section {
+            in_metadata,
+            name,
+            text,
+            parsed: OnceLock::new(),
+        });
         Ok(())
     }
 
@@ -251,11 +264,15 @@ impl<'a> Object<'a> {
     }
 
     pub fn owners(&self) -> &[Value] {
-        self.metadata("ownerReferences").and_then(Value::as_array).map_or(&[], Vec::as_slice)
+        self.metadata("ownerReferences")
+            .and_then(Value::as_array)
+            .map_or(&[], Vec::as_slice)
     }
 
     pub fn has_finalizers(&self) -> bool {
-        self.metadata("finalizers").and_then(Value::as_array).is_some_and(|all| !all.is_empty())
+        self.metadata("finalizers")
+            .and_then(Value::as_array)
+            .is_some_and(|all| !all.is_empty())
     }
 
     pub fn get(&self, path: &Path) -> Option<&Value> {
@@ -265,17 +282,22 @@ impl<'a> Object<'a> {
 
     /// Whether [`Self::get`] finds nothing at `path` only because its section is nested too deeply.
     pub(crate) fn is_opaque_at(&self, path: &Path) -> bool {
-        self.enter(path).is_some_and(|(section, _)| section.value().is_string() && !section.text.starts_with('"'))
+        self.enter(path)
+            .is_some_and(|(section, _)| section.value().is_string() && !section.text.starts_with('"'))
     }
 
     /// False if the map at `path` surely has no field called `name`. It parses nothing.
     pub(crate) fn may_have_field(&self, path: &Path, name: &str) -> bool {
-        self.enter(path).is_some_and(|(section, _)| section.text.contains(&format!("\"{name}\"")))
+        self.enter(path)
+            .is_some_and(|(section, _)| section.text.contains(&format!("\"{name}\"")))
     }
 
     /// What writers set: all but identity, the API server's own metadata and `status`.
     pub fn content(&self) -> Value {
-        assemble(self.content_sections().map(|section| (section, section.value().clone())))
+        assemble(
+            self.content_sections()
+                .map(|section| (section, section.value().clone())),
+        )
     }
 
     /// The whole object, exactly. None if it is nested too deeply.
@@ -327,7 +349,10 @@ mod tests {
         let text = whole.to_string();
         let object = Object::parse(&text).unwrap();
         assert!(object.is("apps", "Deployment"));
-        assert_eq!(object.content(), json!({"metadata": {"labels": {"a": "b"}}, "spec": {"replicas": 1}}));
+        assert_eq!(
+            object.content(),
+            json!({"metadata": {"labels": {"a": "b"}}, "spec": {"replicas": 1}})
+        );
         assert_eq!(object.to_value(), Some(whole));
     }
 

@@ -3,6 +3,7 @@
 use serde_json::{Map, Value};
 
 use super::{BadJson, Scanner};
+use crate::k8s;
 
 /// The value of a list item's key field, or a member of a set.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -91,12 +92,15 @@ impl Key {
 
     /// The smallest list item that has this key.
     pub fn to_item(&self) -> Map<String, Value> {
-        self.fields().map(|(name, value)| (name.to_owned(), value.to_value())).collect()
+        self.fields()
+            .map(|(name, value)| (name.to_owned(), value.to_value()))
+            .collect()
     }
 
-    /// A key field as the API server will store it. A port's protocol is the one built-in key that has a default.
+    /// A key field as the API server will store it.
     fn field_of(item: &impl ListItem, name: &str) -> Option<Scalar> {
-        item.field(name).or_else(|| (name == "protocol").then(|| Scalar::Text("TCP".into())))
+        item.field(name)
+            .or_else(|| (name == "protocol").then(|| Scalar::Text(k8s::defaults::PROTOCOL.into())))
     }
 
     /// The key that the fields with these names give an item.
@@ -211,7 +215,9 @@ impl Path {
 
     /// The path above this one. The empty path is its own.
     pub(crate) fn parent(&self) -> Self {
-        self.0.split_last().map_or_else(Self::default, |(_, above)| Self(above.to_vec()))
+        self.0
+            .split_last()
+            .map_or_else(Self::default, |(_, above)| Self(above.to_vec()))
     }
 
     /// About how much memory a copy takes.
@@ -231,7 +237,11 @@ impl Path {
 
     /// Whether the path begins with these fields.
     pub fn is_under(&self, fields: &[&str]) -> bool {
-        fields.len() <= self.0.len() && fields.iter().zip(&self.0).all(|(name, step)| step.as_field() == Some(name))
+        fields.len() <= self.0.len()
+            && fields
+                .iter()
+                .zip(&self.0)
+                .all(|(name, step)| step.as_field() == Some(name))
     }
 
     /// The key, if this path is one annotation of the object itself.
@@ -264,7 +274,11 @@ impl Path {
     pub fn set(&self, root: &mut Value, value: Value) -> bool {
         let slot = self.0.iter().try_fold(root, |parent, step| {
             if parent.is_null() {
-                *parent = if step.as_field().is_some() { Map::new().into() } else { Value::Array(Vec::new()) };
+                *parent = if step.as_field().is_some() {
+                    Map::new().into()
+                } else {
+                    Value::Array(Vec::new())
+                };
             }
             match (step, parent) {
                 (Step::Field(name), Value::Object(map)) => Some(map.entry(name).or_insert(Value::Null)),
@@ -272,7 +286,11 @@ impl Path {
                 (step, Value::Array(list)) => {
                     let index = step.position(list).unwrap_or(list.len());
                     if index == list.len() {
-                        list.push(if let Step::Item(key) = step { key.to_item().into() } else { Value::Null });
+                        list.push(if let Step::Item(key) = step {
+                            key.to_item().into()
+                        } else {
+                            Value::Null
+                        });
                     }
                     list.get_mut(index)
                 }
@@ -309,7 +327,10 @@ mod tests {
     #[test]
     fn a_port_without_a_protocol_is_tcp() {
         let service = json!({"ports": [{"port": 53, "protocol": "UDP"}, {"port": 53, "name": "tcp"}]});
-        assert_eq!(path("ports[port=53,protocol=TCP].name").get(&service), Some(&json!("tcp")));
+        assert_eq!(
+            path("ports[port=53,protocol=TCP].name").get(&service),
+            Some(&json!("tcp"))
+        );
     }
 
     #[test]

@@ -37,7 +37,11 @@ impl<'a> Scanner<'a> {
     pub fn whole<T>(text: &'a str, read: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
         let mut scanner = Self::new(text);
         let value = read(&mut scanner)?;
-        if scanner.peek().is_some() { Err(scanner.syntax()) } else { Ok(value) }
+        if scanner.peek().is_some() {
+            Err(scanner.syntax())
+        } else {
+            Ok(value)
+        }
     }
 
     /// The next value's first byte.
@@ -89,7 +93,11 @@ impl<'a> Scanner<'a> {
     /// Inside an object that is known to be valid: the next member's name, or None once past the object's end.
     pub(super) fn next_name(&mut self) -> Result<Option<Cow<'a, str>>> {
         self.take(b',');
-        if self.take(b'}') { Ok(None) } else { self.name().map(Some) }
+        if self.take(b'}') {
+            Ok(None)
+        } else {
+            self.name().map(Some)
+        }
     }
 
     /// Whether the next value is an object that is not empty.
@@ -113,7 +121,11 @@ impl<'a> Scanner<'a> {
 
     /// None for `null`.
     pub fn optional<T>(&mut self, read: impl FnOnce(&mut Self) -> Result<T>) -> Result<Option<T>> {
-        if self.peek() == Some(b'n') { self.skip().map(|()| None) } else { read(self).map(Some) }
+        if self.peek() == Some(b'n') {
+            self.skip().map(|()| None)
+        } else {
+            read(self).map(Some)
+        }
     }
 
     /// A string, which is borrowed unless it has escapes. `null` is an empty one.
@@ -164,12 +176,18 @@ impl<'a> Scanner<'a> {
             self.at += name.len() + 3;
             return Ok(name.into());
         }
-        let name = if self.peek() == Some(b'"') { self.string() } else { Err(self.syntax()) }?;
+        let name = if self.peek() == Some(b'"') {
+            self.string()
+        } else {
+            Err(self.syntax())
+        }?;
         self.expect(b':').map(|()| name)
     }
 
     fn string(&mut self) -> Result<Cow<'a, str>> {
-        let [b'"', inside @ ..] = skip::space(self.rest()) else { return Err(self.wrong_type()) };
+        let [b'"', inside @ ..] = skip::space(self.rest()) else {
+            return Err(self.wrong_type());
+        };
         let (start, end) = (self.start_of(inside), skip::plain(inside));
         if let [b'"', after @ ..] = end {
             self.at = self.start_of(after);
@@ -286,7 +304,9 @@ mod tests {
                 scanner.members(|it, name| rebuild(it).map(|value| drop(members.insert(name.into(), value))))?;
                 Ok(members.into())
             }
-            Some(b'[') => scanner.items(|it| rebuild(it).map(|item| items.push(item))).map(|()| items.into()),
+            Some(b'[') => scanner
+                .items(|it| rebuild(it).map(|item| items.push(item)))
+                .map(|()| items.into()),
             Some(b'"') => scanner.text().map(Value::from),
             _ => scanner.parse(),
         }

@@ -13,10 +13,16 @@ pub struct FieldSet {
 }
 
 impl FieldSet {
-    pub const EMPTY: Self = Self { member: false, children: Vec::new() };
+    pub const EMPTY: Self = Self {
+        member: false,
+        children: Vec::new(),
+    };
 
     /// The empty path, which every other lies beneath.
-    pub(crate) const ROOT: Self = Self { member: true, children: Vec::new() };
+    pub(crate) const ROOT: Self = Self {
+        member: true,
+        children: Vec::new(),
+    };
 
     pub(super) fn with_root(self) -> Self {
         Self { member: true, ..self }
@@ -56,7 +62,9 @@ impl FieldSet {
     pub(super) fn field(&self, name: &str) -> Option<&Self> {
         // Fields sort before items and members.
         let order = |(step, _): &(Step, Self)| step.as_field().map_or(Ordering::Greater, |field| field.cmp(name));
-        self.children.get(self.children.binary_search_by(order).ok()?).map(|(_, child)| child)
+        self.children
+            .get(self.children.binary_search_by(order).ok()?)
+            .map(|(_, child)| child)
     }
 
     fn place(&self, step: &Step) -> Result<usize, usize> {
@@ -93,7 +101,11 @@ impl FieldSet {
     pub fn covers(&self, path: &Path, shape: &Shape) -> bool {
         let mut set = self;
         for (depth, step) in path.steps().iter().enumerate() {
-            let is_atomic = || path.steps().get(..depth).is_some_and(|above| shape.below(above).is_atomic());
+            let is_atomic = || {
+                path.steps()
+                    .get(..depth)
+                    .is_some_and(|above| shape.below(above).is_atomic())
+            };
             match set.child(step) {
                 Some(child) => set = child,
                 None => return set.member && set.is_leaf() && is_atomic(),
@@ -107,7 +119,9 @@ impl FieldSet {
     }
 
     fn insert_steps(&mut self, steps: &[Step]) {
-        let Some((first, rest)) = steps.split_first() else { return self.member = true };
+        let Some((first, rest)) = steps.split_first() else {
+            return self.member = true;
+        };
         let place = self.place(first).unwrap_or_else(|place| {
             self.children.insert(place, (first.clone(), Self::EMPTY));
             place
@@ -123,7 +137,9 @@ impl FieldSet {
     }
 
     fn remove_steps(&mut self, steps: &[Step]) {
-        let Some((first, rest)) = steps.split_first() else { return *self = Self::EMPTY };
+        let Some((first, rest)) = steps.split_first() else {
+            return *self = Self::EMPTY;
+        };
         if let Ok(place) = self.place(first)
             && let Some((_, child)) = self.children.get_mut(place)
         {
@@ -170,15 +186,23 @@ impl FieldSet {
             let kept = self.child(step)?.along(paths);
             (!kept.is_empty()).then(|| (step.clone(), kept))
         });
-        Self { member: self.member, children: children.collect() }
+        Self {
+            member: self.member,
+            children: children.collect(),
+        }
     }
 
     pub fn difference(&self, other: &Self) -> Self {
         let children = self.children.iter().filter_map(|(step, mine)| {
-            let kept = other.child(step).map_or_else(|| mine.clone(), |theirs| mine.difference(theirs));
+            let kept = other
+                .child(step)
+                .map_or_else(|| mine.clone(), |theirs| mine.difference(theirs));
             (!kept.is_empty()).then(|| (step.clone(), kept))
         });
-        Self { member: self.member && !other.member, children: children.collect() }
+        Self {
+            member: self.member && !other.member,
+            children: children.collect(),
+        }
     }
 
     /// The members that pass `test`.
@@ -191,7 +215,10 @@ impl FieldSet {
         if self.is_empty() {
             return Self::EMPTY;
         }
-        path.steps().iter().rev().fold(self.clone(), |set, step| Self::node(false, vec![(step.clone(), set)]))
+        path.steps()
+            .iter()
+            .rev()
+            .fold(self.clone(), |set, step| Self::node(false, vec![(step.clone(), set)]))
     }
 
     /// About how much memory [`Self::paths`] would take. Each path repeats the names above it, so a long name with
@@ -202,7 +229,10 @@ impl FieldSet {
 
     fn path_bytes_beneath(&self, above: usize) -> usize {
         let own = if self.member { above } else { 0 };
-        own + self.children().map(|(step, child)| child.path_bytes_beneath(above + step.bytes())).sum::<usize>()
+        own + self
+            .children()
+            .map(|(step, child)| child.path_bytes_beneath(above + step.bytes()))
+            .sum::<usize>()
     }
 
     /// Every member, each before those beneath it.
@@ -283,9 +313,16 @@ mod tests {
         let texts = |paths: Vec<Path>| paths.iter().map(Path::to_string).collect::<Vec<_>>();
         assert_eq!(
             texts(set.paths()),
-            ["finalizers[=a.b/c]", "ports[port=80,protocol=TCP]", "ports[port=80,protocol=TCP].port"]
+            [
+                "finalizers[=a.b/c]",
+                "ports[port=80,protocol=TCP]",
+                "ports[port=80,protocol=TCP].port"
+            ]
         );
-        assert_eq!(texts(set.outline()), ["finalizers[=a.b/c]", "ports[port=80,protocol=TCP]"]);
+        assert_eq!(
+            texts(set.outline()),
+            ["finalizers[=a.b/c]", "ports[port=80,protocol=TCP]"]
+        );
     }
 
     #[test]

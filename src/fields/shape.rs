@@ -7,40 +7,10 @@ use serde_json::Value;
 use super::path::ListItem;
 use super::scan::DEEPEST;
 use super::{FieldSet, Key, MAX_MANAGERS, ManagedEntry, Object, Path, Step};
+use crate::k8s::{Merge, merge_strategy};
 
 /// Work that searches a list once for each of its items is done only for a list of up to this many.
 pub(crate) const MAX_SEARCHED_ITEMS: usize = 2000;
-
-/// How Kubernetes merges a built-in list.
-#[derive(Clone, Copy, Debug)]
-enum Merge {
-    /// By the first of these keys that the items have.
-    Keys(&'static [&'static [&'static str]]),
-    Set,
-}
-
-fn built_in(field: &str) -> Option<Merge> {
-    Some(Merge::Keys(match field {
-        "containers"
-        | "initContainers"
-        | "ephemeralContainers"
-        | "env"
-        | "volumes"
-        | "imagePullSecrets"
-        | "resourceClaims"
-        | "schedulingGates"
-        | "secrets"
-        | "webhooks" => &[&["name"]],
-        "ports" => &[&["containerPort", "protocol"], &["port", "protocol"]],
-        "volumeMounts" => &[&["mountPath"]],
-        "volumeDevices" => &[&["devicePath"]],
-        "hostAliases" => &[&["ip"]],
-        "ownerReferences" => &[&["uid"]],
-        "topologySpreadConstraints" => &[&["topologyKey", "whenUnsatisfiable"]],
-        "finalizers" => return Some(Merge::Set),
-        _ => return None,
-    }))
-}
 
 /// What is known of the schema at one place in an object.
 ///
@@ -61,15 +31,23 @@ enum Owned<'a> {
 
 impl<'a> Shape<'a> {
     pub fn new(sets: impl IntoIterator<Item = &'a FieldSet>) -> Self {
-        Self { owned: sets.into_iter().map(Owned::Set).collect(), fallback: None }
+        Self {
+            owned: sets.into_iter().map(Owned::Set).collect(),
+            fallback: None,
+        }
     }
 
     /// The shape that the `managedFields` of these versions of one object show.
     pub fn of<'o: 'a>(objects: impl IntoIterator<Item = &'a Object<'o>>) -> Self {
         let mut seen = BTreeSet::new();
-        let entries = objects.into_iter().flat_map(|object| object.meta.managed_fields.iter().take(MAX_MANAGERS));
+        let entries = objects
+            .into_iter()
+            .flat_map(|object| object.meta.managed_fields.iter().take(MAX_MANAGERS));
         let distinct = entries.filter(|entry| entry.subresource != "status" && seen.insert(entry.fields_text()));
-        Self { owned: distinct.map(Owned::Entry).collect(), fallback: None }
+        Self {
+            owned: distinct.map(Owned::Entry).collect(),
+            fallback: None,
+        }
     }
 
     pub fn child(&self, step: &Step) -> Self {
@@ -82,8 +60,13 @@ impl<'a> Shape<'a> {
 
     pub(super) fn below(&self, steps: &[Step]) -> Self {
         let Some(last) = steps.last() else { return self.clone() };
-        let owned = self.sets().filter_map(|set| steps.iter().try_fold(set, FieldSet::child));
-        Self { owned: owned.map(Owned::Set).collect(), fallback: last.as_field().and_then(built_in) }
+        let owned = self
+            .sets()
+            .filter_map(|set| steps.iter().try_fold(set, FieldSet::child));
+        Self {
+            owned: owned.map(Owned::Set).collect(),
+            fallback: last.as_field().and_then(merge_strategy),
+        }
     }
 
     /// Whether the value here is owned only as a whole.
@@ -125,8 +108,17 @@ impl<'a> Shape<'a> {
         items: &[impl ListItem],
         names: &(impl ExactSizeIterator<Item = &'n str> + Clone),
     ) -> Option<Vec<Step>> {
-        let defaulted = |item| if items.len() <= MAX_SEARCHED_ITEMS { self.defaulted_key(item) } else { None };
-        items.iter().map(|item| Key::of(item, names.clone()).map(Step::Item).or_else(|| defaulted(item))).collect()
+        let defaulted = |item| {
+            if items.len() <= MAX_SEARCHED_ITEMS {
+                self.defaulted_key(item)
+            } else {
+                None
+            }
+        };
+        items
+            .iter()
+            .map(|item| Key::of(item, names.clone()).map(Step::Item).or_else(|| defaulted(item)))
+            .collect()
     }
 
     /// A manifest may leave out a key field that has a default. Its item is then the one known item that agrees.
@@ -134,12 +126,16 @@ impl<'a> Shape<'a> {
         let mut read = BTreeMap::new();
         let mut agrees = |key: &'a Key| {
             let mut given = key.fields().filter_map(|(name, value)| {
-                read.entry(name).or_insert_with(|| item.field(name)).as_ref().map(|given| given == value)
+                read.entry(name)
+                    .or_insert_with(|| item.field(name))
+                    .as_ref()
+                    .map(|given| given == value)
             });
             given.next() == Some(true) && given.all(|same| same)
         };
-        let mut agreeing =
-            self.known_steps().filter(|&step| if let Step::Item(key) = step { agrees(key) } else { false });
+        let mut agreeing = self
+            .known_steps()
+            .filter(|&step| if let Step::Item(key) = step { agrees(key) } else { false });
         let first = agreeing.next()?;
         agreeing.all(|other| other == first).then(|| first.clone())
     }
@@ -155,7 +151,11 @@ pub(super) struct Place<'s> {
 
 impl<'s> Place<'s> {
     pub fn new(root: &'s Shape<'s>, path: Path) -> Self {
-        Self { root, path, shapes: Vec::new() }
+        Self {
+            root,
+            path,
+            shapes: Vec::new(),
+        }
     }
 
     pub fn path(&self) -> &Path {
@@ -192,7 +192,9 @@ mod tests {
 
     fn steps(fields: Value, list: &str, items: &Value) -> Option<Vec<String>> {
         let set: FieldSet = serde_json::from_value(fields).unwrap();
-        let steps = Shape::new([&set]).child(&Step::field(list)).steps(items.as_array().unwrap())?;
+        let steps = Shape::new([&set])
+            .child(&Step::field(list))
+            .steps(items.as_array().unwrap())?;
         Some(steps.iter().map(Step::to_string).collect())
     }
 
@@ -212,7 +214,10 @@ mod tests {
     #[test]
     fn a_defaulted_key_field_is_taken_from_the_known_item() {
         let fields = json!({"f:refs": {"k:{\"kind\":\"Service\",\"name\":\"a\"}": {}}});
-        assert_eq!(steps(fields, "refs", &json!([{"name": "a"}])).unwrap(), ["[kind=Service,name=a]"]);
+        assert_eq!(
+            steps(fields, "refs", &json!([{"name": "a"}])).unwrap(),
+            ["[kind=Service,name=a]"]
+        );
     }
 
     #[test]

@@ -1,13 +1,19 @@
 //! Finds where a piece of JSON ends, and checks it on the way. Every byte of a review passes through here.
 
-#![allow(clippy::inline_always, reason = "the program is built for size, and calls tripled the cost of this loop")]
+#![allow(
+    clippy::inline_always,
+    reason = "the program is built for size, and calls tripled the cost of this loop"
+)]
 
 /// The bytes after the piece, or else those from the fault on.
 pub(super) type Past<'a> = Result<&'a [u8], &'a [u8]>;
 
 /// A loop and not a recursion, so that any depth is safe.
 pub(super) fn value(mut rest: &[u8]) -> Past<'_> {
-    let mut open = Open { recent: 1, older: Vec::new() };
+    let mut open = Open {
+        recent: 1,
+        older: Vec::new(),
+    };
     loop {
         rest = match rest {
             [b'"', inside @ ..] => string(inside)?,
@@ -70,7 +76,11 @@ impl Open {
 
     #[inline(always)]
     fn pop(&mut self) {
-        self.recent = if self.recent > 3 { self.recent >> 1 } else { self.older.pop().unwrap_or(1) };
+        self.recent = if self.recent > 3 {
+            self.recent >> 1
+        } else {
+            self.older.pop().unwrap_or(1)
+        };
     }
 }
 
@@ -100,7 +110,11 @@ fn string(mut rest: &[u8]) -> Past<'_> {
     loop {
         rest = match plain(rest) {
             [b'"', after @ ..] => return Ok(after),
-            [b'\\', b'"' | b'\\' | b'/' | b'b' | b'f' | b'n' | b'r' | b't', after @ ..] => after,
+            [
+                b'\\',
+                b'"' | b'\\' | b'/' | b'b' | b'f' | b'n' | b'r' | b't',
+                after @ ..,
+            ] => after,
             [b'\\', b'u', a, b, c, d, after @ ..] if [a, b, c, d].into_iter().all(u8::is_ascii_hexdigit) => after,
             fault => return Err(fault),
         };
@@ -163,16 +177,24 @@ mod tests {
             let mut bytes = [b'a'; 11];
             bytes[place] = byte;
             let is_special = byte < 0x20 || byte == b'"' || byte == b'\\';
-            assert_eq!(plain(&bytes).len(), if is_special { 11 - place } else { 0 }, "{byte} at {place}");
+            assert_eq!(
+                plain(&bytes).len(),
+                if is_special { 11 - place } else { 0 },
+                "{byte} at {place}"
+            );
         }
     }
 
     #[test]
     fn brackets_must_match_at_every_depth() {
         let is_object = |level: usize| level.is_multiple_of(3);
-        let opening: String = (0..200).map(|level| if is_object(level) { r#"{"a":"# } else { "[" }).collect();
+        let opening: String = (0..200)
+            .map(|level| if is_object(level) { r#"{"a":"# } else { "[" })
+            .collect();
         for wrong in 0..=200 {
-            let closers = (0..200).rev().map(|level| if is_object(level) == (level == wrong) { ']' } else { '}' });
+            let closers = (0..200)
+                .rev()
+                .map(|level| if is_object(level) == (level == wrong) { ']' } else { '}' });
             let text = format!("{opening}1{}", closers.collect::<String>());
             let left = value(text.as_bytes()).map(<[u8]>::len).map_err(<[u8]>::len);
             assert_eq!(left, if wrong == 200 { Ok(0) } else { Err(wrong + 1) });

@@ -51,7 +51,11 @@ impl fmt::Display for Key {
             if index > 0 {
                 f.write_char(',')?;
             }
-            if is_word(name) { write!(f, "{name}={value}") } else { write!(f, "{}={value}", quoted(name)) }?;
+            if is_word(name) {
+                write!(f, "{name}={value}")
+            } else {
+                write!(f, "{}={value}", quoted(name))
+            }?;
         }
         Ok(())
     }
@@ -89,7 +93,9 @@ impl<'a> Reader<'a> {
     }
 
     fn run(&mut self, belongs: fn(char) -> bool) -> Option<&'a str> {
-        let (run, rest) = self.0.split_at_checked(self.0.find(|c| !belongs(c)).unwrap_or(self.0.len()))?;
+        let (run, rest) = self
+            .0
+            .split_at_checked(self.0.find(|c| !belongs(c)).unwrap_or(self.0.len()))?;
         self.0 = rest;
         (!run.is_empty()).then_some(run)
     }

@@ -22,8 +22,19 @@ impl<'v> Tree<'v> {
         let mut parts = Vec::with_capacity(named.len());
         for (index, (step, part)) in named.into_iter().enumerate() {
             let is_leaf = matches!(step, Step::Member(_)) || !(part.is_object() || part.is_array());
-            let inner = if is_leaf { Vec::new() } else { Self::of(part, &shape.child(&step)).parts };
-            parts.push((step, Self { value: part, index, parts: inner }));
+            let inner = if is_leaf {
+                Vec::new()
+            } else {
+                Self::of(part, &shape.child(&step)).parts
+            };
+            parts.push((
+                step,
+                Self {
+                    value: part,
+                    index,
+                    parts: inner,
+                },
+            ));
         }
         parts.sort_by(|(one, _), (other, _)| one.cmp(other));
         Self { value, index: 0, parts }
@@ -60,7 +71,9 @@ impl<'v> Tree<'v> {
         if self.is_leaf() {
             return vec![(path.clone(), self.value)];
         }
-        self.parts().flat_map(|(step, part)| part.leaves(&path.join(step.clone()))).collect()
+        self.parts()
+            .flat_map(|(step, part)| part.leaves(&path.join(step.clone())))
+            .collect()
     }
 }
 

@@ -2,9 +2,9 @@
 
 use sqlx::{AnyConnection, AssertSqlSafe};
 
-use super::row::{MOST_ROWS, Row};
+use super::row::{MAX_ROWS, Row};
 use super::{Dialect, Ledger, Result};
-use crate::decide::Entry;
+use crate::entry::Entry;
 
 /// Readers go by id, so ids must become visible in order. SQLite has one writer at a time anyway.
 const ONE_APPENDER_AT_A_TIME: &str = "SELECT 1 FROM pg_advisory_xact_lock(hashtext('driftgate entries'))";
@@ -12,11 +12,17 @@ const ONE_APPENDER_AT_A_TIME: &str = "SELECT 1 FROM pg_advisory_xact_lock(hashte
 impl Ledger {
     /// Commits the entries now. [`super::Recorder`] does it in groups, and rides out an outage.
     pub async fn append(&self, entries: impl IntoIterator<Item = Entry>) -> Result<()> {
-        self.commit(&entries.into_iter().map(|entry| Row::new(entry, self.dialect)).collect::<Vec<_>>()).await
+        self.commit(
+            &entries
+                .into_iter()
+                .map(|entry| Row::new(entry, self.dialect))
+                .collect::<Vec<_>>(),
+        )
+        .await
     }
 
     pub(super) async fn commit(&self, rows: &[Row]) -> Result<()> {
-        if self.dialect == Dialect::Sqlite && rows.len() <= MOST_ROWS {
+        if self.dialect == Dialect::Sqlite && rows.len() <= MAX_ROWS {
             // One statement is a transaction by itself, which saves two trips to SQLite's thread.
             return self.insert(&mut *self.writer.acquire().await?, rows).await;
         }
@@ -30,10 +36,12 @@ impl Ledger {
             sqlx::query(ONE_APPENDER_AT_A_TIME).execute(&mut *connection).await?;
         }
         let columns = self.dialect.inserted_columns();
-        for rows in rows.chunks(MOST_ROWS) {
+        for rows in rows.chunks(MAX_ROWS) {
             let values = self.dialect.placeholders(rows.len(), columns.split(',').count());
             let sql = format!("INSERT INTO entries ({columns}) VALUES {values}");
-            let query = rows.iter().fold(sqlx::query(AssertSqlSafe(sql)), |query, row| row.bind(query));
+            let query = rows
+                .iter()
+                .fold(sqlx::query(AssertSqlSafe(sql)), |query, row| row.bind(query));
             query.execute(&mut *connection).await?;
         }
         Ok(())

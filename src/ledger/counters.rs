@@ -9,7 +9,10 @@ impl Ledger {
     pub async fn count_up(&self, name: &str, limit: u32, now: Timestamp) -> Result<bool> {
         let sql = "INSERT INTO counters (name, time, value) VALUES ($1, $2, 1) \
             ON CONFLICT (name) DO UPDATE SET value = counters.value + 1, time = excluded.time WHERE counters.value < $3";
-        let query = sqlx::query(sql).bind(name).bind(now.as_microsecond()).bind(i64::from(limit));
+        let query = sqlx::query(sql)
+            .bind(name)
+            .bind(now.as_microsecond())
+            .bind(i64::from(limit));
         in_time(async { Ok(limit > 0 && query.execute(&self.writer).await?.rows_affected() > 0) }).await
     }
 

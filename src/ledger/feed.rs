@@ -7,7 +7,7 @@ use sqlx::{AssertSqlSafe, Row as _};
 use tokio::time::{sleep, timeout};
 
 use super::{BATCH_BYTES, Ledger, Result, in_time, row};
-use crate::decide::{Entry, JsonValue, RawEntry};
+use crate::entry::{Entry, JsonValue, RawEntry};
 
 const PAGE: i64 = 500;
 /// How soon a feed sees what another process has settled.
@@ -35,7 +35,10 @@ impl Ledger {
         let page = format!("SELECT seq, {bytes} AS bytes FROM entries WHERE seq > $1 ORDER BY seq LIMIT {PAGE}");
         let summed = format!("SELECT seq, sum(bytes) OVER (ORDER BY seq) - bytes AS earlier FROM ({page}) AS page");
         let sql = format!("SELECT COALESCE(max(seq), 0) FROM ({summed}) AS summed WHERE earlier < {BATCH_BYTES}");
-        Ok(sqlx::query_scalar(AssertSqlSafe(sql)).bind(seq).fetch_one(&self.reader).await?)
+        Ok(sqlx::query_scalar(AssertSqlSafe(sql))
+            .bind(seq)
+            .fetch_one(&self.reader)
+            .await?)
     }
 
     async fn cursor(&self, name: &str) -> Result<i64> {
@@ -136,8 +139,14 @@ impl Feed {
             return;
         }
         let sql = "INSERT INTO cursors (name, seq) VALUES ($1, $2) ON CONFLICT (name) DO UPDATE SET seq = excluded.seq";
-        match in_time(async { Ok(sqlx::query(sql).bind(&self.name).bind(seq).execute(&self.ledger.writer).await?) })
-            .await
+        match in_time(async {
+            Ok(sqlx::query(sql)
+                .bind(&self.name)
+                .bind(seq)
+                .execute(&self.ledger.writer)
+                .await?)
+        })
+        .await
         {
             Ok(_) => self.committed = seq,
             Err(error) => tracing::warn!(%error, feed = self.name, "cannot keep a place in the ledger"),
@@ -157,10 +166,20 @@ impl Feed {
         let sql = self.interest.sql(&self.ledger.dialect.entry_columns());
         let query = sqlx::query(AssertSqlSafe(sql)).bind(position).bind(end);
         let entry = |row: &AnyRow| {
-            let repeats = matches!(self.interest, Interest::NoRepeats).then(|| row.try_get("repeats")).transpose()?;
-            row::entry(row).map(|entry| Entry { count: repeats.filter(|it| *it > 1).or(entry.count), ..entry })
+            let repeats = matches!(self.interest, Interest::NoRepeats)
+                .then(|| row.try_get("repeats"))
+                .transpose()?;
+            row::entry(row).map(|entry| Entry {
+                count: repeats.filter(|it| *it > 1).or(entry.count),
+                ..entry
+            })
         };
-        let entries = query.fetch_all(&self.ledger.reader).await?.iter().map(entry).collect::<Result<_>>()?;
+        let entries = query
+            .fetch_all(&self.ledger.reader)
+            .await?
+            .iter()
+            .map(entry)
+            .collect::<Result<_>>()?;
         self.position = Some(end);
         Ok(Some(entries))
     }

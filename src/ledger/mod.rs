@@ -21,6 +21,8 @@ use std::sync::Arc;
 use sqlx::AnyPool;
 use tokio::sync::Notify;
 
+#[doc(hidden)]
+pub use crate::old_paths::ledger::*;
 pub use feed::Feed;
 pub(crate) use feed::Interest;
 pub use presence::Replica;
@@ -28,7 +30,6 @@ pub(crate) use query::Matches;
 pub use query::{Filter, Stretch, Tally};
 pub use recorder::Recorder;
 pub use retention::Trimmed;
-pub use settling::{Head, Run, Settled, Settlement, Unsettled};
 
 /// A reader takes this much JSON at a time, and the entry that crosses it.
 const BATCH_BYTES: usize = 1 << 20;
@@ -80,5 +81,7 @@ impl Ledger {
 
 /// Gives up on a database that has stopped answering without closing the connection.
 pub async fn in_time<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
-    tokio::time::timeout(std::time::Duration::from_secs(20), work).await.unwrap_or(Err(Error::Timeout))
+    tokio::time::timeout(std::time::Duration::from_secs(20), work)
+        .await
+        .unwrap_or(Err(Error::Timeout))
 }

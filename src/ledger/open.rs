@@ -30,14 +30,23 @@ impl Ledger {
     pub fn at(url: &str) -> Result<Self> {
         sqlx::any::install_default_drivers();
         let place = place(url);
-        let cannot_open = |problem: String| Error::Open { place: place.clone(), problem };
+        let cannot_open = |problem: String| Error::Open {
+            place: place.clone(),
+            problem,
+        };
         let (dialect, url, writers) = match url.strip_prefix("sqlite://") {
             Some(path) => (Dialect::Sqlite, sqlite_url(path).map_err(cannot_open)?, 1),
             None => (Dialect::Postgres, url.to_owned(), 3),
         };
         let [writer, reader] =
             [writers, 3].map(|size| pool(dialect, &url, size).map_err(|it| cannot_open(it.to_string())));
-        Ok(Self { dialect, place: place.into(), writer: writer?, reader: reader?, settled: Arc::default() })
+        Ok(Self {
+            dialect,
+            place: place.into(),
+            writer: writer?,
+            reader: reader?,
+            settled: Arc::default(),
+        })
     }
 
     pub async fn migrate(&self) -> Result<()> {
@@ -57,7 +66,10 @@ impl Ledger {
             }
             tries += 1;
         };
-        Err(Error::Open { place: self.place.to_string(), problem })
+        Err(Error::Open {
+            place: self.place.to_string(),
+            problem,
+        })
     }
 }
 
@@ -67,12 +79,20 @@ fn sqlite_url(path: &str) -> std::result::Result<String, String> {
     if let Some(folder) = path.parent() {
         std::fs::create_dir_all(folder).map_err(|error| format!("cannot make its folder: {error}"))?;
     }
-    let path = path.to_string_lossy().replace('%', "%25").replace('?', "%3F").replace('#', "%23");
+    let path = path
+        .to_string_lossy()
+        .replace('%', "%25")
+        .replace('?', "%3F")
+        .replace('#', "%23");
     Ok(format!("sqlite:{path}?mode=rwc"))
 }
 
 fn pool(dialect: Dialect, url: &str, size: u32) -> sqlx::Result<AnyPool> {
-    let setup = if dialect == Dialect::Sqlite { SQLITE_SETUP } else { POSTGRES_SETUP };
+    let setup = if dialect == Dialect::Sqlite {
+        SQLITE_SETUP
+    } else {
+        POSTGRES_SETUP
+    };
     AnyPoolOptions::new()
         .max_connections(size)
         .acquire_timeout(Duration::from_secs(5))
@@ -103,7 +123,11 @@ pub(super) fn place(url: &str) -> String {
     match url.split_once("://") {
         Some((scheme, rest)) if scheme != "sqlite" => {
             let (rest, _) = rest.split_once("password=").unwrap_or((rest, ""));
-            let address = rest.rsplit('@').next().and_then(|it| it.split('?').next()).unwrap_or_default();
+            let address = rest
+                .rsplit('@')
+                .next()
+                .and_then(|it| it.split('?').next())
+                .unwrap_or_default();
             format!("{scheme}://{address}")
         }
         _ => url.to_owned(),

@@ -5,7 +5,7 @@ use sqlx::Row as _;
 
 use super::row::{self, Row};
 use super::{Ledger, Result};
-use crate::decide::Entry;
+use crate::entry::Entry;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Replica {
@@ -20,7 +20,10 @@ impl Ledger {
     pub async fn announce(&self, cluster: &str, replica: &Replica) -> Result<()> {
         let sql = "INSERT INTO replicas (name, cluster, time, stopped) VALUES ($1, $2, $3, $4) \
             ON CONFLICT (name) DO UPDATE SET time = excluded.time, stopped = excluded.stopped";
-        let query = sqlx::query(sql).bind(&replica.name).bind(cluster).bind(replica.seen.as_microsecond());
+        let query = sqlx::query(sql)
+            .bind(&replica.name)
+            .bind(cluster)
+            .bind(replica.seen.as_microsecond());
         query.bind(i64::from(replica.stopped)).execute(&self.writer).await?;
         Ok(())
     }
@@ -29,7 +32,11 @@ impl Ledger {
         let query = sqlx::query("SELECT name, time, stopped FROM replicas WHERE cluster = $1").bind(cluster);
         let replica = |row: &sqlx::any::AnyRow| {
             let stopped = row.try_get::<i64, _>("stopped")? != 0;
-            Ok(Replica { name: row.try_get("name")?, seen: row::time(row.try_get("time")?), stopped })
+            Ok(Replica {
+                name: row.try_get("name")?,
+                seen: row::time(row.try_get("time")?),
+                stopped,
+            })
         };
         query.fetch_all(&self.reader).await?.iter().map(replica).collect()
     }
@@ -38,9 +45,17 @@ impl Ledger {
     pub async fn retire(&self, replica: &Replica, gap: Option<Entry>) -> Result<()> {
         let mut transaction = self.writer.begin().await?;
         let query = sqlx::query("DELETE FROM replicas WHERE name = $1 AND time = $2");
-        let deleted = query.bind(&replica.name).bind(replica.seen.as_microsecond()).execute(&mut *transaction).await?;
+        let deleted = query
+            .bind(&replica.name)
+            .bind(replica.seen.as_microsecond())
+            .execute(&mut *transaction)
+            .await?;
         if deleted.rows_affected() > 0 {
-            self.insert(&mut transaction, gap.map(|entry| Row::new(entry, self.dialect)).as_slice()).await?;
+            self.insert(
+                &mut transaction,
+                gap.map(|entry| Row::new(entry, self.dialect)).as_slice(),
+            )
+            .await?;
         }
         Ok(transaction.commit().await?)
     }

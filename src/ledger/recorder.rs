@@ -9,13 +9,13 @@ use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
-use super::row::{MOST_ROWS, Row};
+use super::row::{MAX_ROWS, Row};
 use super::{Dialect, Ledger, in_time};
 use crate::config::Config;
-use crate::decide::Entry;
+use crate::entry::Entry;
 use crate::metrics::{Counter, Gauge, Metrics, gauge_value};
 
-const LARGEST_GROUP: usize = 1024;
+const MAX_GROUP: usize = 1024;
 /// A commit costs as much as ten entries, so in a rush the next one waits this long at most for its group to fill.
 const GATHERING: Duration = Duration::from_millis(4);
 /// How long one group is retried. Past that it is dropped, in case the group itself is what the database refuses.
@@ -70,12 +70,19 @@ impl Queue {
 impl Loss {
     /// A write is stored a little after its review.
     fn of(row: &Row) -> Self {
-        Self { since: row.time, until: row.time.max(Timestamp::now()), count: 1 }
+        Self {
+            since: row.time,
+            until: row.time.max(Timestamp::now()),
+            count: 1,
+        }
     }
 
     fn gap(self, cluster: &str) -> Entry {
         let why = "Entries were dropped because the ledger was too far behind";
-        Entry { count: Some(self.count), ..Entry::gap(cluster, self.since, self.until, why) }
+        Entry {
+            count: Some(self.count),
+            ..Entry::gap(cluster, self.since, self.until, why)
+        }
     }
 }
 
@@ -98,7 +105,10 @@ impl Recorder {
 
     /// Queues the entries, and waits for their commit: at most `ledger.wait`, and not at all if the ledger is behind.
     pub async fn record(&self, entries: impl IntoIterator<Item = Entry>) {
-        let rows = entries.into_iter().map(|entry| Row::new(entry, self.0.dialect)).collect();
+        let rows = entries
+            .into_iter()
+            .map(|entry| Row::new(entry, self.0.dialect))
+            .collect();
         let Some(ticket) = self.join(rows) else { return };
         if !self.wait_for(ticket, self.0.config.ledger.wait.0).await {
             let mut queue = self.0.queue.lock();
@@ -133,7 +143,9 @@ impl Recorder {
     }
 
     async fn wait_for(&self, ticket: u64, limit: Duration) -> bool {
-        timeout(limit, self.0.done.subscribe().wait_for(|done| *done >= ticket)).await.is_ok()
+        timeout(limit, self.0.done.subscribe().wait_for(|done| *done >= ticket))
+            .await
+            .is_ok()
     }
 }
 
@@ -141,7 +153,7 @@ async fn commit_groups(inner: Arc<Inner>, ledger: Ledger) {
     loop {
         let (mut group, loss) = {
             let mut queue = inner.queue.lock();
-            let size = queue.rows.len().min(LARGEST_GROUP);
+            let size = queue.rows.len().min(MAX_GROUP);
             (queue.rows.drain(..size).collect::<Vec<_>>(), queue.loss.take())
         };
         if group.is_empty() && loss.is_none() {
@@ -157,7 +169,12 @@ async fn commit_groups(inner: Arc<Inner>, ledger: Ledger) {
         } else {
             inner.dropped.inc_by(count as u64);
             let mut queue = inner.queue.lock();
-            group.iter().take(count).map(Loss::of).chain(loss).for_each(|loss| queue.lose(loss));
+            group
+                .iter()
+                .take(count)
+                .map(Loss::of)
+                .chain(loss)
+                .for_each(|loss| queue.lose(loss));
         }
         let waiting = {
             let mut queue = inner.queue.lock();
@@ -174,7 +191,7 @@ async fn commit_groups(inner: Arc<Inner>, ledger: Ledger) {
 /// Waits briefly for as many rows as there have just been `writers` at once. So a lone writer never waits.
 async fn gather(inner: &Inner, writers: usize) {
     let deadline = Instant::now() + GATHERING.min(inner.config.ledger.wait.0 / 4);
-    while inner.queue.lock().rows.len() < writers.min(MOST_ROWS) {
+    while inner.queue.lock().rows.len() < writers.min(MAX_ROWS) {
         if timeout_at(deadline, inner.arrived.notified()).await.is_err() {
             return;
         }

@@ -33,8 +33,11 @@ impl Ledger {
         let ago = |age: Duration| now.saturating_sub(age).unwrap_or(Timestamp::MIN).as_microsecond();
         let cutoff = ago(limits.retention.0);
         let by_age = self.delete_all(OLD_SETTLED, cutoff).await? + self.delete_all(OLD_UNSETTLED, cutoff).await?;
-        self.delete_all("DELETE FROM heads WHERE uid IN (SELECT uid FROM heads WHERE time < $1 LIMIT $2)", cutoff)
-            .await?;
+        self.delete_all(
+            "DELETE FROM heads WHERE uid IN (SELECT uid FROM heads WHERE time < $1 LIMIT $2)",
+            cutoff,
+        )
+        .await?;
         let counters = "DELETE FROM counters WHERE name IN (SELECT name FROM counters WHERE time < $1 LIMIT $2)";
         self.delete_all(counters, cutoff.min(ago(COUNTERS_KEPT))).await?;
 
@@ -61,16 +64,27 @@ impl Ledger {
         if size <= most || self.dialect == Dialect::Sqlite {
             return Ok(size);
         }
-        let sql = format!("SELECT CAST(COALESCE(SUM({} + $1), 0) AS BIGINT) FROM entries", self.dialect.stored_bytes());
-        Ok(sqlx::query_scalar(AssertSqlSafe(sql)).bind(ROW_OVERHEAD).fetch_one(&self.reader).await?)
+        let sql = format!(
+            "SELECT CAST(COALESCE(SUM({} + $1), 0) AS BIGINT) FROM entries",
+            self.dialect.stored_bytes()
+        );
+        Ok(sqlx::query_scalar(AssertSqlSafe(sql))
+            .bind(ROW_OVERHEAD)
+            .fetch_one(&self.reader)
+            .await?)
     }
 
     async fn free(&self, mut bytes: i64) -> Result<u64> {
         let mut deleted = 0;
         while bytes > 0 {
-            let sql = format!("SELECT id, {} FROM entries ORDER BY id LIMIT $1", self.dialect.stored_bytes());
-            let oldest: Vec<(i64, i64)> =
-                sqlx::query_as(AssertSqlSafe(sql)).bind(AT_ONCE).fetch_all(&self.reader).await?;
+            let sql = format!(
+                "SELECT id, {} FROM entries ORDER BY id LIMIT $1",
+                self.dialect.stored_bytes()
+            );
+            let oldest: Vec<(i64, i64)> = sqlx::query_as(AssertSqlSafe(sql))
+                .bind(AT_ONCE)
+                .fetch_all(&self.reader)
+                .await?;
             let needed = oldest.into_iter().take_while(|(_, size)| {
                 let is_needed = bytes > 0;
                 bytes -= size + ROW_OVERHEAD;

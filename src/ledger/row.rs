@@ -7,13 +7,13 @@ use sqlx::query::Query;
 use sqlx::{Any, Row as _};
 
 use super::{Dialect, Result};
-use crate::decide::{Entry, JsonValue};
+use crate::entry::{Entry, JsonValue};
 
 /// A smaller body stays text, which SQL can search.
 const COMPRESSED_FROM: usize = 16 << 10;
 
 /// The most rows in one statement. Each number of rows is prepared separately, and the driver keeps 100 statements.
-pub(super) const MOST_ROWS: usize = 32;
+pub(super) const MAX_ROWS: usize = 32;
 
 /// An entry that is ready to insert.
 pub(super) struct Row {
@@ -39,7 +39,10 @@ impl Compressed {
         }
         let mut compressed = zstd::bulk::compress(body.as_bytes(), zstd::DEFAULT_COMPRESSION_LEVEL).ok()?;
         compressed.shrink_to_fit();
-        Some(Self { uncompressed_bytes: std::mem::take(body).len().try_into().ok()?, body: compressed })
+        Some(Self {
+            uncompressed_bytes: std::mem::take(body).len().try_into().ok()?,
+            body: compressed,
+        })
     }
 }
 
@@ -48,7 +51,17 @@ impl Row {
         let mut body = json(&entry);
         let compressed = (dialect == Dialect::Sqlite).then(|| Compressed::take(&mut body).unwrap_or_default());
         let evidence = entry.evidence.as_ref().map(json).unwrap_or_default();
-        let Entry { time, drift, cluster, user, app, object, action, outcome, .. } = entry;
+        let Entry {
+            time,
+            drift,
+            cluster,
+            user,
+            app,
+            object,
+            action,
+            outcome,
+            ..
+        } = entry;
         let texts = [
             cluster,
             column(user.unwrap_or_default()),
@@ -62,7 +75,12 @@ impl Row {
             body,
             evidence,
         ];
-        Self { time, drift, texts, compressed }
+        Self {
+            time,
+            drift,
+            texts,
+            compressed,
+        }
     }
 
     pub fn size(&self) -> usize {
@@ -73,26 +91,39 @@ impl Row {
     pub fn bind<'q>(&self, query: Query<'q, Any, AnyArguments>) -> Query<'q, Any, AnyArguments> {
         let query = query.bind(self.time.as_microsecond()).bind(i64::from(self.drift));
         let query = self.texts.iter().fold(query, |query, text| query.bind(text.as_str()));
-        self.compressed.iter().fold(query, |query, it| query.bind(it.uncompressed_bytes).bind(it.body.as_slice()))
+        self.compressed.iter().fold(query, |query, it| {
+            query.bind(it.uncompressed_bytes).bind(it.body.as_slice())
+        })
     }
 }
 
 pub(super) fn json(value: &impl serde::Serialize) -> String {
     // Only a map with keys that are not strings could fail, and these types have none.
     let mut bytes = Vec::with_capacity(768);
-    serde_json::to_writer(&mut bytes, value).ok().and_then(|()| String::from_utf8(bytes).ok()).unwrap_or_default()
+    serde_json::to_writer(&mut bytes, value)
+        .ok()
+        .and_then(|()| String::from_utf8(bytes).ok())
+        .unwrap_or_default()
 }
 
 /// PostgreSQL refuses a NUL in text, and a long value in an index. The body keeps the whole text.
 pub(super) fn column(mut text: String) -> String {
     text.truncate(text.floor_char_boundary(600));
-    if text.contains('\0') { text.replace('\0', "\u{fffd}") } else { text }
+    if text.contains('\0') {
+        text.replace('\0', "\u{fffd}")
+    } else {
+        text
+    }
 }
 
 impl Dialect {
     /// What [`Row::bind`] fills.
     pub(super) fn inserted_columns(self) -> String {
-        let compressed = if self == Self::Sqlite { ", uncompressed_bytes, compressed_body" } else { "" };
+        let compressed = if self == Self::Sqlite {
+            ", uncompressed_bytes, compressed_body"
+        } else {
+            ""
+        };
         format!(
             "time, drift, cluster, username, app, api_group, kind, namespace, name, operation, outcome, body, \
             evidence{compressed}"
@@ -156,9 +187,15 @@ fn body<V: JsonValue>(row: &AnyRow) -> Option<Entry<V>> {
 
 /// A body that cannot be read still gives an entry, which says so.
 pub(super) fn entry<V: JsonValue>(row: &AnyRow) -> Result<Entry<V>> {
-    let unreadable = || Entry { message: "This entry's body cannot be read".into(), ..Entry::empty() };
+    let unreadable = || Entry {
+        message: "This entry's body cannot be read".into(),
+        ..Entry::empty()
+    };
     let entry = body(row).unwrap_or_else(unreadable);
-    let number = |name| row.try_get::<i64, _>(name).map(|number| (number != 0).then_some(number));
+    let number = |name| {
+        row.try_get::<i64, _>(name)
+            .map(|number| (number != 0).then_some(number))
+    };
     Ok(Entry {
         id: row.try_get("id")?,
         seq: row.try_get("seq")?,

@@ -1,80 +1,23 @@
 //! What the settle loop reads and writes.
 
 use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
 use sqlx::any::AnyRow;
 use sqlx::{AnyConnection, AssertSqlSafe, Row as _};
 
-use super::row::{self, MOST_ROWS, Row};
+use super::row::{self, MAX_ROWS, Row};
 use super::{Dialect, Ledger, Result};
-use crate::decide::{Entry, Evidence, Outcome, RawEntry, State};
-use crate::fields::Digest;
-
-/// An entry that has no `seq` yet.
-#[derive(Clone, Debug)]
-pub struct Unsettled {
-    pub id: i64,
-    pub time: Timestamp,
-    /// Anything but pending only needs its `seq`.
-    pub outcome: Outcome,
-    pub drift: bool,
-    pub evidence: Option<Evidence>,
-}
-
-/// What an object was last known to be.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
-#[serde(default)]
-pub struct Head {
-    /// The resourceVersion that the last settled attempts started from.
-    pub version: u64,
-    pub time: Timestamp,
-    pub basis: Digest,
-    /// After those attempts, if it is known.
-    pub state: Option<State>,
-    pub runs: Vec<Run>,
-}
-
-/// A controller's like writes, which one entry stands for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
-pub struct Run {
-    pub routine: Digest,
-    pub id: i64,
-    pub count: i64,
-    pub since: Timestamp,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Settled {
-    pub id: i64,
-    pub outcome: Outcome,
-    /// How many more admission calls it took than one.
-    pub retries: i64,
-    pub run: Option<Run>,
-}
-
-#[derive(Debug, Default)]
-pub struct Settlement {
-    pub settled: Vec<Settled>,
-    /// Entries that another now stands for.
-    pub folded: Vec<i64>,
-    /// Entries that found their object changed, and since when it may have been.
-    pub gaps: Vec<(i64, Timestamp)>,
-    /// By uid.
-    pub heads: Vec<(String, Head)>,
-}
-
-impl Settlement {
-    pub fn is_empty(&self) -> bool {
-        self.settled.is_empty() && self.folded.is_empty() && self.gaps.is_empty() && self.heads.is_empty()
-    }
-}
+use crate::entry::{Entry, RawEntry};
+use crate::settle::{LastKnownState, Settled, Settlement, Unsettled};
 
 impl Ledger {
     /// In the order of their ids.
     pub async fn unsettled(&self, cluster: &str, after: i64, limit: usize) -> Result<Vec<Unsettled>> {
         let sql = "SELECT id, time, outcome, drift, evidence FROM entries \
             WHERE seq IS NULL AND id > $1 AND cluster = $2 ORDER BY id LIMIT $3";
-        let query = sqlx::query(sql).bind(after).bind(cluster).bind(i64::try_from(limit).unwrap_or(i64::MAX));
+        let query = sqlx::query(sql)
+            .bind(after)
+            .bind(cluster)
+            .bind(i64::try_from(limit).unwrap_or(i64::MAX));
         let unsettled = |row: &AnyRow| {
             Ok(Unsettled {
                 id: row.try_get(0)?,
@@ -92,14 +35,23 @@ impl Ledger {
         Ok(self.unsettled(cluster, 0, 1).await?.first().map(|entry| entry.time))
     }
 
-    pub async fn heads(&self, uids: &[String]) -> Result<Vec<(String, Head)>> {
+    pub async fn heads(&self, uids: &[String]) -> Result<Vec<(String, LastKnownState)>> {
         let mut heads = Vec::new();
-        for uids in uids.chunks(MOST_ROWS) {
-            let sql = format!("SELECT uid, head FROM heads WHERE uid IN {}", self.dialect.placeholders(1, uids.len()));
+        for uids in uids.chunks(MAX_ROWS) {
+            let sql = format!(
+                "SELECT uid, head FROM heads WHERE uid IN {}",
+                self.dialect.placeholders(1, uids.len())
+            );
             let query = sqlx::query_as(AssertSqlSafe(sql));
-            let query = uids.iter().fold(query, |query, uid| query.bind(row::column(uid.clone())));
+            let query = uids
+                .iter()
+                .fold(query, |query, uid| query.bind(row::column(uid.clone())));
             let found: Vec<(String, String)> = query.fetch_all(&self.reader).await?;
-            heads.extend(found.into_iter().filter_map(|(uid, head)| Some((uid, serde_json::from_str(&head).ok()?))));
+            heads.extend(
+                found
+                    .into_iter()
+                    .filter_map(|(uid, head)| Some((uid, serde_json::from_str(&head).ok()?))),
+            );
         }
         Ok(heads)
     }
@@ -115,9 +67,14 @@ impl Ledger {
         let gaps = gaps(self.dialect, &mut transaction, &settlement.gaps).await?;
         self.insert(&mut transaction, &gaps).await?;
         set_outcomes(self.dialect, &mut transaction, &settlement.settled, last - count).await?;
-        for ids in settlement.folded.chunks(MOST_ROWS) {
-            let sql = format!("DELETE FROM entries WHERE id IN {}", self.dialect.placeholders(1, ids.len()));
-            let query = ids.iter().fold(sqlx::query(AssertSqlSafe(sql)), |query, id| query.bind(*id));
+        for ids in settlement.folded.chunks(MAX_ROWS) {
+            let sql = format!(
+                "DELETE FROM entries WHERE id IN {}",
+                self.dialect.placeholders(1, ids.len())
+            );
+            let query = ids
+                .iter()
+                .fold(sqlx::query(AssertSqlSafe(sql)), |query, id| query.bind(*id));
             query.execute(&mut *transaction).await?;
         }
         set_heads(self.dialect, &mut transaction, &settlement.heads).await?;
@@ -131,11 +88,26 @@ async fn gaps(dialect: Dialect, connection: &mut AnyConnection, found: &[(i64, T
     let mut gaps = Vec::new();
     for (id, since) in found {
         let sql = format!("SELECT {} FROM entries WHERE id = $1", dialect.entry_columns());
-        let Some(row) = sqlx::query(AssertSqlSafe(sql)).bind(*id).fetch_optional(&mut *connection).await? else {
+        let Some(row) = sqlx::query(AssertSqlSafe(sql))
+            .bind(*id)
+            .fetch_optional(&mut *connection)
+            .await?
+        else {
             continue;
         };
-        let RawEntry { cluster, time, app, object, .. } = row::entry(&row)?;
-        let gap = Entry::gap(&cluster, *since, time, "A field that git declares changed, and no entry explains it");
+        let RawEntry {
+            cluster,
+            time,
+            app,
+            object,
+            ..
+        } = row::entry(&row)?;
+        let gap = Entry::gap(
+            &cluster,
+            *since,
+            time,
+            "A field that git declares changed, and no entry explains it",
+        );
         gaps.push(Row::new(Entry { app, object, ..gap }, dialect));
     }
     Ok(gaps)
@@ -147,34 +119,51 @@ async fn set_outcomes(
     settled: &[Settled],
     mut seq: i64,
 ) -> Result<()> {
-    for settled in settled.chunks(MOST_ROWS) {
+    for settled in settled.chunks(MAX_ROWS) {
         let sql = format!(
             "UPDATE entries SET seq = v.column2, outcome = v.column3, attempts = v.column4, count = v.column5, \
             since = v.column6, evidence = '' FROM (VALUES {}) AS v WHERE entries.id = v.column1",
             dialect.placeholders(settled.len(), 6)
         );
         let mut query = sqlx::query(AssertSqlSafe(sql));
-        for Settled { id, outcome, retries, run } in settled {
+        for Settled {
+            id,
+            outcome,
+            retries,
+            run,
+        } in settled
+        {
             seq += 1;
             let (count, since) = run.map_or((0, 0), |run| (run.count, run.since.as_microsecond()));
             let attempts = if *retries > 0 { retries + 1 } else { 0 };
-            query = query.bind(*id).bind(seq).bind(outcome.to_string()).bind(attempts).bind(count).bind(since);
+            query = query
+                .bind(*id)
+                .bind(seq)
+                .bind(outcome.to_string())
+                .bind(attempts)
+                .bind(count)
+                .bind(since);
         }
         query.execute(&mut *connection).await?;
     }
     Ok(())
 }
 
-async fn set_heads(dialect: Dialect, connection: &mut AnyConnection, heads: &[(String, Head)]) -> Result<()> {
-    for heads in heads.chunks(MOST_ROWS) {
+async fn set_heads(dialect: Dialect, connection: &mut AnyConnection, heads: &[(String, LastKnownState)]) -> Result<()> {
+    for heads in heads.chunks(MAX_ROWS) {
         let sql = format!(
             "INSERT INTO heads (uid, time, head) VALUES {} \
             ON CONFLICT (uid) DO UPDATE SET time = excluded.time, head = excluded.head",
             dialect.placeholders(heads.len(), 3)
         );
-        let query = heads.iter().fold(sqlx::query(AssertSqlSafe(sql)), |query, (uid, head)| {
-            query.bind(row::column(uid.clone())).bind(head.time.as_microsecond()).bind(row::json(head))
-        });
+        let query = heads
+            .iter()
+            .fold(sqlx::query(AssertSqlSafe(sql)), |query, (uid, head)| {
+                query
+                    .bind(row::column(uid.clone()))
+                    .bind(head.time.as_microsecond())
+                    .bind(row::json(head))
+            });
         query.execute(&mut *connection).await?;
     }
     Ok(())

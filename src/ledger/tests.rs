@@ -8,8 +8,9 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::*;
 use crate::config::{ByteSize, Config};
-use crate::decide::{Action, Entry, ObjectRef, Outcome};
+use crate::entry::{Action, Entry, ObjectRef, Outcome};
 use crate::metrics::Metrics;
+use crate::settle::{LastKnownState, Settled, Settlement};
 
 #[tokio::test]
 async fn sqlite_keeps_a_ledger() {
@@ -51,18 +52,35 @@ async fn check(url: &str) {
 }
 
 fn entry(name: &str) -> Entry {
-    let object = ObjectRef { name: name.into(), ..ObjectRef::default() };
-    Entry { time: Timestamp::now(), cluster: "here".into(), action: Action::Update, object, ..Entry::default() }
+    let object = ObjectRef {
+        name: name.into(),
+        ..ObjectRef::default()
+    };
+    Entry {
+        time: Timestamp::now(),
+        cluster: "here".into(),
+        action: Action::Update,
+        object,
+        ..Entry::default()
+    }
 }
 
 async fn named(ledger: &Ledger, name: &str) -> Vec<Entry> {
-    let filter = Filter { name: Some(name.into()), all: true, limit: Some(1000), ..Filter::default() };
+    let filter = Filter {
+        name: Some(name.into()),
+        all: true,
+        limit: Some(1000),
+        ..Filter::default()
+    };
     ledger.query(&filter).await.unwrap()
 }
 
 async fn any_text_comes_back_whole(ledger: &Ledger) {
     for name in ["'; DROP TABLE entries; --", "nul \0 and é", &"é".repeat(9000)] {
-        let sent = Entry { user: Some(name.into()), ..entry(name) };
+        let sent = Entry {
+            user: Some(name.into()),
+            ..entry(name)
+        };
         ledger.append([sent.clone()]).await.unwrap();
         let [found] = <[Entry; 1]>::try_from(named(ledger, name).await).unwrap();
         assert_eq!(Entry { id: 0, ..found }, sent);
@@ -72,17 +90,55 @@ async fn any_text_comes_back_whole(ledger: &Ledger) {
 async fn settling_feeds_a_reader_who_keeps_its_place(ledger: &Ledger, other: &Ledger) {
     let before = ledger.unsettled("here", 0, 100).await.unwrap().last().unwrap().id;
     ledger
-        .append((0..70).map(|_| entry("many")).chain([Entry { cluster: "there".into(), ..entry("x") }]))
+        .append((0..70).map(|_| entry("many")).chain([Entry {
+            cluster: "there".into(),
+            ..entry("x")
+        }]))
         .await
         .unwrap();
-    let ids: Vec<_> = ledger.unsettled("here", before, 100).await.unwrap().iter().map(|it| it.id).collect();
+    let ids: Vec<_> = ledger
+        .unsettled("here", before, 100)
+        .await
+        .unwrap()
+        .iter()
+        .map(|it| it.id)
+        .collect();
     assert_eq!(ids.len(), 70);
 
-    let outcome = |id: i64| if id == ids[1] { Outcome::NotStored } else { Outcome::Stored };
-    let settled = ids[1..].iter().map(|id| Settled { id: *id, outcome: outcome(*id), retries: 2, run: None }).collect();
-    let heads = vec![("uid".to_owned(), Head { version: 7, time: Timestamp::now(), ..Head::default() })];
+    let outcome = |id: i64| {
+        if id == ids[1] {
+            Outcome::NotStored
+        } else {
+            Outcome::Stored
+        }
+    };
+    let settled = ids[1..]
+        .iter()
+        .map(|id| Settled {
+            id: *id,
+            outcome: outcome(*id),
+            retries: 2,
+            run: None,
+        })
+        .collect();
+    let heads = vec![(
+        "uid".to_owned(),
+        LastKnownState {
+            version: 7,
+            time: Timestamp::now(),
+            ..LastKnownState::default()
+        },
+    )];
     let gaps = vec![(ids[2], Timestamp::UNIX_EPOCH)];
-    ledger.settle(&Settlement { settled, folded: vec![ids[0]], gaps, heads: heads.clone() }).await.unwrap();
+    ledger
+        .settle(&Settlement {
+            settled,
+            folded: vec![ids[0]],
+            gaps,
+            heads: heads.clone(),
+        })
+        .await
+        .unwrap();
     assert_eq!(other.heads(&["uid".into(), "other".into()]).await.unwrap(), heads);
     let many = named(other, "many").await;
     let gap = many.iter().find(|it| it.outcome == Outcome::Gap).unwrap();
@@ -98,47 +154,105 @@ async fn settling_feeds_a_reader_who_keeps_its_place(ledger: &Ledger, other: &Le
 
 async fn a_feed_hands_out_what_is_of_interest(ledger: &Ledger) {
     let start = ledger.last_seq().await.unwrap();
-    let made = |name, outcome| Entry { cluster: "feeds".into(), outcome, ..entry(name) };
+    let made = |name, outcome| Entry {
+        cluster: "feeds".into(),
+        outcome,
+        ..entry(name)
+    };
     let storm = vec![made("a", Outcome::Denied); 600];
-    let rest = [made("b", Outcome::Denied), made("a", Outcome::NotStored), made("a", Outcome::Stored)];
+    let rest = [
+        made("b", Outcome::Denied),
+        made("a", Outcome::NotStored),
+        made("a", Outcome::Stored),
+    ];
     ledger.append(storm.into_iter().chain(rest)).await.unwrap();
     let unsettled = ledger.unsettled("feeds", 0, 1000).await.unwrap();
-    let settled = unsettled.iter().map(|it| Settled { id: it.id, outcome: it.outcome, ..Settled::default() });
-    ledger.settle(&Settlement { settled: settled.collect(), ..Settlement::default() }).await.unwrap();
+    let settled = unsettled.iter().map(|it| Settled {
+        id: it.id,
+        outcome: it.outcome,
+        ..Settled::default()
+    });
+    ledger
+        .settle(&Settlement {
+            settled: settled.collect(),
+            ..Settlement::default()
+        })
+        .await
+        .unwrap();
 
     let read = async |interest: Interest| {
         let name = format!("{interest:?}");
         Feed::new(ledger, &name).commit(start).await;
         let (mut feed, mut all) = (Feed::new(ledger, &name).of(interest), Vec::new());
         while feed.position() < ledger.last_seq().await.unwrap() {
-            all.extend(feed.next().await.iter().map(|it| format!("{} {} {:?}", it.object.name, it.outcome, it.count)));
+            all.extend(
+                feed.next()
+                    .await
+                    .iter()
+                    .map(|it| format!("{} {} {:?}", it.object.name, it.outcome, it.count)),
+            );
         }
         all
     };
     assert_eq!(read(Interest::All).await.len(), 602);
     assert_eq!(read(Interest::Stored).await, ["a stored None"]);
-    let folded = ["a denied Some(500)", "a denied Some(100)", "b denied None", "a stored None"];
+    let folded = [
+        "a denied Some(500)",
+        "a denied Some(100)",
+        "b denied None",
+        "a stored None",
+    ];
     assert_eq!(read(Interest::NoRepeats).await, folded);
 }
 
 async fn large_entries_come_whole_and_in_batches(ledger: &Ledger) {
     let start = ledger.last_seq().await.unwrap();
     let room = ledger.size().await.unwrap();
-    let large = Entry { cluster: "batches".into(), message: "é".repeat(300_000), ..entry("batch") };
+    let large = Entry {
+        cluster: "batches".into(),
+        message: "é".repeat(300_000),
+        ..entry("batch")
+    };
     ledger.append(vec![large.clone(); 6]).await.unwrap();
     assert!(ledger.size().await.unwrap() - room < 600_000, "they are not compressed");
-    let ids: Vec<_> = ledger.unsettled("batches", 0, 10).await.unwrap().iter().map(|it| it.id).collect();
-    let settled = ids.iter().map(|id| Settled { id: *id, outcome: Outcome::Stored, ..Settled::default() });
-    ledger.settle(&Settlement { settled: settled.collect(), ..Settlement::default() }).await.unwrap();
+    let ids: Vec<_> = ledger
+        .unsettled("batches", 0, 10)
+        .await
+        .unwrap()
+        .iter()
+        .map(|it| it.id)
+        .collect();
+    let settled = ids.iter().map(|id| Settled {
+        id: *id,
+        outcome: Outcome::Stored,
+        ..Settled::default()
+    });
+    ledger
+        .settle(&Settlement {
+            settled: settled.collect(),
+            ..Settlement::default()
+        })
+        .await
+        .unwrap();
 
     Feed::new(ledger, "batches").commit(start).await;
     let fed = Feed::new(ledger, "batches").next().await;
     assert!(fed.len() == 2 && fed[1].message == large.message);
 
     // An entry goes between the query and its batch, and the page is still full.
-    let filter = Filter { name: Some("batch".into()), limit: Some(4), ..Filter::default() };
+    let filter = Filter {
+        name: Some("batch".into()),
+        limit: Some(4),
+        ..Filter::default()
+    };
     let mut matches = ledger.find(&filter).await.unwrap();
-    ledger.settle(&Settlement { folded: vec![ids[3]], ..Settlement::default() }).await.unwrap();
+    ledger
+        .settle(&Settlement {
+            folded: vec![ids[3]],
+            ..Settlement::default()
+        })
+        .await
+        .unwrap();
     let mut batches = Vec::new();
     while let Some(batch) = matches.next_batch::<serde_json::Value>().await.unwrap() {
         batches.push(batch.iter().map(|entry| entry.id).collect::<Vec<_>>());
@@ -151,11 +265,18 @@ async fn a_cap_is_shared(ledger: &Ledger, other: &Ledger) {
     for ledger in [ledger, other, ledger] {
         counted.push(ledger.count_up("cap", 2, Timestamp::now()).await.unwrap());
     }
-    assert_eq!((counted, other.counter("cap").await.unwrap()), (vec![true, true, false], 2));
+    assert_eq!(
+        (counted, other.counter("cap").await.unwrap()),
+        (vec![true, true, false], 2)
+    );
 }
 
 async fn a_replica_is_retired_once(ledger: &Ledger, other: &Ledger) {
-    let replica = Replica { name: "one".into(), seen: Timestamp::from_second(5).unwrap(), stopped: true };
+    let replica = Replica {
+        name: "one".into(),
+        seen: Timestamp::from_second(5).unwrap(),
+        stopped: true,
+    };
     ledger.announce("here", &replica).await.unwrap();
     assert_eq!(other.replicas("here").await.unwrap(), std::slice::from_ref(&replica));
     for ledger in [ledger, other] {
@@ -176,18 +297,41 @@ async fn an_overflow_becomes_a_gap(ledger: &Ledger) {
 
 async fn retention_takes_the_oldest(ledger: &Ledger) {
     let (mut limits, now) = (Config::default().ledger, Timestamp::now());
-    let old = Entry { time: now - SignedDuration::from_hours(91 * 24), ..entry("old") };
+    let old = Entry {
+        time: now - SignedDuration::from_hours(91 * 24),
+        ..entry("old")
+    };
     ledger.append(vec![old; 300]).await.unwrap();
-    assert_eq!(ledger.trim(&limits, now).await.unwrap(), Trimmed { by_age: 300, by_size: 0 });
+    assert_eq!(
+        ledger.trim(&limits, now).await.unwrap(),
+        Trimmed {
+            by_age: 300,
+            by_size: 0
+        }
+    );
 
     // Text that is too short for SQLite to compress, and too random for PostgreSQL.
-    let noise = |n| (0..600).map(|i| crate::fields::DigestKey::default().of((n, i)).to_string()).collect::<Vec<_>>();
-    ledger.append((0..300).map(|n| Entry { message: noise(n).concat(), ..entry("large") })).await.unwrap();
+    let noise = |n| {
+        (0..600)
+            .map(|i| crate::fields::DigestKey::default().of((n, i)).to_string())
+            .collect::<Vec<_>>()
+    };
+    ledger
+        .append((0..300).map(|n| Entry {
+            message: noise(n).concat(),
+            ..entry("large")
+        }))
+        .await
+        .unwrap();
     let newest = named(ledger, "large").await[0].id;
     limits.max_size = ByteSize(1 << 20);
     ledger.trim(&limits, now).await.unwrap();
     let left = named(ledger, "large").await;
-    assert!((50..120).contains(&left.len()) && left[0].id == newest, "{} are left", left.len());
+    assert!(
+        (50..120).contains(&left.len()) && left[0].id == newest,
+        "{} are left",
+        left.len()
+    );
     assert_eq!(named(ledger, "many").await, []);
 }
 
@@ -201,7 +345,10 @@ async fn a_later_releases_ledger_is_refused(ledger: &Ledger, url: &str) {
 
 #[test]
 fn an_error_never_shows_the_password() {
-    for url in ["postgres://me:hunter2@db:5432/x?sslmode=require", "postgres://db:5432/x?password=hun@ter2"] {
+    for url in [
+        "postgres://me:hunter2@db:5432/x?sslmode=require",
+        "postgres://db:5432/x?password=hun@ter2",
+    ] {
         assert_eq!(open::place(url), "postgres://db:5432/x");
     }
 }

@@ -26,7 +26,10 @@ struct Inner {
 
 impl Default for Metrics {
     fn default() -> Self {
-        Self(Arc::new(Mutex::new(Inner { registry: Registry::with_prefix("driftgate"), by_name: HashMap::new() })))
+        Self(Arc::new(Mutex::new(Inner {
+            registry: Registry::with_prefix("driftgate"),
+            by_name: HashMap::new(),
+        })))
     }
 }
 
@@ -68,7 +71,10 @@ mod tests {
     fn asking_twice_gives_one_metric() {
         let metrics = Metrics::default();
         for _ in 0..2 {
-            metrics.metric::<Labelled<Counter, 1>>("things", "Things").get_or_create(&[("size", "big")]).inc();
+            metrics
+                .metric::<Labelled<Counter, 1>>("things", "Things")
+                .get_or_create(&[("size", "big")])
+                .inc();
         }
         let text = metrics.encode();
         let series: Vec<_> = text.lines().filter(|line| !line.starts_with('#')).collect();

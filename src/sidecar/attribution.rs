@@ -5,11 +5,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::{SignedDuration, Timestamp};
 
 use crate::argocd::{AppId, names};
-use crate::cluster::Context;
 use crate::cluster::events::{self, ServerEvent};
 use crate::config::Config;
-use crate::decide::{Action, Outcome, RawEntry};
+use crate::entry::{Action, Outcome, RawEntry};
 use crate::ledger::in_time;
+use crate::runtime::Context;
 
 /// How long after its write an Event gets to appear.
 const GRACE: SignedDuration = SignedDuration::from_secs(2);
@@ -23,9 +23,14 @@ const NOBODY: &str = "Unknown user";
 
 /// Names the person where it can, in the entries and in the ledger.
 pub(super) async fn complete(context: &Context, entries: &mut [RawEntry]) {
-    let mut open: Vec<_> = entries.iter_mut().filter(|it| is_open(it, &context.config, Timestamp::now())).collect();
+    let mut open: Vec<_> = entries
+        .iter_mut()
+        .filter(|it| is_open(it, &context.config, Timestamp::now()))
+        .collect();
     let times = open.iter().map(|entry| entry.time);
-    let (Some(oldest), Some(newest)) = (times.clone().min(), times.max()) else { return };
+    let (Some(oldest), Some(newest)) = (times.clone().min(), times.max()) else {
+        return;
+    };
     let wait = (GRACE - Timestamp::now().duration_since(newest)).clamp(SignedDuration::ZERO, GRACE);
     tokio::time::sleep(wait.unsigned_abs()).await;
 
@@ -81,7 +86,9 @@ fn person(entry: &RawEntry, by_app: &BTreeMap<AppId, Vec<ServerEvent>>) -> Optio
         let near = by_app.get(&app)?.iter().filter(is_near);
         people.extend(near.filter_map(|event| doer(event, entry, itself(entry).as_ref() == Some(&app))));
     }
-    let person = people.pop_first().filter(|person| people.is_empty() && *person != NOBODY);
+    let person = people
+        .pop_first()
+        .filter(|person| people.is_empty() && *person != NOBODY);
     person.map(str::to_owned)
 }
 
@@ -101,7 +108,9 @@ fn doer<'e>(event: &'e ServerEvent, entry: &RawEntry, on_itself: bool) -> Option
         (_, false) => &[(" patched resource ", &quoted), (" ran action ", &slashed)],
     };
     let is_elsewhere = on_itself && event.message.contains(" on resource ");
-    let mut possible = deeds.iter().filter(|(_, ending)| event.message.ends_with(ending) && !is_elsewhere);
+    let mut possible = deeds
+        .iter()
+        .filter(|(_, ending)| event.message.ends_with(ending) && !is_elsewhere);
     let (name, _) = possible.find_map(|(deed, _)| event.message.split_once(deed))?;
     Some(event.user().unwrap_or(name))
 }
@@ -111,7 +120,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::decide::ObjectRef;
+    use crate::entry::ObjectRef;
 
     fn inferred(action: Action, object: &ObjectRef, events: &[(i64, &str)]) -> Option<String> {
         let (app, time) = (AppId::new("argocd", "shop"), Timestamp::from_second(100).unwrap());
@@ -119,12 +128,23 @@ mod tests {
             let time = Timestamp::from_second(*second).unwrap();
             serde_json::from_value(json!({"message": message, "lastTimestamp": time})).unwrap()
         };
-        let entry = RawEntry { action, time, app: Some(app.clone()), object: object.clone(), ..RawEntry::empty() };
+        let entry = RawEntry {
+            action,
+            time,
+            app: Some(app.clone()),
+            object: object.clone(),
+            ..RawEntry::empty()
+        };
         person(&entry, &[(app, events.iter().map(event).collect())].into())
     }
 
     fn web() -> ObjectRef {
-        ObjectRef { group: "apps".into(), kind: "Deployment".into(), namespace: "shop".into(), name: "web".into() }
+        ObjectRef {
+            group: "apps".into(),
+            kind: "Deployment".into(),
+            namespace: "shop".into(),
+            name: "web".into(),
+        }
     }
 
     #[test]
@@ -132,12 +152,20 @@ mod tests {
         let app = ObjectRef::application(&AppId::new("argocd", "shop"));
         for (action, object, message) in [
             (Action::Update, &web(), "Ann Lee patched resource apps/Deployment 'web'"),
-            (Action::Update, &web(), "Ann Lee ran action restart on resource apps/Deployment/web"),
+            (
+                Action::Update,
+                &web(),
+                "Ann Lee ran action restart on resource apps/Deployment/web",
+            ),
             (Action::Delete, &web(), "Ann Lee deleted resource apps/Deployment 'web'"),
             (Action::Update, &app, "Ann Lee updated application spec"),
             (Action::Delete, &app, "Ann Lee deleted application"),
         ] {
-            assert_eq!(inferred(action, object, &[(100, message)]).as_deref(), Some("Ann Lee"), "{message}");
+            assert_eq!(
+                inferred(action, object, &[(100, message)]).as_deref(),
+                Some("Ann Lee"),
+                "{message}"
+            );
         }
     }
 

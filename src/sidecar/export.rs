@@ -6,10 +6,10 @@ use std::time::Duration;
 use tokio::io::AsyncWriteExt;
 
 use super::attribution;
-use crate::cluster::Context;
-use crate::decide::RawEntry;
+use crate::entry::RawEntry;
 use crate::ledger::Feed;
 use crate::metrics::Counter;
+use crate::runtime::Context;
 
 const AFTER_FAILURE: Duration = Duration::from_secs(10);
 
@@ -17,7 +17,9 @@ pub async fn run(context: Arc<Context>) {
     if !context.config.ledger.export {
         return;
     }
-    let exported: Counter = context.metrics.metric("exported_entries", "Entries written to standard output");
+    let exported: Counter = context
+        .metrics
+        .metric("exported_entries", "Entries written to standard output");
     let mut feed = Feed::new(&context.ledger, "export");
     loop {
         let mut entries = feed.next_raw().await;

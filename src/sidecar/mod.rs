@@ -9,13 +9,14 @@ mod refresh;
 mod rescue;
 mod retention;
 mod settle;
+mod signal;
 mod unlock;
 
 use std::sync::Arc;
 
 use tokio::task::JoinSet;
 
-use crate::cluster::{Context, lease};
+use crate::runtime::{Context, lease};
 use crate::webhook::registration::while_on;
 
 /// Runs the loops while this process leads, and returns at shutdown.

@@ -5,16 +5,23 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use crate::cluster::Context;
 use crate::ledger::{Trimmed, in_time};
 use crate::metrics::{Counter, Gauge, Labelled};
+use crate::runtime::Context;
 
 const EVERY: Duration = Duration::from_secs(30);
 
 pub async fn run(context: Arc<Context>) {
-    let Context { config, metrics, ledger, .. } = &*context;
-    let trimmed: Labelled<Counter, 1> =
-        metrics.metric("ledger_trimmed", "Entries that retention deleted, by reason: age or size");
+    let Context {
+        config,
+        metrics,
+        ledger,
+        ..
+    } = &*context;
+    let trimmed: Labelled<Counter, 1> = metrics.metric(
+        "ledger_trimmed",
+        "Entries that retention deleted, by reason: age or size",
+    );
     let size: Gauge = metrics.metric("ledger_size_bytes", "The ledger's size");
     loop {
         match ledger.trim(&config.ledger, Timestamp::now()).await {
@@ -22,7 +29,10 @@ pub async fn run(context: Arc<Context>) {
                 trimmed.get_or_create(&[("reason", "age")]).inc_by(by_age);
                 trimmed.get_or_create(&[("reason", "size")]).inc_by(by_size);
                 if by_size > 0 {
-                    tracing::warn!(entries = by_size, "deleted entries early: raise ledger.maxSize to keep more");
+                    tracing::warn!(
+                        entries = by_size,
+                        "deleted entries early: raise ledger.maxSize to keep more"
+                    );
                 }
             }
             Err(error) => tracing::warn!(%error, "cannot trim the ledger"),

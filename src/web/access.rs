@@ -40,7 +40,11 @@ pub(super) fn check_settings(config: &Config) -> anyhow::Result<()> {
     };
     let token =
         std::fs::read_to_string(file).with_context(|| format!("cannot read the token in {}", file.display()))?;
-    ensure!(!token.trim().is_empty(), "{} is empty: put a long random token in it", file.display());
+    ensure!(
+        !token.trim().is_empty(),
+        "{} is empty: put a long random token in it",
+        file.display()
+    );
     Ok(())
 }
 
@@ -64,7 +68,10 @@ async fn admit(config: &Config, headers: &HeaderMap) -> Result<(), Problem> {
     // Read each time, so that a rotated Secret takes effect.
     let token = tokio::fs::read_to_string(file).await.unwrap_or_default();
     if token.trim().is_empty() {
-        return Err(Problem::new(StatusCode::SERVICE_UNAVAILABLE, "The server's httpTokenFile is missing or empty"));
+        return Err(Problem::new(
+            StatusCode::SERVICE_UNAVAILABLE,
+            "The server's httpTokenFile is missing or empty",
+        ));
     }
     if offered_token(headers).is_some_and(|offered| is_same(offered.trim(), token.trim())) {
         return Ok(());
@@ -80,23 +87,38 @@ pub fn require_local_host(headers: &HeaderMap) -> Result<(), Problem> {
         !authority.as_str().contains('@')
             && (host.eq_ignore_ascii_case("localhost") || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback()))
     };
-    let host = headers.get(header::HOST).and_then(|host| Authority::try_from(host.as_bytes()).ok());
+    let host = headers
+        .get(header::HOST)
+        .and_then(|host| Authority::try_from(host.as_bytes()).ok());
     let advice = "The Host header must be localhost or a loopback address. To serve another name, set httpTokenFile";
-    if host.is_some_and(is_local) { Ok(()) } else { Err(Problem::new(StatusCode::FORBIDDEN, advice)) }
+    if host.is_some_and(is_local) {
+        Ok(())
+    } else {
+        Err(Problem::new(StatusCode::FORBIDDEN, advice))
+    }
 }
 
 fn offered_token(headers: &HeaderMap) -> Option<String> {
     let (scheme, credentials) = headers.get(header::AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
     match scheme.to_ascii_lowercase().as_str() {
         "bearer" => Some(credentials.to_owned()),
-        "basic" => Some(String::from_utf8(STANDARD.decode(credentials).ok()?).ok()?.split_once(':')?.1.to_owned()),
+        "basic" => Some(
+            String::from_utf8(STANDARD.decode(credentials).ok()?)
+                .ok()?
+                .split_once(':')?
+                .1
+                .to_owned(),
+        ),
         _ => None,
     }
 }
 
 /// Takes as long wherever the two first differ.
 fn is_same(one: &str, other: &str) -> bool {
-    let difference = one.bytes().zip(other.bytes()).fold(0, |so_far, (a, b)| std::hint::black_box(so_far | (a ^ b)));
+    let difference = one
+        .bytes()
+        .zip(other.bytes())
+        .fold(0, |so_far, (a, b)| std::hint::black_box(so_far | (a ^ b)));
     one.len() == other.len() && difference == 0
 }
 
@@ -107,7 +129,9 @@ mod tests {
     async fn status(config: &str, name: HeaderName, value: &str) -> u16 {
         let config = serde_saphyr::from_str(config).unwrap();
         let headers = HeaderMap::from_iter([(name, value.parse().unwrap())]);
-        admit(&config, &headers).await.map_or_else(|problem| problem.status.as_u16(), |()| 200)
+        admit(&config, &headers)
+            .await
+            .map_or_else(|problem| problem.status.as_u16(), |()| 200)
     }
 
     #[tokio::test]
@@ -115,15 +139,30 @@ mod tests {
         for host in ["localhost", "LOCALHOST:8080", "127.0.0.1:1", "[::1]:8080"] {
             assert_eq!(status("{}", header::HOST, host).await, 200, "{host}");
         }
-        for host in ["example.com", "localhost.example.com", "127.0.0.1.example.com:80", "a@localhost", "0.0.0.0", ""] {
+        for host in [
+            "example.com",
+            "localhost.example.com",
+            "127.0.0.1.example.com:80",
+            "a@localhost",
+            "0.0.0.0",
+            "",
+        ] {
             assert_eq!(status("{}", header::HOST, host).await, 403, "{host}");
         }
     }
 
     #[test]
     fn an_open_address_needs_a_token() {
-        let config = Config { http_listen: "0.0.0.0:8080".parse().unwrap(), ..Config::default() };
-        assert!(check_settings(&config).unwrap_err().to_string().contains("--http-token-file"));
+        let config = Config {
+            http_listen: "0.0.0.0:8080".parse().unwrap(),
+            ..Config::default()
+        };
+        assert!(
+            check_settings(&config)
+                .unwrap_err()
+                .to_string()
+                .contains("--http-token-file")
+        );
     }
 
     #[tokio::test]
@@ -133,7 +172,12 @@ mod tests {
         assert_eq!(status(&config, header::AUTHORIZATION, "Bearer ").await, 503);
         std::fs::write(&file, "sesame\n").unwrap();
         let basic = format!("Basic {}", STANDARD.encode("anybody:sesame"));
-        for (offer, expected) in [("Bearer sesame", 200), (&basic, 200), ("Bearer sesam", 401), ("Bearer ", 401)] {
+        for (offer, expected) in [
+            ("Bearer sesame", 200),
+            (&basic, 200),
+            ("Bearer sesam", 401),
+            ("Bearer ", 401),
+        ] {
             assert_eq!(status(&config, header::AUTHORIZATION, offer).await, expected, "{offer}");
         }
         assert_eq!(status(&config, header::HOST, "localhost").await, 401);

@@ -9,12 +9,12 @@ use axum::routing::get;
 use http::{HeaderMap, HeaderName, header};
 use jiff::Timestamp;
 
+use super::Problem;
 use super::listing::Listing;
 use super::params::Params;
-use super::{Problem, csv};
-use crate::cluster::Context;
-use crate::decide::RawEntry;
+use crate::entry::{RawEntry, csv};
 use crate::ledger::{Filter, Matches, Stretch, in_time};
+use crate::runtime::Context;
 
 pub const HISTORY: &str = "/api/v1/history";
 pub const HISTORY_CSV: &str = "/api/v1/history.csv";
@@ -28,18 +28,25 @@ pub(crate) const CUT_SHORT: HeaderName = HeaderName::from_static("driftgate-cut-
 const JSON: [(HeaderName, &str); 1] = [(header::CONTENT_TYPE, "application/json")];
 
 pub(super) fn routes() -> Router<Arc<Context>> {
-    Router::new().route(HISTORY, get(history)).route(HISTORY_CSV, get(history_csv)).route(FEED, get(feed))
+    Router::new()
+        .route(HISTORY, get(history))
+        .route(HISTORY_CSV, get(history_csv))
+        .route(FEED, get(feed))
 }
 
 fn search(context: &Context, RawQuery(query): RawQuery) -> Result<(Filter, Option<i64>), Problem> {
     let params = Params::parse(query.as_deref()).map_err(Problem::bad_request)?;
-    let filter = params.filter(&context.snapshot.read(), Timestamp::now()).map_err(Problem::bad_request)?;
+    let filter = params
+        .filter(&context.snapshot.read(), Timestamp::now())
+        .map_err(Problem::bad_request)?;
     Ok((filter, params.cursor))
 }
 
 /// Keeps to the request's [`MAX_BYTES`]. True if that leaves entries out.
 fn cut_short(matches: &mut Matches, headers: &HeaderMap) -> Result<bool, Problem> {
-    let Some(value) = headers.get(MAX_BYTES) else { return Ok(false) };
+    let Some(value) = headers.get(MAX_BYTES) else {
+        return Ok(false);
+    };
     let bytes = value.to_str().ok().and_then(|text| text.parse().ok());
     let bytes =
         bytes.ok_or_else(|| Problem::bad_request("Driftgate-Max-Bytes must be a number of bytes, like 4000000"))?;
@@ -58,7 +65,9 @@ async fn page_of_history(
     listing: impl FnOnce(Matches) -> Listing,
 ) -> Result<Response, Problem> {
     let (filter, None) = search(context, query)? else {
-        return Err(Problem::bad_request(format!("`cursor` is for {FEED}. Here, page with `before`")));
+        return Err(Problem::bad_request(format!(
+            "`cursor` is for {FEED}. Here, page with `before`"
+        )));
     };
     let mut matches = in_time(context.ledger.find(&filter)).await?;
     let notice = cut_short(&mut matches, headers)?.then_some([(CUT_SHORT, "true")]);
@@ -70,7 +79,13 @@ async fn history(
     query: RawQuery,
     headers: HeaderMap,
 ) -> Result<impl IntoResponse, Problem> {
-    let listing = |matches| Listing { head: "[".into(), matches, show: json, separator: ",", tail: "]".into() };
+    let listing = |matches| Listing {
+        head: "[".into(),
+        matches,
+        show: json,
+        separator: ",",
+        tail: "]".into(),
+    };
     Ok((JSON, page_of_history(&context, query, &headers, listing).await?))
 }
 
@@ -79,11 +94,19 @@ async fn history_csv(
     query: RawQuery,
     headers: HeaderMap,
 ) -> Result<impl IntoResponse, Problem> {
-    let listing =
-        |matches| Listing { head: csv::HEADER.into(), matches, show: csv::rows, separator: "", tail: String::new() };
+    let listing = |matches| Listing {
+        head: csv::HEADER.into(),
+        matches,
+        show: csv::rows,
+        separator: "",
+        tail: String::new(),
+    };
     let attachment = [
         (header::CONTENT_TYPE, "text/csv; charset=utf-8"),
-        (header::CONTENT_DISPOSITION, r#"attachment; filename="driftgate-history.csv""#),
+        (
+            header::CONTENT_DISPOSITION,
+            r#"attachment; filename="driftgate-history.csv""#,
+        ),
     ];
     Ok((attachment, page_of_history(&context, query, &headers, listing).await?))
 }
@@ -92,14 +115,22 @@ async fn history_csv(
 async fn feed(State(context): State<Arc<Context>>, query: RawQuery, headers: HeaderMap) -> Result<Response, Problem> {
     let (filter, cursor) = search(&context, query)?;
     if filter.before.is_some() {
-        return Err(Problem::bad_request(format!("`before` is for {HISTORY}. Here, page with `cursor`")));
+        return Err(Problem::bad_request(format!(
+            "`before` is for {HISTORY}. Here, page with `cursor`"
+        )));
     }
     let present = in_time(context.ledger.last_seq()).await?;
     let Some(cursor) = cursor else {
-        return Ok(axum::Json(Stretch { cursor: present, ..Stretch::default() }).into_response());
+        return Ok(axum::Json(Stretch {
+            cursor: present,
+            ..Stretch::default()
+        })
+        .into_response());
     };
     if cursor > present {
-        return Err(Problem::bad_request("The cursor is past this ledger's end: if it is a new one, start from 0"));
+        return Err(Problem::bad_request(
+            "The cursor is past this ledger's end: if it is a new one, start from 0",
+        ));
     }
     let (mut matches, mut stretch) = in_time(context.ledger.find_settled(&filter, cursor)).await?;
     if cut_short(&mut matches, &headers)? {
@@ -107,6 +138,12 @@ async fn feed(State(context): State<Arc<Context>>, query: RawQuery, headers: Hea
         stretch.more = true;
     }
     let tail = format!(r#"],"cursor":{},"more":{}}}"#, stretch.cursor, stretch.more);
-    let listing = Listing { head: r#"{"entries":["#.into(), matches, show: json, separator: ",", tail };
+    let listing = Listing {
+        head: r#"{"entries":["#.into(),
+        matches,
+        show: json,
+        separator: ",",
+        tail,
+    };
     Ok((JSON, listing.into_body()).into_response())
 }

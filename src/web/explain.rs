@@ -11,20 +11,23 @@ use serde::Deserialize;
 use tokio::sync::Semaphore;
 
 use super::html::{Html, html};
-use super::summary;
 use crate::argocd::{AppId, SyncStatus};
-use crate::cluster::Context;
-use crate::explain::{Cure, Difference, Explanation, Finding, Resource, shortened, to_yaml};
-use crate::sidecar::explain::{self, Extent, GatherError};
+use crate::cures::explain::{Cure, Difference, Explanation, Finding, Resource, shortened, to_yaml};
+use crate::entry::summary;
+use crate::runtime::Context;
+use crate::runtime::explain::{Extent, GatherError};
+use crate::sidecar::explain;
 
 /// An explanation holds all of an app's manifests in memory, several times over.
 static AT_ONCE: Semaphore = Semaphore::const_new(2);
 /// The rest of an app's page must not wait long for Argo CD.
 const PAGE_PATIENCE: Duration = Duration::from_secs(8);
-const LONGEST_VALUE: usize = 2000;
+const MAX_VALUE: usize = 2000;
 
 pub fn routes() -> Router<Arc<Context>> {
-    Router::new().route("/api/v1/explain", get(one_app)).route("/api/v1/out-of-sync", get(out_of_sync))
+    Router::new()
+        .route("/api/v1/explain", get(one_app))
+        .route("/api/v1/out-of-sync", get(out_of_sync))
 }
 
 #[derive(Deserialize)]
@@ -46,16 +49,30 @@ async fn one_app(
     Query(question): Query<Question>,
 ) -> Result<Json<Explanation>, (StatusCode, String)> {
     let app = AppId::parse(&question.app, &context.config.argocd_namespace);
-    let extent = if question.synced { Extent::All } else { Extent::OutOfSync };
-    in_turn(&context, &app, extent).await.map(Json).map_err(|error| match error {
-        GatherError::NoSuchApp(_) => (StatusCode::NOT_FOUND, error.to_string()),
-        GatherError::Api(_) => (StatusCode::BAD_GATEWAY, error.to_string()),
-    })
+    let extent = if question.synced {
+        Extent::All
+    } else {
+        Extent::OutOfSync
+    };
+    in_turn(&context, &app, extent)
+        .await
+        .map(Json)
+        .map_err(|error| match error {
+            GatherError::NoSuchApp(_) => (StatusCode::NOT_FOUND, error.to_string()),
+            GatherError::Api(_) => (StatusCode::BAD_GATEWAY, error.to_string()),
+        })
 }
 
 async fn out_of_sync(State(context): State<Arc<Context>>) -> Json<Vec<AppId>> {
     let snapshot = context.snapshot.read();
-    Json(snapshot.apps.iter().filter(|app| app.sync == SyncStatus::OutOfSync).map(|app| app.id.clone()).collect())
+    Json(
+        snapshot
+            .apps
+            .iter()
+            .filter(|app| app.sync == SyncStatus::OutOfSync)
+            .map(|app| app.id.clone())
+            .collect(),
+    )
 }
 
 /// The explanation on an app's page. Empty if there is nothing to say.
@@ -64,7 +81,9 @@ pub(super) async fn section(context: &Context, app: &AppId) -> Html {
         Ok(Ok(it)) if it.resources.is_empty() && it.notes.is_empty() => return Html::default(),
         Ok(Ok(explanation)) => in_full(&explanation),
         Ok(Err(error)) => alert(&error.to_string()),
-        Err(_) => alert(&format!("This takes too long for the page. Run `driftgate explain {app}`.")),
+        Err(_) => alert(&format!(
+            "This takes too long for the page. Run `driftgate explain {app}`."
+        )),
     };
     html!("<section><h2>Differences from git</h2>{}</section>", content)
 }
@@ -75,11 +94,19 @@ fn alert(text: &str) -> Html {
 
 fn in_full(explanation: &Explanation) -> Html {
     let resource = |Resource { object, findings }: &Resource| {
-        html!("<h3>{}</h3>{}", object.key(), findings.iter().map(finding).collect::<Html>())
+        html!(
+            "<h3>{}</h3>{}",
+            object.key(),
+            findings.iter().map(finding).collect::<Html>()
+        )
     };
     let rule = explanation.placement.as_ref().map(|placement| {
         let yaml = to_yaml(&explanation.ignore_differences);
-        html!("<h3>The ignore rule</h3><p>It goes in {}.</p><pre>{}</pre>", placement, yaml)
+        html!(
+            "<h3>The ignore rule</h3><p>It goes in {}.</p><pre>{}</pre>",
+            placement,
+            yaml
+        )
     });
     html!(
         r#"<div class="card"><div class="quiet">{}</div>{}{}</div>{}"#,
@@ -90,18 +117,37 @@ fn in_full(explanation: &Explanation) -> Html {
     )
 }
 
-fn finding(Finding { cause, reason, author, differences, omitted, cures }: &Finding) -> Html {
+fn finding(
+    Finding {
+        cause,
+        reason,
+        author,
+        differences,
+        omitted,
+        cures,
+    }: &Finding,
+) -> Html {
     let by = author.as_ref().map(|author| {
         let time = author.time.map(|time| html!(", {}", summary::time(time)));
-        html!(r#" <span class="quiet">By {}{}.</span>"#, author, time.unwrap_or_default())
+        html!(
+            r#" <span class="quiet">By {}{}.</span>"#,
+            author,
+            time.unwrap_or_default()
+        )
     });
     let difference = |Difference { path, git, live }: &Difference| {
-        let [in_git, in_cluster] = [git, live].map(|value| shortened(value.as_ref(), LONGEST_VALUE));
+        let [in_git, in_cluster] = [git, live].map(|value| shortened(value.as_ref(), MAX_VALUE));
         let values = html!("<del>live: {}</del><ins>git:  {}</ins>", in_cluster, in_git);
-        html!(r#"<pre class="diff"><b>{}</b>{}</pre>"#, path, values.when(git.is_some() || live.is_some()))
+        html!(
+            r#"<pre class="diff"><b>{}</b>{}</pre>"#,
+            path,
+            values.when(git.is_some() || live.is_some())
+        )
     };
     let cure = |Cure { text, setting, .. }: &Cure| {
-        let setting = setting.as_ref().map(|setting| html!("<pre>{}</pre>", setting.to_yaml_lines().join("\n")));
+        let setting = setting
+            .as_ref()
+            .map(|setting| html!("<pre>{}</pre>", setting.to_yaml_lines().join("\n")));
         html!("<li>{}{}</li>", text, setting.unwrap_or_default())
     };
     html!(

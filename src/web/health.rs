@@ -30,7 +30,10 @@ impl Readiness {
 /// A failing ledger does not make the process unready: the webhook still guards, and queues its entries.
 pub fn router(metrics: Metrics, readiness: Readiness) -> Router {
     let ready = move || async move {
-        readiness.0.lock().map_or((StatusCode::OK, "ok"), |why| (StatusCode::SERVICE_UNAVAILABLE, why))
+        readiness
+            .0
+            .lock()
+            .map_or((StatusCode::OK, "ok"), |why| (StatusCode::SERVICE_UNAVAILABLE, why))
     };
     Router::new()
         .route(

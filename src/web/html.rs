@@ -2,7 +2,7 @@
 
 use std::fmt::{self, Display};
 
-use crate::decide::text::printable;
+use crate::text::printable;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Html(String);

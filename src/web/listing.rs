@@ -9,9 +9,9 @@ use tokio::sync::{Semaphore, SemaphorePermit, mpsc};
 use tokio::time::timeout;
 
 use super::Problem;
-use crate::decide::RawEntry;
+use crate::entry::RawEntry;
 use crate::ledger::{Matches, in_time};
-use crate::webhook::aside;
+use crate::runtime::aside;
 
 /// Each connection may hold a batch of this size without a turn.
 const SMALL_BATCH: usize = 128 << 10;
@@ -36,8 +36,14 @@ pub(super) async fn next_batch<T>(
     show: fn(&RawEntry) -> T,
 ) -> Result<Option<Batch<T>>, Problem> {
     let bytes = matches.next_batch_bytes();
-    let turn = if bytes > SMALL_BATCH { Some(take_turn(bytes).await?) } else { None };
-    let Some(entries) = in_time(matches.next_batch()).await? else { return Ok(None) };
+    let turn = if bytes > SMALL_BATCH {
+        Some(take_turn(bytes).await?)
+    } else {
+        None
+    };
+    let Some(entries) = in_time(matches.next_batch()).await? else {
+        return Ok(None);
+    };
     let items = aside(turn.is_some(), || entries.iter().map(show).collect());
     Ok(Some(Batch { items, turn }))
 }
@@ -46,7 +52,10 @@ async fn take_turn(bytes: usize) -> Result<SemaphorePermit<'static>, Problem> {
     let share = u32::try_from(bytes).unwrap_or(u32::MAX).min(SHARED_BYTES);
     match timeout(TIME_TO_WAIT, LARGE_BATCHES.acquire_many(share)).await {
         Ok(Ok(turn)) => Ok(turn),
-        _ => Err(Problem::new(StatusCode::SERVICE_UNAVAILABLE, "Too many large entries are being read: try again")),
+        _ => Err(Problem::new(
+            StatusCode::SERVICE_UNAVAILABLE,
+            "Too many large entries are being read: try again",
+        )),
     }
 }
 
@@ -74,7 +83,10 @@ impl Listing {
     }
 
     async fn send(mut self, sender: mpsc::Sender<Bytes>) -> anyhow::Result<()> {
-        let mut output = Output { sender, piece: Vec::new() };
+        let mut output = Output {
+            sender,
+            piece: Vec::new(),
+        };
         output.write(&self.head).await?;
         let mut separator = "";
         let failed = |problem: Problem| {
@@ -82,7 +94,11 @@ impl Listing {
             anyhow::Error::msg(problem.message)
         };
         while let Some(batch) = next_batch(&mut self.matches, self.show).await.map_err(failed)? {
-            let limit = if batch.turn.is_some() { TIME_TO_SEND } else { Duration::MAX };
+            let limit = if batch.turn.is_some() {
+                TIME_TO_SEND
+            } else {
+                Duration::MAX
+            };
             let write = async {
                 for item in &batch.items {
                     output.write(separator).await?;

@@ -2,8 +2,6 @@
 
 pub mod access;
 pub mod api;
-pub mod csv;
-pub mod diff;
 pub mod explain;
 pub mod health;
 pub mod html;
@@ -12,7 +10,9 @@ pub mod page;
 pub mod params;
 mod repair;
 pub mod status;
-pub mod summary;
+
+#[doc(hidden)]
+pub use crate::old_paths::web::*;
 
 use std::sync::Arc;
 
@@ -20,8 +20,8 @@ use axum::response::{IntoResponse, Response};
 use axum::{Router, middleware};
 use http::StatusCode;
 
-use crate::cluster::Context;
 use crate::ledger;
+use crate::runtime::Context;
 
 /// What `--http-listen` serves.
 pub fn router(context: Arc<Context>) -> anyhow::Result<Router> {
@@ -45,7 +45,10 @@ pub struct Problem {
 
 impl Problem {
     pub fn new(status: StatusCode, message: impl Into<String>) -> Self {
-        Self { status, message: message.into() }
+        Self {
+            status,
+            message: message.into(),
+        }
     }
 
     pub fn bad_request(message: impl Into<String>) -> Self {

@@ -5,13 +5,16 @@ use jiff::tz::TimeZone;
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use crate::argocd::AppId;
+use crate::argocd::{AppId, Snapshot};
 use crate::config::Period;
-use crate::decide::{Action, Snapshot, is_default};
+use crate::entry::{Action, is_default};
 use crate::ledger::Filter;
 
+#[doc(hidden)]
+pub use crate::old_paths::web_params::*;
+
 /// The most entries in one answer. The CLI asks again for more.
-pub const LONGEST_PAGE: u32 = 1000;
+pub const MAX_PAGE: u32 = 1000;
 
 /// Empty text matches all, since that is what a form sends for a field left blank.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
@@ -53,7 +56,9 @@ impl Params {
     pub fn parse(query: Option<&str>) -> Result<Self, String> {
         let query = query.unwrap_or_default();
         serde_urlencoded::from_str(query).map_err(|error| {
-            let culprit = query.split('&').find(|pair| serde_urlencoded::from_str::<Self>(pair).is_err());
+            let culprit = query
+                .split('&')
+                .find(|pair| serde_urlencoded::from_str::<Self>(pair).is_err());
             format!("Cannot read {:?} in the query: {error}", culprit.unwrap_or(query))
         })
     }
@@ -67,11 +72,18 @@ impl Params {
 
     pub fn filter(&self, snapshot: &Snapshot, now: Timestamp) -> Result<Filter, String> {
         let given = |text: &str| Some(text.trim().to_owned()).filter(|text| !text.is_empty());
-        if self.limit.is_some_and(|limit| !(1..=LONGEST_PAGE).contains(&limit)) {
-            return Err(format!("The limit must be from 1 to {LONGEST_PAGE}: ask again for more"));
+        if self.limit.is_some_and(|limit| !(1..=MAX_PAGE).contains(&limit)) {
+            return Err(format!("The limit must be from 1 to {MAX_PAGE}: ask again for more"));
         }
-        let (kind, group) = self.kind.split_once('.').map_or((&*self.kind, None), |(kind, group)| (kind, Some(group)));
-        let cluster = if self.cluster == Self::THIS_CLUSTER { &snapshot.config.cluster } else { &self.cluster };
+        let (kind, group) = self
+            .kind
+            .split_once('.')
+            .map_or((&*self.kind, None), |(kind, group)| (kind, Some(group)));
+        let cluster = if self.cluster == Self::THIS_CLUSTER {
+            &snapshot.config.cluster
+        } else {
+            &self.cluster
+        };
         let filter = Filter {
             cluster: given(cluster),
             group: group.map(|group| group.trim().to_lowercase()),
@@ -81,8 +93,12 @@ impl Params {
             app: given(&self.app).map(|app| app_named(&app, snapshot)),
             user: given(&self.user),
             action: given(&self.operation).map(|word| action(&word)).transpose()?,
-            since: given(&self.since).map(|text| moment(&text, Edge::Start, now)).transpose()?,
-            until: given(&self.until).map(|text| moment(&text, Edge::End, now)).transpose()?,
+            since: given(&self.since)
+                .map(|text| moment(&text, Edge::Start, now))
+                .transpose()?,
+            until: given(&self.until)
+                .map(|text| moment(&text, Edge::End, now))
+                .transpose()?,
             drift: self.drift,
             all: self.all,
             before: self.before,
@@ -106,7 +122,9 @@ pub fn app_named(text: &str, snapshot: &Snapshot) -> AppId {
 }
 
 fn action(word: &str) -> Result<Action, String> {
-    let known = serde_json::from_value(word.to_lowercase().into()).ok().filter(|action| *action != Action::Other);
+    let known = serde_json::from_value(word.to_lowercase().into())
+        .ok()
+        .filter(|action| *action != Action::Other);
     known.ok_or_else(|| format!("{word:?} is not an operation: try update, delete, override, prune, rescue or unlock"))
 }
 
@@ -123,7 +141,11 @@ pub fn moment(text: &str, edge: Edge, now: Timestamp) -> Result<Timestamp, Strin
     let day = || {
         let start = in_utc(Date::strptime("%F", text).ok()?.into())?;
         let rest = SignedDuration::from_hours(24) - SignedDuration::from_micros(1);
-        if edge == Edge::End { start.checked_add(rest).ok() } else { Some(start) }
+        if edge == Edge::End {
+            start.checked_add(rest).ok()
+        } else {
+            Some(start)
+        }
     };
     let ago = || now.checked_sub(text.parse::<Period>().ok()?.0).ok();
     text.parse()
@@ -137,7 +159,7 @@ pub fn moment(text: &str, edge: Edge, now: Timestamp) -> Result<Timestamp, Strin
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::decide::testing::{Case, application};
+    use crate::testing::{Case, application};
 
     #[test]
     fn times_are_read_as_people_write_them() {
@@ -153,13 +175,21 @@ mod tests {
             assert_eq!(moment(text, edge, now).unwrap().to_string(), expected);
         }
         for text in ["30", "yesterday", "2027-13-01", "-5m"] {
-            assert!(moment(text, Edge::Start, now).unwrap_err().contains("like 90m"), "{text}");
+            assert!(
+                moment(text, Edge::Start, now).unwrap_err().contains("like 90m"),
+                "{text}"
+            );
         }
     }
 
     #[test]
     fn any_text_survives_the_url() {
-        let params = Params { user: "a+b&c=d #é".into(), drift: true, before: Some(7), ..Params::default() };
+        let params = Params {
+            user: "a+b&c=d #é".into(),
+            drift: true,
+            before: Some(7),
+            ..Params::default()
+        };
         assert_eq!(Params::parse(params.url("").strip_prefix('?')), Ok(params));
     }
 
@@ -173,16 +203,24 @@ mod tests {
             ("operation=edit", "not an operation"),
             ("since=1h&until=2h", "swap"),
         ] {
-            let error = Params::parse(Some(query)).and_then(|it| it.filter(&case.snapshot(), case.now)).unwrap_err();
+            let error = Params::parse(Some(query))
+                .and_then(|it| it.filter(&case.snapshot(), case.now))
+                .unwrap_err();
             assert!(error.contains(cause), "{query}: {error}");
         }
     }
 
     #[test]
     fn a_bare_name_finds_an_app_in_another_namespace() {
-        let mut case = Case { app: application("blog"), ..Case::new() };
+        let mut case = Case {
+            app: application("blog"),
+            ..Case::new()
+        };
         case.app["metadata"]["namespace"] = "team".into();
         let named = |text| app_named(text, &case.snapshot()).to_string();
-        assert_eq!(["blog", "gone", "argocd/blog"].map(named), ["team/blog", "argocd/gone", "argocd/blog"]);
+        assert_eq!(
+            ["blog", "gone", "argocd/blog"].map(named),
+            ["team/blog", "argocd/gone", "argocd/blog"]
+        );
     }
 }

@@ -9,8 +9,9 @@ use serde::Deserialize;
 use tokio::sync::Semaphore;
 
 use crate::argocd::{AppId, Listed};
-use crate::cluster::{Context, briefing};
-use crate::decide::removals::repair::{ServerAnswer, SharedObject};
+use crate::cluster::repair_inputs;
+use crate::cures::removals::repair::{ServerAnswer, SharedObject};
+use crate::runtime::Context;
 
 /// An answer holds all of an app's manifests in memory.
 static AT_ONCE: Semaphore = Semaphore::const_new(2);
@@ -28,14 +29,22 @@ struct Question {
 async fn brief(State(context): State<Arc<Context>>, Query(question): Query<Question>) -> Json<ServerAnswer> {
     let _turn = AT_ONCE.acquire().await;
     let app = AppId::parse(&question.app, &context.config.argocd_namespace);
-    Json(ServerAnswer { briefing: briefing(&context.config, &app).await, shared: shared_objects(&context, &app) })
+    Json(ServerAnswer {
+        repair_inputs: repair_inputs(&context.config, &app).await,
+        shared: shared_objects(&context, &app),
+    })
 }
 
 fn shared_objects(context: &Context, id: &AppId) -> Vec<SharedObject> {
-    let Some(app) = context.snapshot.app(id) else { return Vec::new() };
+    let Some(app) = context.snapshot.app(id) else {
+        return Vec::new();
+    };
     let shared = |listed: Listed| {
         let other = context.snapshot.read().other_app_declaring(listed.key, id)?.clone();
-        Some(SharedObject { object: listed.key.into(), app: other })
+        Some(SharedObject {
+            object: listed.key.into(),
+            app: other,
+        })
     };
     app.resources.iter().filter_map(shared).collect()
 }

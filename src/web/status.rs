@@ -9,9 +9,9 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::cluster::Context;
 use crate::config::Config;
 use crate::ledger::in_time;
+use crate::runtime::Context;
 
 pub const PATH: &str = "/api/v1/status";
 
@@ -49,8 +49,10 @@ pub(super) fn routes() -> Router<Arc<Context>> {
 }
 
 async fn status(State(context): State<Arc<Context>>) -> Json<Status> {
-    let (oldest, user) =
-        tokio::join!(in_time(context.ledger.oldest_unsettled(&context.config.cluster)), user(&context));
+    let (oldest, user) = tokio::join!(
+        in_time(context.ledger.oldest_unsettled(&context.config.cluster)),
+        user(&context)
+    );
     let ledger = oldest.map_err(|error| error.to_string()).map(|oldest| LedgerStatus {
         is_shared: context.ledger.is_shared(),
         lag_seconds: oldest.map_or(0, |oldest| Timestamp::now().duration_since(oldest).as_secs()),
@@ -62,13 +64,26 @@ async fn status(State(context): State<Arc<Context>>) -> Json<Status> {
         user,
         ledger,
         applications: snapshot.apps.count(),
-        applications_here: snapshot.apps.iter().filter(|app| app.deploys_here(&context.config)).count(),
+        applications_here: snapshot
+            .apps
+            .iter()
+            .filter(|app| app.deploys_here(&context.config))
+            .count(),
     })
 }
 
 async fn user(context: &Context) -> Option<User> {
-    let review = context.local.create("/apis/authentication.k8s.io/v1/selfsubjectreviews", &json!({})).await.ok()?;
-    User::deserialize(serde_json::from_str::<Value>(&review).ok()?.pointer("/status/userInfo")?).ok()
+    let review = context
+        .local
+        .create("/apis/authentication.k8s.io/v1/selfsubjectreviews", &json!({}))
+        .await
+        .ok()?;
+    User::deserialize(
+        serde_json::from_str::<Value>(&review)
+            .ok()?
+            .pointer("/status/userInfo")?,
+    )
+    .ok()
 }
 
 fn without_addresses(config: &Config) -> Value {

@@ -66,20 +66,31 @@ impl Budget {
     }
 
     pub async fn read(&self, body: Body) -> Result<Held<'_>, BadBody> {
-        tokio::time::timeout(TIME, self.read_frames(body)).await.unwrap_or(Err(BadBody::TooSlow))
+        tokio::time::timeout(TIME, self.read_frames(body))
+            .await
+            .unwrap_or(Err(BadBody::TooSlow))
     }
 
     async fn read_frames(&self, mut body: Body) -> Result<Held<'_>, BadBody> {
-        let announced = usize::try_from(body.size_hint().lower()).ok().filter(|size| *size <= LARGEST);
-        let mut held = Held { bytes: Vec::with_capacity(announced.ok_or(BadBody::TooLarge)?.min(FREE)), charge: None };
+        let announced = usize::try_from(body.size_hint().lower())
+            .ok()
+            .filter(|size| *size <= LARGEST);
+        let mut held = Held {
+            bytes: Vec::with_capacity(announced.ok_or(BadBody::TooLarge)?.min(FREE)),
+            charge: None,
+        };
         while let Some(frame) = body.frame().await {
-            let Ok(data) = frame.map_err(|_| BadBody::Broken)?.into_data() else { continue };
+            let Ok(data) = frame.map_err(|_| BadBody::Broken)?.into_data() else {
+                continue;
+            };
             let size = held.bytes.len() + data.len();
             if size > LARGEST {
                 return Err(BadBody::TooLarge);
             }
             if size > FREE {
-                let more = u32::try_from(data.len()).ok().and_then(|more| self.0.try_acquire_many(more).ok());
+                let more = u32::try_from(data.len())
+                    .ok()
+                    .and_then(|more| self.0.try_acquire_many(more).ok());
                 match (&mut held.charge, more.ok_or(BadBody::NoRoom)?) {
                     (Some(charge), more) => charge.merge(more),
                     (none, more) => *none = Some(more),

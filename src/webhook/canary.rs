@@ -5,7 +5,7 @@ use std::time::Duration;
 use http::header::{CONTENT_TYPE, WARNING};
 use serde_json::json;
 
-use crate::review::Request;
+use crate::admission::Request;
 
 /// On a Lease that is never stored. Its value is the registration's name.
 pub const LABEL: &str = "driftgate.io/canary";
@@ -16,8 +16,13 @@ const PATIENCE: Duration = Duration::from_secs(35);
 
 /// The warning to send back, if this request is a canary.
 pub fn answer(request: &Request) -> Option<String> {
-    let object = request.object.as_ref().filter(|object| request.is_dry_run() && object.kind == "Lease")?;
-    object.label(LABEL).map(|_| format!("{ANSWER}{}", env!("CARGO_PKG_VERSION")))
+    let object = request
+        .object
+        .as_ref()
+        .filter(|object| request.is_dry_run() && object.kind == "Lease")?;
+    object
+        .label(LABEL)
+        .map(|_| format!("{ANSWER}{}", env!("CARGO_PKG_VERSION")))
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -37,16 +42,24 @@ fn no_api_server(error: impl Into<anyhow::Error>) -> Lost {
 /// Sends a canary through the API server, and returns the version of the driftgate that answered.
 pub async fn send(client: &kube::Client, namespace: &str, name: &str) -> Result<String, Lost> {
     let lease = json!({"metadata": {"generateName": format!("{name}-canary-"), "labels": {LABEL: name}}});
-    let request = http::Request::post(format!("/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases?dryRun=All"))
-        .header(CONTENT_TYPE, "application/json")
-        .body(lease.to_string().into_bytes().into())
-        .map_err(no_api_server)?;
+    let request = http::Request::post(format!(
+        "/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases?dryRun=All"
+    ))
+    .header(CONTENT_TYPE, "application/json")
+    .body(lease.to_string().into_bytes().into())
+    .map_err(no_api_server)?;
     let response = tokio::time::timeout(PATIENCE, client.send(request)).await;
     let response = response.map_err(no_api_server)?.map_err(no_api_server)?;
     if !response.status().is_success() {
         return Err(Lost::Refused(response.status()));
     }
-    let mut warnings = response.headers().get_all(WARNING).iter().filter_map(|warning| warning.to_str().ok());
-    let version = warnings.find_map(|warning| warning.split_once(ANSWER)).map(|(_, rest)| rest.trim_end_matches('"'));
+    let mut warnings = response
+        .headers()
+        .get_all(WARNING)
+        .iter()
+        .filter_map(|warning| warning.to_str().ok());
+    let version = warnings
+        .find_map(|warning| warning.split_once(ANSWER))
+        .map(|(_, rest)| rest.trim_end_matches('"'));
     version.map(str::to_owned).ok_or(Lost::Unanswered)
 }

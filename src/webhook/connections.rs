@@ -20,12 +20,12 @@ use tower::ServiceExt;
 use super::certs::Certificates;
 
 /// The API server holds one connection for each write in flight, and admits at most 200 of those by default.
-const MOST_CONNECTIONS: usize = 768;
-const MOST_PLAIN_CONNECTIONS: usize = 64;
+const MAX_CONNECTIONS: usize = 768;
+const MAX_PLAIN_CONNECTIONS: usize = 64;
 const HANDSHAKE: Duration = Duration::from_secs(5);
 /// Longer than the API server's 90 s, so that it is the one to close an idle connection and no call meets the closing.
 const IDLE: Duration = Duration::from_mins(2);
-const LARGEST_BUFFER: usize = 64 << 10;
+const MAX_BUFFER: usize = 64 << 10;
 /// By itself, rustls reads a record in four system calls.
 const TLS_RECORD: usize = 17 << 10;
 const DRAIN: Duration = Duration::from_secs(5);
@@ -41,7 +41,11 @@ struct Open {
 
 /// Without `certificates` it speaks plain HTTP, for the page and the metrics.
 pub async fn serve(listener: TcpListener, certificates: Option<Certificates>, router: Router, stop: CancellationToken) {
-    let most = if certificates.is_some() { MOST_CONNECTIONS } else { MOST_PLAIN_CONNECTIONS };
+    let most = if certificates.is_some() {
+        MAX_CONNECTIONS
+    } else {
+        MAX_PLAIN_CONNECTIONS
+    };
     let (mut tasks, mut open, start) = (JoinSet::new(), HashMap::<Id, Open>::new(), Instant::now());
     while let Some(accepted) = stop.run_until_cancelled(listener.accept()).await {
         while let Some(ended) = tasks.try_join_next_with_id() {
@@ -54,11 +58,24 @@ pub async fn serve(listener: TcpListener, certificates: Option<Certificates>, ro
         if open.len() >= most {
             close_least_useful(&mut open);
         }
-        let tls = certificates.as_ref().map(|certificates| TlsAcceptor::from(certificates.server_config()));
+        let tls = certificates
+            .as_ref()
+            .map(|certificates| TlsAcceptor::from(certificates.server_config()));
         let last_served = LastServed::default();
-        let connection = Connection { router: router.clone(), last_served: last_served.clone(), start };
+        let connection = Connection {
+            router: router.clone(),
+            last_served: last_served.clone(),
+            start,
+        };
         let task = tasks.spawn(connection.serve(stream, tls, stop.child_token()));
-        open.insert(task.id(), Open { task, accepted: Instant::now(), last_served });
+        open.insert(
+            task.id(),
+            Open {
+                task,
+                accepted: Instant::now(),
+                last_served,
+            },
+        );
     }
     drop(listener);
     drop(timeout(DRAIN, async { while tasks.join_next().await.is_some() {} }).await);
@@ -66,7 +83,9 @@ pub async fn serve(listener: TcpListener, certificates: Option<Certificates>, ro
 
 /// Refusing the newcomer instead would let a client that only holds connections shut the API server out.
 fn close_least_useful(open: &mut HashMap<Id, Open>) {
-    let least = open.iter().min_by_key(|(_, it)| (it.last_served.load(Ordering::Relaxed), it.accepted));
+    let least = open
+        .iter()
+        .min_by_key(|(_, it)| (it.last_served.load(Ordering::Relaxed), it.accepted));
     if let Some(closed) = least.map(|(id, _)| *id).and_then(|id| open.remove(&id)) {
         closed.task.abort();
     }
@@ -81,7 +100,9 @@ struct Connection {
 impl Connection {
     async fn serve(self, stream: TcpStream, tls: Option<TlsAcceptor>, stop: CancellationToken) {
         drop(stream.set_nodelay(true));
-        let Some(tls) = tls else { return self.speak_http(stream, stop).await };
+        let Some(tls) = tls else {
+            return self.speak_http(stream, stop).await;
+        };
         match timeout(HANDSHAKE, tls.accept(BufReader::with_capacity(TLS_RECORD, stream))).await {
             Ok(Ok(stream)) => self.speak_http(stream, stop).await,
             Ok(Err(error)) => tracing::debug!(%error, "a TLS handshake failed"),
@@ -100,7 +121,9 @@ impl Connection {
             response
         });
         let mut http = http1::Builder::new();
-        http.timer(TokioTimer::new()).header_read_timeout(IDLE).max_buf_size(LARGEST_BUFFER);
+        http.timer(TokioTimer::new())
+            .header_read_timeout(IDLE)
+            .max_buf_size(MAX_BUFFER);
         let mut connection = std::pin::pin!(http.serve_connection(TokioIo::new(stream), service));
         if stop.run_until_cancelled(connection.as_mut()).await.is_none() {
             connection.as_mut().graceful_shutdown();

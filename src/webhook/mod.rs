@@ -14,8 +14,8 @@ use std::sync::Arc;
 use anyhow::Context as _;
 use tokio::net::TcpListener;
 
-use crate::cluster::Context;
-use certs::Certificates;
+use self::certs::Certificates;
+use crate::runtime::Context;
 
 /// A webhook that is listening, and has yet to answer.
 pub struct Webhook {
@@ -29,23 +29,29 @@ impl Webhook {
         let (certificates, address) = (Certificates::start(&context).await?, context.config.listen);
         let listener = TcpListener::bind(address).await;
         let listener = listener.with_context(|| format!("cannot listen on {address}: choose another with --listen"))?;
-        Ok(Self { context, certificates, listener })
+        Ok(Self {
+            context,
+            certificates,
+            listener,
+        })
     }
 
     /// Answers reviews until shutdown, then finishes those that have begun.
     pub async fn run(self) {
-        let Self { context, certificates, listener } = self;
+        let Self {
+            context,
+            certificates,
+            listener,
+        } = self;
         if context.config.register {
             let registering = registration::run(context.clone(), certificates.clone());
             tokio::spawn(registering);
         }
         let router = routes::router(context.clone());
-        presence::attend(&context, connections::serve(listener, Some(certificates), router, context.shutdown.clone()))
-            .await;
+        presence::run_with_heartbeat(
+            &context,
+            connections::serve(listener, Some(certificates), router, context.shutdown.clone()),
+        )
+        .await;
     }
-}
-
-/// Work on a large review or entry takes milliseconds, so the thread hands its other tasks on first.
-pub(crate) fn aside<T>(is_large: bool, work: impl FnOnce() -> T) -> T {
-    if is_large { tokio::task::block_in_place(work) } else { work() }
 }

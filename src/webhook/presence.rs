@@ -5,10 +5,11 @@ use std::time::Duration;
 use jiff::{SignedDuration, Timestamp};
 use tokio::time::sleep;
 
-use crate::cluster::{self, Context};
-use crate::decide::{Action, Entry};
+use crate::cluster;
+use crate::entry::{Action, Entry};
 use crate::fields::Digest;
 use crate::ledger::{self, Replica, in_time};
+use crate::runtime::Context;
 
 const BEAT: Duration = Duration::from_secs(2);
 /// A replica that has been silent for this long is dead.
@@ -17,13 +18,21 @@ const PULSE: Duration = Duration::from_millis(250);
 const LAST_WORDS: Duration = Duration::from_secs(5);
 
 /// Runs `serving`, and keeps the ledger told that it does.
-pub(super) async fn attend(context: &Context, serving: impl Future<Output = ()>) {
+pub(super) async fn run_with_heartbeat(context: &Context, serving: impl Future<Output = ()>) {
     let (cluster, started) = (&context.config.cluster, Timestamp::now());
-    let name = format!("{started} {}", Digest(cluster::random().map(u64::from_le_bytes).unwrap_or_default()));
+    let name = format!(
+        "{started} {}",
+        Digest(cluster::random().map(u64::from_le_bytes).unwrap_or_default())
+    );
     let version = env!("CARGO_PKG_VERSION");
     context
         .recorder
-        .record([Entry::own(Action::Start, cluster, started, format!("driftgate {version} started"))])
+        .record([Entry::own(
+            Action::Start,
+            cluster,
+            started,
+            format!("driftgate {version} started"),
+        )])
         .await;
     tokio::select! {
         () = serving => {}
@@ -31,10 +40,17 @@ pub(super) async fn attend(context: &Context, serving: impl Future<Output = ()>)
         () = notice_hangs(context) => {}
     }
     let stopped = Timestamp::now();
-    context.recorder.record([Entry::own(Action::Stop, cluster, stopped, "driftgate stopped")]).await;
+    context
+        .recorder
+        .record([Entry::own(Action::Stop, cluster, stopped, "driftgate stopped")])
+        .await;
     // With entries still queued this is no orderly stop, and the gap must begin at the last beat.
     if context.recorder.flush(LAST_WORDS).await {
-        let replica = Replica { name, seen: stopped, stopped: true };
+        let replica = Replica {
+            name,
+            seen: stopped,
+            stopped: true,
+        };
         drop(tokio::time::timeout(LAST_WORDS, context.ledger.announce(cluster, &replica)).await);
     }
 }
@@ -42,7 +58,11 @@ pub(super) async fn attend(context: &Context, serving: impl Future<Output = ()>)
 async fn beat(context: &Context, name: &str, started: Timestamp) {
     let mut in_touch_since = None;
     loop {
-        let own = Replica { name: name.to_owned(), seen: Timestamp::now(), stopped: false };
+        let own = Replica {
+            name: name.to_owned(),
+            seen: Timestamp::now(),
+            stopped: false,
+        };
         // A beat vouches for all that came before it, so that has to be committed first.
         let is_flushed = context.recorder.flush(BEAT).await;
         let witness = Witness {
@@ -50,7 +70,7 @@ async fn beat(context: &Context, name: &str, started: Timestamp) {
             in_touch_since: *in_touch_since.get_or_insert(own.seen),
             is_alone: !context.ledger.is_shared(),
         };
-        if is_flushed && let Err(error) = in_time(roll_call(context, &own, witness)).await {
+        if is_flushed && let Err(error) = in_time(check_replicas(context, &own, witness)).await {
             tracing::warn!(%error, "cannot tell the ledger that the webhook is up");
             in_touch_since = None;
         }
@@ -59,7 +79,7 @@ async fn beat(context: &Context, name: &str, started: Timestamp) {
     }
 }
 
-async fn roll_call(context: &Context, own: &Replica, witness: Witness) -> ledger::Result<()> {
+async fn check_replicas(context: &Context, own: &Replica, witness: Witness) -> ledger::Result<()> {
     let (ledger, cluster) = (&context.ledger, &context.config.cluster);
     ledger.announce(cluster, own).await?;
     let mut others = ledger.replicas(cluster).await?;
@@ -70,7 +90,9 @@ async fn roll_call(context: &Context, own: &Replica, witness: Witness) -> ledger
             Fate::Alive => {}
             Fate::Relieved => ledger.retire(other, None).await?,
             Fate::Missed { until, why } => {
-                ledger.retire(other, Some(Entry::gap(cluster, other.seen, until, why))).await?;
+                ledger
+                    .retire(other, Some(Entry::gap(cluster, other.seen, until, why)))
+                    .await?;
             }
         }
     }
@@ -107,10 +129,16 @@ impl Witness {
             // A replica that was answering at the time may yet say so.
             Fate::Alive
         } else if other.stopped {
-            Fate::Missed { until: now, why: "driftgate was not running" }
+            Fate::Missed {
+                until: now,
+                why: "driftgate was not running",
+            }
         } else if (self.is_alone && is_predecessor) || now.duration_since(other.seen.max(self.in_touch_since)) > SILENCE
         {
-            Fate::Missed { until: now, why: "driftgate, or one of its replicas, ended without shutting down" }
+            Fate::Missed {
+                until: now,
+                why: "driftgate, or one of its replicas, ended without shutting down",
+            }
         } else {
             Fate::Alive
         }
@@ -125,7 +153,10 @@ async fn notice_hangs(context: &Context) {
         let now = Timestamp::now();
         if now.duration_since(last).unsigned_abs() > context.config.registration.timeout.0 {
             tracing::warn!(since = %last, "the process was not running");
-            context.recorder.record([Entry::gap(&context.config.cluster, last, now, "driftgate was hung")]).await;
+            context
+                .recorder
+                .record([Entry::gap(&context.config.cluster, last, now, "driftgate was hung")])
+                .await;
         }
         last = now;
     }
@@ -140,23 +171,39 @@ mod tests {
     }
 
     fn is_missed(witness: Witness, seen: i64, stopped: bool, now: i64) -> bool {
-        let other = Replica { name: "other".into(), seen: at(seen), stopped };
+        let other = Replica {
+            name: "other".into(),
+            seen: at(seen),
+            stopped,
+        };
         matches!(witness.fate_of(&other, at(now), false), Fate::Missed { .. })
     }
 
     #[test]
     fn a_rolling_update_is_no_gap_but_a_restart_is() {
-        let witness = Witness { started: at(100), in_touch_since: at(100), is_alone: false };
+        let witness = Witness {
+            started: at(100),
+            in_touch_since: at(100),
+            is_alone: false,
+        };
         assert!(!is_missed(witness, 101, true, 102));
         assert!(is_missed(witness, 99, true, 100));
-        let stopped = Replica { name: "other".into(), seen: at(99), stopped: true };
+        let stopped = Replica {
+            name: "other".into(),
+            seen: at(99),
+            stopped: true,
+        };
         assert_eq!(witness.fate_of(&stopped, at(100), true), Fate::Alive);
         assert_ne!(witness.fate_of(&stopped, at(111), true), Fate::Alive);
     }
 
     #[test]
     fn silence_counts_only_while_the_ledger_was_in_reach() {
-        let witness = Witness { started: at(0), in_touch_since: at(100), is_alone: false };
+        let witness = Witness {
+            started: at(0),
+            in_touch_since: at(100),
+            is_alone: false,
+        };
         assert!(!is_missed(witness, 50, false, 105));
         assert!(is_missed(witness, 50, false, 111));
         assert!(!is_missed(witness, 110, false, 111));
@@ -164,6 +211,15 @@ mod tests {
 
     #[test]
     fn a_sole_replica_knows_at_once_that_its_predecessor_died() {
-        assert!(is_missed(Witness { started: at(100), in_touch_since: at(100), is_alone: true }, 99, false, 100));
+        assert!(is_missed(
+            Witness {
+                started: at(100),
+                in_touch_since: at(100),
+                is_alone: true
+            },
+            99,
+            false,
+            100
+        ));
     }
 }

@@ -15,13 +15,15 @@ use parking_lot::Mutex;
 use prometheus_client::metrics::histogram::exponential_buckets;
 
 use super::body::Budget;
+use super::canary;
 use super::parents::Parents;
-use super::{aside, canary};
-use crate::cluster::{Context, Crds};
-use crate::decide::{self, Decision, Entry};
+use crate::admission::{Decision, Request, Response};
+use crate::cluster::Crds;
+use crate::decide;
+use crate::entry::Entry;
 use crate::fields::{Object, SchemaNode};
 use crate::metrics::{Counter, Histogram, Labelled};
-use crate::review::{Request, Response};
+use crate::runtime::{Context, aside};
 
 const CRD_TIMEOUT: Duration = Duration::from_secs(1);
 const GAP: SignedDuration = SignedDuration::from_secs(5);
@@ -53,9 +55,15 @@ pub(super) fn router(context: Arc<Context>) -> Router {
     let (metrics, buckets) = (&context.metrics, exponential_buckets(0.000_1, 3.0, 10));
     let reviewer = Reviewer {
         reviews: metrics.metric("reviews", "Reviews answered, by phase and verdict"),
-        failures: metrics
-            .metric("review_failures", "Calls without a decision, by reason: body, malformed, parent or panic"),
-        duration: metrics.register("review_duration_seconds", "From a call to its answer", Histogram::new(buckets)),
+        failures: metrics.metric(
+            "review_failures",
+            "Calls without a decision, by reason: body, malformed, parent or panic",
+        ),
+        duration: metrics.register(
+            "review_duration_seconds",
+            "From a call to its answer",
+            Histogram::new(buckets),
+        ),
         budget: Budget::new(),
         parents: Parents::new(),
         crds: Crds::default(),
@@ -76,7 +84,7 @@ impl Reviewer {
         let body = match self.budget.read(body).await {
             Ok(body) => body,
             Err(bad) => {
-                self.own_up(bad.gap_message()).await;
+                self.record_gap(bad.gap_message()).await;
                 return self.refuse(bad.status(), "body", &bad);
             }
         };
@@ -85,9 +93,16 @@ impl Reviewer {
             Err(bad) => return self.refuse(StatusCode::BAD_REQUEST, "malformed", &bad),
         };
         let decision = self.decide(phase, &request, body.is_large()).await;
-        self.reviews.get_or_create(&[phase.label(), ("verdict", verdict(&decision))]).inc();
+        self.reviews
+            .get_or_create(&[phase.label(), ("verdict", verdict(&decision))])
+            .inc();
 
-        let Decision { denial, warnings, patch, entries } = decision;
+        let Decision {
+            denial,
+            warnings,
+            patch,
+            entries,
+        } = decision;
         let mut response = match (denial, patch) {
             (Some(why), _) => Response::deny(&request.uid, why),
             (None, Some(patch)) => Response::allow(&request.uid).with_patch(&patch),
@@ -99,15 +114,30 @@ impl Reviewer {
         }
         let answer = response.with_warnings(warnings).to_body();
         self.duration.observe(start.elapsed().as_secs_f64());
-        ([(header::CONTENT_TYPE, HeaderValue::from_static("application/json"))], answer).into_response()
+        (
+            [(header::CONTENT_TYPE, HeaderValue::from_static("application/json"))],
+            answer,
+        )
+            .into_response()
     }
 
     async fn decide(&self, phase: Phase, request: &Request<'_>, is_large: bool) -> Decision {
         if let Some(answer) = (phase == Phase::Validate).then(|| canary::answer(request)).flatten() {
-            return Decision { warnings: vec![answer], ..Decision::default() };
+            return Decision {
+                warnings: vec![answer],
+                ..Decision::default()
+            };
         }
-        let parent = if phase == Phase::Validate && request.is_scale() { self.parent(request).await } else { None };
-        let schema = if phase == Phase::Mutate { self.schema(request).await } else { None };
+        let parent = if phase == Phase::Validate && request.is_scale() {
+            self.parent(request).await
+        } else {
+            None
+        };
+        let schema = if phase == Phase::Mutate {
+            self.schema(request).await
+        } else {
+            None
+        };
         let decide = || {
             let (snapshot, now) = (self.context.snapshot.read(), Timestamp::now());
             let parent = parent.as_deref().and_then(|text| Object::parse(text).ok());
@@ -118,7 +148,10 @@ impl Reviewer {
         };
         contained(|| aside(is_large, decide), request, &self.context.config.cluster).unwrap_or_else(|admission| {
             self.failures.get_or_create(&[("reason", "panic")]).inc();
-            tracing::error!(review = &*request.uid, "a decision failed, so the write was admitted unchanged");
+            tracing::error!(
+                review = &*request.uid,
+                "a decision failed, so the write was admitted unchanged"
+            );
             *admission
         })
     }
@@ -134,7 +167,11 @@ impl Reviewer {
             Ok(Err(error)) => error.to_string(),
             Err(late) => late.to_string(),
         };
-        tracing::warn!(why, resource = &*request.resource.resource, "cannot read a CRD, so no field of it is removed");
+        tracing::warn!(
+            why,
+            resource = &*request.resource.resource,
+            "cannot read a CRD, so no field of it is removed"
+        );
         None
     }
 
@@ -147,13 +184,13 @@ impl Reviewer {
         tracing::warn!(%error, review = &*request.uid, "cannot fetch a Scale's parent, so it was admitted unseen");
         // An admin who withholds the right has chosen not to see these.
         if error.code() != Some(403) {
-            self.own_up("A scaled object could not be read").await;
+            self.record_gap("A scaled object could not be read").await;
         }
         None
     }
 
     /// Records that a write passed unseen. The gap runs on for a while, to stand for any that follow.
-    async fn own_up(&self, why: &str) {
+    async fn record_gap(&self, why: &str) {
         let now = Timestamp::now();
         let until = now.saturating_add(GAP).unwrap_or(now);
         let is_new = {
@@ -162,7 +199,10 @@ impl Reviewer {
             *covered = if is_new { until } else { *covered };
             is_new
         };
-        self.context.recorder.record(is_new.then(|| Entry::gap(&self.context.config.cluster, now, until, why))).await;
+        self.context
+            .recorder
+            .record(is_new.then(|| Entry::gap(&self.context.config.cluster, now, until, why)))
+            .await;
     }
 
     fn refuse(&self, status: StatusCode, reason: &'static str, why: &dyn std::error::Error) -> HttpResponse {
@@ -179,9 +219,17 @@ fn contained(decide: impl FnOnce() -> Decision, request: &Request, cluster: &str
         let gap = request.subject().filter(|_| !request.is_dry_run()).map(|object| Entry {
             object: crate::argocd::ResourceKey::of(object).into(),
             review: request.uid.to_string(),
-            ..Entry::gap(cluster, now, now, "A write was admitted unseen, because its decision failed")
+            ..Entry::gap(
+                cluster,
+                now,
+                now,
+                "A write was admitted unseen, because its decision failed",
+            )
         });
-        Box::new(Decision { entries: gap.into_iter().collect(), ..Decision::default() })
+        Box::new(Decision {
+            entries: gap.into_iter().collect(),
+            ..Decision::default()
+        })
     })
 }
 
@@ -199,15 +247,17 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::decide::Outcome;
-    use crate::decide::testing::{ALICE, Case, config_map};
+    use crate::entry::Outcome;
+    use crate::testing::{ALICE, Case, config_map};
 
     #[test]
     fn a_panic_admits_the_write_unchanged_and_leaves_a_gap() {
         let review = Case::new().review(ALICE, &json!(null), &config_map(&json!({})));
         let admission = contained(|| panic!("a bug"), &Request::parse(review.as_bytes()).unwrap(), "here").unwrap_err();
         assert_eq!(verdict(&admission), "allowed");
-        let [gap] = &admission.entries[..] else { panic!("{admission:?}") };
+        let [gap] = &admission.entries[..] else {
+            panic!("{admission:?}")
+        };
         assert_eq!((gap.outcome, gap.object.name.as_str()), (Outcome::Gap, "settings"));
     }
 }

@@ -13,8 +13,24 @@ fn each_cause_in_a_field_is_named_and_cured() {
     with_peers(&[Peer::ArgoCd], || {
         let stage = Stage::start();
         stage.cluster.install_crd(&widget_crd());
-        install_policy(&stage, "deployments", "/spec/template/spec/containers/0/image", MIRRORED);
-        stage.try_all(&[defaults(), filled_in(), controllers(), zeros(), webhooks(), spellings(), mistakes()].concat());
+        install_policy(
+            &stage,
+            "deployments",
+            "/spec/template/spec/containers/0/image",
+            MIRRORED,
+        );
+        stage.try_all(
+            &[
+                defaults(),
+                filled_in(),
+                controllers(),
+                zeros(),
+                webhooks(),
+                spellings(),
+                mistakes(),
+            ]
+            .concat(),
+        );
     });
 }
 
@@ -51,13 +67,23 @@ fn install_policy(stage: &Stage, resource: &str, pointer: &str, value: &str) {
     });
     let admin = stage.cluster.admin();
     admin.create(&object("MutatingAdmissionPolicy", policy)).ok();
-    admin.create(&object("MutatingAdmissionPolicyBinding", json!({"policyName": resource}))).ok();
+    admin
+        .create(&object(
+            "MutatingAdmissionPolicyBinding",
+            json!({"policyName": resource}),
+        ))
+        .ok();
     let probe = match resource {
         "secrets" => secret("default", "mutated"),
         _ => objects::deployment("default", "mutated", "web:1"),
     };
     until("the policy to act", || {
-        admin.dry_run().create(&probe).json().pointer(pointer).is_some_and(|it| Some(it) != probe.pointer(pointer))
+        admin
+            .dry_run()
+            .create(&probe)
+            .json()
+            .pointer(pointer)
+            .is_some_and(|it| Some(it) != probe.pointer(pointer))
     });
 }
 
@@ -83,7 +109,11 @@ fn defaults() -> Vec<Trial> {
         Trial {
             mend: |it| it["spec"]["routes"][0]["weight"] = 1.into(),
             change: |it| it["spec"]["routes"][0]["weight"] = 5.into(),
-            ..of_widget("crd-default", "default", &json!({"routes": [{"name": "a"}, {"name": "b", "weight": 2}]}))
+            ..of_widget(
+                "crd-default",
+                "default",
+                &json!({"routes": [{"name": "a"}, {"name": "b", "weight": 2}]}),
+            )
         },
         Trial {
             mend: |it| {
@@ -114,7 +144,11 @@ fn filled_in() -> Vec<Trial> {
         Trial {
             controller: Some(|it| it["spec"]["leader"] = "node-1".into()),
             mend: |it| omit(it, "/spec/leader"),
-            ..of_widget("null-set-by-operator", "filled-in", &json!({"leader": null, "cpu": "1"}))
+            ..of_widget(
+                "null-set-by-operator",
+                "filled-in",
+                &json!({"leader": null, "cpu": "1"}),
+            )
         },
         Trial {
             sync_options: CLIENT_SIDE,
@@ -129,7 +163,11 @@ fn controllers() -> Vec<Trial> {
         controller: Some(|it| it["spec"]["pools"][0]["zone"] = "z1".into()),
         mend: |it| it["spec"]["pools"][0]["zone"] = "z1".into(),
         change: |it| it["spec"]["pools"][1]["zone"] = "z3".into(),
-        ..of_widget(name, "added", &json!({"pools": [{"name": "a"}, {"name": "b", "zone": "z2"}]}))
+        ..of_widget(
+            name,
+            "added",
+            &json!({"pools": [{"name": "a"}, {"name": "b", "zone": "z2"}]}),
+        )
     };
     let scaled = |name, sync_options| Trial {
         sync_options,
@@ -145,12 +183,19 @@ fn controllers() -> Vec<Trial> {
     let item = |name| json!({"name": name, "it's \"x\"": [{"name": "q\"'", "end": {}}, {"name": "r"}]});
     vec![
         zoned("added"),
-        Trial { server_side_diff: true, ..zoned("added-server-side-diff") },
+        Trial {
+            server_side_diff: true,
+            ..zoned("added-server-side-diff")
+        },
         Trial {
             controller: Some(awkward),
             mend: awkward,
             change: |it| it["spec"]["free"]["a.b/c"][1]["resources"] = json!({"cpu": 1}),
-            ..of_widget("awkward-keys", "added", &json!({"free": { "a.b/c": [item("{{é}}"), item("b")]}}))
+            ..of_widget(
+                "awkward-keys",
+                "added",
+                &json!({"free": { "a.b/c": [item("{{é}}"), item("b")]}}),
+            )
         },
         Trial {
             controller: Some(|it| it["spec"]["free"]["a.b/c~1"] = 2.into()),
@@ -160,9 +205,18 @@ fn controllers() -> Vec<Trial> {
         scaled("scaled", &[SERVER_SIDE_APPLY]),
         scaled("scaled-client-side", CLIENT_SIDE),
         Trial {
-            controller: Some(|it| it["spec"]["pools"].as_array_mut().unwrap().sort_by_key(Value::to_string)),
+            controller: Some(|it| {
+                it["spec"]["pools"]
+                    .as_array_mut()
+                    .unwrap()
+                    .sort_by_key(Value::to_string);
+            }),
             mend: |it| it["spec"]["pools"].as_array_mut().unwrap().reverse(),
-            ..of_widget("reordered", "reordered", &json!({"pools": [{"name": "b"}, {"name": "a"}]}))
+            ..of_widget(
+                "reordered",
+                "reordered",
+                &json!({"pools": [{"name": "b"}, {"name": "a"}]}),
+            )
         },
     ]
 }
@@ -183,7 +237,10 @@ fn zeros() -> Vec<Trial> {
     settings["data"]["b"] = Value::Null;
     let mut limited = objects::deployment("null-quantity", "web", "web:1");
     container(&mut limited)["resources"] = json!({"limits": {"cpu": null, "memory": "1Gi"}});
-    let sometimes = |trial| Trial { always_reproduces: false, ..trial };
+    let sometimes = |trial| Trial {
+        always_reproduces: false,
+        ..trial
+    };
     vec![
         dropped("dropped-zero", &[SERVER_SIDE_APPLY]),
         dropped("dropped-zero-client-side", CLIENT_SIDE),
@@ -218,8 +275,14 @@ fn webhooks() -> Vec<Trial> {
         ..Trial::of(name, "webhook", objects::deployment(name, "mutated", "web:1"))
     };
     vec![
-        Trial { inferable: false, ..mirrored("webhook") },
-        Trial { sync_options: CLIENT_SIDE, ..mirrored("webhook-client-side") },
+        Trial {
+            inferable: false,
+            ..mirrored("webhook")
+        },
+        Trial {
+            sync_options: CLIENT_SIDE,
+            ..mirrored("webhook-client-side")
+        },
     ]
 }
 
@@ -232,7 +295,11 @@ fn spellings() -> Vec<Trial> {
         controller: Some(respell),
         mend: respell,
         change: |it| it["spec"]["cpu"] = "0.2".into(),
-        ..of_widget("spelling", "spelling", &json!({"cpu": "0.1", "pools": [{"name": "a", "renew": "24h"}]}))
+        ..of_widget(
+            "spelling",
+            "spelling",
+            &json!({"cpu": "0.1", "pools": [{"name": "a", "renew": "24h"}]}),
+        )
     }]
 }
 
@@ -246,7 +313,10 @@ fn mistakes() -> Vec<Trial> {
 }
 
 fn a_hand_edit_has_an_author_and_no_rule(stage: &Stage) {
-    for (name, sync_options) in [("edited", &[SERVER_SIDE_APPLY][..]), ("edited-client-side", CLIENT_SIDE)] {
+    for (name, sync_options) in [
+        ("edited", &[SERVER_SIDE_APPLY][..]),
+        ("edited-client-side", CLIENT_SIDE),
+    ] {
         let routed = widget(name, &json!({"routes": [{"name": "a", "weight": 1}]}));
         let app = stage.app(name, sync_options, |repo| {
             repo.write_manifest(&format!("{name}/widget.json"), &routed);
@@ -255,7 +325,9 @@ fn a_hand_edit_has_an_author_and_no_rule(stage: &Stage) {
         app.sync();
         let alice = stage.cluster.client(User::Alice);
         alice.merge(&routed, &json!({"spec": {"routes": [{"name": "b"}]}})).ok();
-        alice.merge(&secret(name, "db"), &json!({"data": {"password": "c3dvcmRmaXNo"}})).ok();
+        alice
+            .merge(&secret(name, "db"), &json!({"data": {"password": "c3dvcmRmaXNo"}}))
+            .ok();
         app.becomes("OutOfSync", "after the edits");
 
         for server in [&stage.exact, &stage.inferring] {
@@ -296,7 +368,10 @@ fn a_typo_that_stops_the_comparison_is_named(stage: &Stage) {
     app.commit(&widget("refused", &json!({"debgu": true})));
     app.becomes("Unknown", "with a typo");
     for explanation in [app.explain(&stage.exact), app.explain(&stage.inferring)] {
-        assert_eq!(finding(&explanation, "unknown-field")["differences"], json!([{"path": "spec.debgu"}]));
+        assert_eq!(
+            finding(&explanation, "unknown-field")["differences"],
+            json!([{"path": "spec.debgu"}])
+        );
     }
 }
 
@@ -318,24 +393,37 @@ fn a_key_dropped_from_a_secret_is_named(stage: &Stage) {
 
 /// The Secret turns OutOfSync only in a comparison that reuses the stored diff, which a refresh never does.
 fn a_mutated_secret_that_flaps_is_named(stage: &Stage) {
-    let (mut manifest, neighbour) =
-        (secret("flapping", "mutated"), objects::config_map("flapping", "other", &[("a", "1")]));
+    let (mut manifest, neighbour) = (
+        secret("flapping", "mutated"),
+        objects::config_map("flapping", "other", &[("a", "1")]),
+    );
     let app = stage.app("flapping", &[SERVER_SIDE_APPLY], |repo| {
-        repo.write_manifest("flapping/resource.json", &manifest).write_manifest("flapping/other.json", &neighbour);
+        repo.write_manifest("flapping/resource.json", &manifest)
+            .write_manifest("flapping/other.json", &neighbour);
     });
     app.compare_options(Some("ServerSideDiff=true"));
     app.sync();
     app.becomes("Synced", "by a fresh comparison");
     let stored_diff_is_wrong = || {
-        let stored = Http::new(stage.argocd.api_url()).get("/api/v1/applications/flapping/managed-resources").ok();
-        stored["items"].as_array().unwrap().iter().any(|item| item["modified"] == true)
+        let stored = Http::new(stage.argocd.api_url())
+            .get("/api/v1/applications/flapping/managed-resources")
+            .ok();
+        stored["items"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .any(|item| item["modified"] == true)
     };
     if !stored_diff_is_wrong() {
         return println!("flapping-secret does not reproduce");
     }
     let explanation = until_some("the Secret to flap", || {
         let now = jiff::Timestamp::now().to_string();
-        stage.cluster.client(User::Operator).merge(&neighbour, &crate::set_data("touched", &now)).ok();
+        stage
+            .cluster
+            .client(User::Operator)
+            .merge(&neighbour, &crate::set_data("touched", &now))
+            .ok();
         Some(app.explain(&stage.exact)).filter(|explanation| explanation["status"] == "OutOfSync")
     });
     assert_eq!(causes(&explanation), ["secret-diff"], "{explanation:#}");
@@ -353,7 +441,10 @@ fn a_random_template_is_named(stage: &Stage, name: &str, sync_options: &[&str]) 
         |value| format!("{{apiVersion: v1, kind: ConfigMap, metadata: {{name: seed}}, data: {{seed: {value} }}}}");
     let file = format!("{name}/templates/seed.yaml");
     let app = stage.app(name, sync_options, |repo| {
-        repo.write(&format!("{name}/Chart.yaml"), "{apiVersion: v2, name: seeded, version: 1.0.0}");
+        repo.write(
+            &format!("{name}/Chart.yaml"),
+            "{apiVersion: v2, name: seeded, version: 1.0.0}",
+        );
         repo.write(&file, &template("{{ randAlphaNum 16 | quote }}"));
     });
     app.sync();
@@ -369,17 +460,25 @@ fn a_random_template_is_named(stage: &Stage, name: &str, sync_options: &[&str]) 
 }
 
 fn what_no_diff_shows_is_named(stage: &Stage) {
-    let app = stage.app("extra", &["CreateNamespace=true", "PrunePropagationPolicy=background"], |repo| {
-        for name in ["kept", "dropped"] {
-            repo.write_manifest(&format!("extra/{name}.json"), &objects::config_map("extra", name, &[]));
-        }
-    });
+    let app = stage.app(
+        "extra",
+        &["CreateNamespace=true", "PrunePropagationPolicy=background"],
+        |repo| {
+            for name in ["kept", "dropped"] {
+                repo.write_manifest(&format!("extra/{name}.json"), &objects::config_map("extra", name, &[]));
+            }
+        },
+    );
     app.sync();
     app.repo.remove("extra/dropped.json").commit("Drop one");
     app.patch(&json!({"spec": {"syncPolicy": {"managedNamespaceMetadata": {"labels": {"team": "shop"}}}}}));
     app.becomes("OutOfSync", "after both changes");
     for explanation in [app.explain(&stage.exact), app.explain(&stage.inferring)] {
-        assert_eq!(causes(&explanation), ["not-pruned", "namespace-metadata"], "{explanation:#}");
+        assert_eq!(
+            causes(&explanation),
+            ["not-pruned", "namespace-metadata"],
+            "{explanation:#}"
+        );
     }
     app.sync();
     app.becomes("Synced", "after a sync with pruning");

@@ -10,8 +10,17 @@ fn real_crds_are_explained_and_cured() {
     with_peers(&[Peer::ArgoCd, Peer::OperatorCrds], || {
         let stage = Stage::start();
         let files = format!("--filename={}", std::env::var("E2E_OPERATOR_CRDS").unwrap());
-        stage.cluster.kubectl(User::Admin, &["apply", "--server-side", &files]).ok();
-        stage.cluster.kubectl(User::Admin, &["wait", "--for=condition=Established", "--timeout=90s", &files]).ok();
+        stage
+            .cluster
+            .kubectl(User::Admin, &["apply", "--server-side", &files])
+            .ok();
+        stage
+            .cluster
+            .kubectl(
+                User::Admin,
+                &["wait", "--for=condition=Established", "--timeout=90s", &files],
+            )
+            .ok();
         stage.try_all(&[gateway_api(), prometheus(), nvidia()].concat());
     });
 }
@@ -93,7 +102,11 @@ fn prometheus() -> Vec<Trial> {
             sync_options: &[],
             mend: |it| it["spec"]["endpoints"][0] = json!({"port": "http", "interval": "30s"}),
             change: |it| it["spec"]["endpoints"][0]["interval"] = "10s".into(),
-            ..monitor("service-monitor-typo", "unknown-field", json!({"port": "http", "intervall": "30s"}))
+            ..monitor(
+                "service-monitor-typo",
+                "unknown-field",
+                json!({"port": "http", "intervall": "30s"}),
+            )
         },
     ]
 }
@@ -123,20 +136,31 @@ fn nvidia() -> Vec<Trial> {
             ..policy(
                 "gpu-default",
                 "default",
-                ("dcgmExporter", json!({"serviceMonitor": {"relabelings": [{"targetLabel": "node"}]}})),
+                (
+                    "dcgmExporter",
+                    json!({"serviceMonitor": {"relabelings": [{"targetLabel": "node"}]}}),
+                ),
             )
         },
         Trial {
             controller: Some(|it| omit(it, "/spec/driver/env/0/value")),
             mend: |it| omit(it, "/spec/driver/env/0/value"),
             change: |it| it["spec"]["driver"]["env"][0]["value"] = "proxy.test".into(),
-            ..policy("gpu-empty-env", "dropped-zero", ("driver", json!({"env": [{"name": "HTTP_PROXY", "value": ""}]})))
+            ..policy(
+                "gpu-empty-env",
+                "dropped-zero",
+                ("driver", json!({"env": [{"name": "HTTP_PROXY", "value": ""}]})),
+            )
         },
         Trial {
             controller: Some(respell),
             mend: respell,
             change: |it| it["spec"]["driver"]["resources"]["limits"]["memory"] = "1Gi".into(),
-            ..policy("gpu-quantity", "spelling", ("driver", json!({"resources": {"limits": {"memory": "0.5Gi"}}})))
+            ..policy(
+                "gpu-quantity",
+                "spelling",
+                ("driver", json!({"resources": {"limits": {"memory": "0.5Gi"}}})),
+            )
         },
     ]
 }

@@ -74,10 +74,17 @@ impl Stage {
         ];
         let cluster = Cluster::start_with_flags(&policies).with_controllers(&["clusterrole-aggregation"]);
         let argocd = ArgoCd::on(&cluster).with_api_server().start();
-        let exact = driftgate_on(&cluster).flag(format!("--argocd-url={}", argocd.api_url())).start();
+        let exact = driftgate_on(&cluster)
+            .flag(format!("--argocd-url={}", argocd.api_url()))
+            .start();
         let ledger = format!("sqlite://{}", exact.dir().join("ledger.db").display());
         let inferring = driftgate_on(&cluster).ledger(&ledger).flag("--register=false").start();
-        Self { exact, inferring, argocd, cluster }
+        Self {
+            exact,
+            inferring,
+            argocd,
+            cluster,
+        }
     }
 
     /// Creates an app that syncs only when told, and has not yet.
@@ -91,38 +98,59 @@ impl Stage {
         app["metadata"]["annotations"] = json!({"example.com/team": "shop"});
         self.cluster.ensure_namespace(name);
         self.cluster.admin().create(&app).ok();
-        self.argocd.wait_for(name, "to be compared", |app| app["status"]["sync"]["status"].is_string());
-        Staged { stage: self, name, repo }
+        self.argocd.wait_for(name, "to be compared", |app| {
+            app["status"]["sync"]["status"].is_string()
+        });
+        Staged {
+            stage: self,
+            name,
+            repo,
+        }
     }
 
     /// Runs every trial, or those whose name holds `E2E_TRIAL`, and fails at the end if any did.
     pub fn try_all(&self, trials: &[Trial]) {
         let wanted = std::env::var("E2E_TRIAL").unwrap_or_default();
-        let chosen = trials.iter().filter(|trial| wanted.split(',').any(|part| trial.name.contains(part)));
+        let chosen = trials
+            .iter()
+            .filter(|trial| wanted.split(',').any(|part| trial.name.contains(part)));
         let failed = chosen.filter(|trial| catch_unwind(AssertUnwindSafe(|| self.try_one(trial))).is_err());
         let failed: Vec<_> = failed.map(|trial| trial.name).collect();
         assert!(failed.is_empty(), "these trials failed: {failed:?}");
     }
 
     fn try_one(&self, trial: &Trial) {
-        let app = self.app(trial.name, trial.sync_options, |repo| write(repo, trial.name, &trial.manifest));
+        let app = self.app(trial.name, trial.sync_options, |repo| {
+            write(repo, trial.name, &trial.manifest);
+        });
         app.compare_options(trial.server_side_diff.then_some("ServerSideDiff=true"));
         app.deploy(trial, &trial.manifest);
         if app.status() != "OutOfSync" {
-            assert!(!trial.always_reproduces, "{} does not reproduce: {:#}", trial.name, self.argocd.app(trial.name));
+            assert!(
+                !trial.always_reproduces,
+                "{} does not reproduce: {:#}",
+                trial.name,
+                self.argocd.app(trial.name)
+            );
             return println!("{:28} does not reproduce", trial.name);
         }
         let (exact, inferred) = (app.explain(&self.exact), app.explain(&self.inferring));
         assert_eq!(exact["evidence"], "argocd", "{exact:#}");
         assert_eq!(BTreeSet::from_iter(causes(&exact)), [trial.cause].into(), "{exact:#}");
         let expected = if trial.inferable { trial.cause } else { "unknown" };
-        assert_eq!(BTreeSet::from_iter(causes(&inferred)), [expected].into(), "{inferred:#}");
+        assert_eq!(
+            BTreeSet::from_iter(causes(&inferred)),
+            [expected].into(),
+            "{inferred:#}"
+        );
 
         let cures = finding(&exact, trial.cause)["cures"].as_array().unwrap();
         let mut followed = Vec::new();
         // The cure in git changes the live object, so it comes last.
-        for cure in
-            cures.iter().filter(|cure| cure["kind"] != "git").chain(cures.iter().filter(|cure| cure["kind"] == "git"))
+        for cure in cures
+            .iter()
+            .filter(|cure| cure["kind"] != "git")
+            .chain(cures.iter().filter(|cure| cure["kind"] == "git"))
         {
             let rules = [&exact, &inferred].map(|it| &it["ignoreDifferences"]);
             if app.follow(trial, cure, &rules[..=usize::from(trial.inferable)]) {
@@ -150,7 +178,11 @@ impl Staged<'_> {
     }
 
     pub fn patch(&self, patch: &Value) {
-        self.stage.cluster.admin().merge(&objects::application_path(self.name), patch).ok();
+        self.stage
+            .cluster
+            .admin()
+            .merge(&objects::application_path(self.name), patch)
+            .ok();
     }
 
     pub fn compare_options(&self, options: Option<&str>) {
@@ -170,13 +202,21 @@ impl Staged<'_> {
     /// The status after two comparisons, since the first may come before Argo CD's cache has the last write.
     pub fn status(&self) -> String {
         self.stage.argocd.refresh(self.name);
-        self.stage.argocd.refresh(self.name)["status"]["sync"]["status"].as_str().unwrap().to_owned()
+        self.stage.argocd.refresh(self.name)["status"]["sync"]["status"]
+            .as_str()
+            .unwrap()
+            .to_owned()
     }
 
     #[track_caller]
     pub fn becomes(&self, status: &str, why: &str) {
         let reached = (0..5).any(|_| self.status() == status);
-        assert!(reached, "{} is not {status} {why}: {:#}", self.name, self.explain(&self.stage.exact));
+        assert!(
+            reached,
+            "{} is not {status} {why}: {:#}",
+            self.name,
+            self.explain(&self.stage.exact)
+        );
     }
 
     /// Syncs, and lets the controller have its turn.
@@ -188,13 +228,19 @@ impl Staged<'_> {
         until("the controller's write to meet no conflict", || {
             let mut live = operator.get(manifest);
             controller(&mut live);
-            Some(operator.put(&live)).filter(|reply| reply.status != 409).map(driftgate_e2e::Reply::ok).is_some()
+            Some(operator.put(&live))
+                .filter(|reply| reply.status != 409)
+                .map(driftgate_e2e::Reply::ok)
+                .is_some()
         });
     }
 
     /// Applies a cure, checks it, and takes it back. False for one that a test cannot follow.
     fn follow(&self, trial: &Trial, cure: &Value, rules: &[&Value]) -> bool {
-        let (key, value) = (cure["setting"]["key"].as_str().unwrap_or_default(), &cure["setting"]["value"]);
+        let (key, value) = (
+            cure["setting"]["key"].as_str().unwrap_or_default(),
+            &cure["setting"]["value"],
+        );
         match cure["kind"].as_str().unwrap() {
             "ignore" => {
                 for rules in rules {
@@ -209,9 +255,17 @@ impl Staged<'_> {
                 self.compare_options(None);
             }
             "argocd-cm" => {
-                self.stage.cluster.admin().merge(SETTINGS, &json!({"data": {key: value}})).ok();
+                self.stage
+                    .cluster
+                    .admin()
+                    .merge(SETTINGS, &json!({"data": {key: value}}))
+                    .ok();
                 self.is_cured(trial, &trial.manifest, &format!("with {key}"));
-                self.stage.cluster.admin().merge(SETTINGS, &json!({"data": {key: null}})).ok();
+                self.stage
+                    .cluster
+                    .admin()
+                    .merge(SETTINGS, &json!({"data": {key: null}}))
+                    .ok();
             }
             "git" => {
                 let mut mended = trial.manifest.clone();
@@ -239,5 +293,8 @@ impl Staged<'_> {
 /// Takes the field at a JSON pointer out of a manifest.
 pub fn omit(manifest: &mut Value, pointer: &str) {
     let (parent, field) = pointer.rsplit_once('/').unwrap();
-    manifest.pointer_mut(parent).and_then(Value::as_object_mut).map(|parent| parent.remove(field));
+    manifest
+        .pointer_mut(parent)
+        .and_then(Value::as_object_mut)
+        .map(|parent| parent.remove(field));
 }

@@ -47,28 +47,49 @@ struct Case {
 }
 
 fn case(name: &'static str, options: &'static [&'static str], dropping: Dropping, cure: Cure) -> Case {
-    Case { name, options, dropping, install: |_, _| {}, then: |_, _| {}, cure }
+    Case {
+        name,
+        options,
+        dropping,
+        install: |_, _| {},
+        then: |_, _| {},
+        cure,
+    }
 }
 
 fn key() -> Dropping {
     let (before, after) = (&[("a", "1"), ("b", "2")], &[("a", "1")]);
     let is_clean = |live: &Value| super::keys(live) == ["a"];
-    Dropping { before: objects::config_map("", "o", before), after: objects::config_map("", "o", after), is_clean }
+    Dropping {
+        before: objects::config_map("", "o", before),
+        after: objects::config_map("", "o", after),
+        is_clean,
+    }
 }
 
 fn secret_key() -> Dropping {
     let (before, after) = (&[("a", "1"), ("b", "2")], &[("a", "1")]);
-    Dropping { before: objects::secret("", "o", before), after: objects::secret("", "o", after), ..key() }
+    Dropping {
+        before: objects::secret("", "o", before),
+        after: objects::secret("", "o", after),
+        ..key()
+    }
 }
 
 /// Another change in the same commit gives Argo CD a reason to sync.
 fn key_and_more() -> Dropping {
-    Dropping { after: objects::config_map("", "o", &[("a", "changed")]), ..key() }
+    Dropping {
+        after: objects::config_map("", "o", &[("a", "changed")]),
+        ..key()
+    }
 }
 
 /// Git gains the key only after a person has added it.
 fn hand_added_key() -> Dropping {
-    Dropping { before: key().after, ..key() }
+    Dropping {
+        before: key().after,
+        ..key()
+    }
 }
 
 fn pod(live: &Value) -> &Value {
@@ -78,25 +99,37 @@ fn pod(live: &Value) -> &Value {
 fn in_pod(before: &Value, after: &Value, is_clean: fn(&Value) -> bool) -> Dropping {
     let manifest = |fields: &Value| {
         let mut pod = json!({"containers": [container("a")]});
-        pod.as_object_mut().unwrap().extend(fields.as_object().cloned().unwrap());
+        pod.as_object_mut()
+            .unwrap()
+            .extend(fields.as_object().cloned().unwrap());
         deployment("", "o", &pod)
     };
-    Dropping { before: manifest(before), after: manifest(after), is_clean }
+    Dropping {
+        before: manifest(before),
+        after: manifest(after),
+        is_clean,
+    }
 }
 
 fn a_container() -> Dropping {
-    in_pod(&json!({"containers": [container("a"), container("b")]}), &json!({}), |it| {
-        pod(it)["containers"][1].is_null()
-    })
+    in_pod(
+        &json!({"containers": [container("a"), container("b")]}),
+        &json!({}),
+        |it| pod(it)["containers"][1].is_null(),
+    )
 }
 
 fn probe() -> Dropping {
     let probed = json!({"containers": [{"name": "a", "image": "a:1", "livenessProbe": {"httpGet": {"port": 80}}}]});
-    in_pod(&probed, &json!({}), |live| pod(live)["containers"][0]["livenessProbe"].is_null())
+    in_pod(&probed, &json!({}), |live| {
+        pod(live)["containers"][0]["livenessProbe"].is_null()
+    })
 }
 
 fn account() -> Dropping {
-    in_pod(&json!({"serviceAccountName": "b"}), &json!({}), |live| pod(live)["serviceAccountName"].is_null())
+    in_pod(&json!({"serviceAccountName": "b"}), &json!({}), |live| {
+        pod(live)["serviceAccountName"].is_null()
+    })
 }
 
 fn host_network() -> Dropping {
@@ -106,7 +139,10 @@ fn host_network() -> Dropping {
 
 fn variable(before: &[&str]) -> Dropping {
     let with = |values: &[&str]| {
-        let env: Vec<_> = values.iter().map(|value| json!({"name": "MODE", "value": value})).collect();
+        let env: Vec<_> = values
+            .iter()
+            .map(|value| json!({"name": "MODE", "value": value}))
+            .collect();
         json!({"containers": [{"name": "a", "image": "a:1", "env": env}]})
     };
     in_pod(&with(before), &with(&["new"]), |it| {
@@ -118,13 +154,21 @@ fn port() -> Dropping {
     let port = |name: &str| json!({"name": name, "port": 53, "protocol": name.to_uppercase()});
     let service = |ports| object("v1", "Service", "", "o", &json!({"ports": ports}));
     let is_clean = |live: &Value| live["spec"]["ports"][0]["name"] == "tcp" && live["spec"]["ports"][1].is_null();
-    Dropping { before: service(json!([port("tcp"), port("udp")])), after: service(json!([port("tcp")])), is_clean }
+    Dropping {
+        before: service(json!([port("tcp"), port("udp")])),
+        after: service(json!([port("tcp")])),
+        is_clean,
+    }
 }
 
 fn widget_field() -> Dropping {
     let widget = |spec| object("example.com/v1", "Widget", "", "o", &spec);
     let is_clean = |live: &Value| live["spec"]["steps"].is_null();
-    Dropping { before: widget(json!({"size": 1, "steps": ["x"]})), after: widget(json!({"size": 1})), is_clean }
+    Dropping {
+        before: widget(json!({"size": 1, "steps": ["x"]})),
+        after: widget(json!({"size": 1})),
+        is_clean,
+    }
 }
 
 fn role_label() -> Dropping {
@@ -134,7 +178,11 @@ fn role_label() -> Dropping {
         json!({"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "Role", "metadata": metadata, "rules": rules})
     };
     let is_clean = |live: &Value| live["metadata"]["labels"]["b"].is_null();
-    Dropping { before: role(json!({"a": "1", "b": "2"})), after: role(json!({"a": "1"})), is_clean }
+    Dropping {
+        before: role(json!({"a": "1", "b": "2"})),
+        after: role(json!({"a": "1"})),
+        is_clean,
+    }
 }
 
 fn by_helm(run: &Run, manifest: &Value) {
@@ -142,16 +190,25 @@ fn by_helm(run: &Run, manifest: &Value) {
 }
 
 fn by_flux(run: &Run, manifest: &Value) {
-    run.cluster.client(User::Alice).manager("kustomize-controller").apply(manifest).ok();
+    run.cluster
+        .client(User::Alice)
+        .manager("kustomize-controller")
+        .apply(manifest)
+        .ok();
 }
 
 fn by_kubectl(run: &Run, manifest: &Value) {
-    run.cluster.kubectl_with(User::Alice, &["apply", "--validate=false"], manifest).ok();
+    run.cluster
+        .kubectl_with(User::Alice, &["apply", "--validate=false"], manifest)
+        .ok();
 }
 
 fn without_owners(run: &Run, manifest: &Value) {
     by_helm(run, manifest);
-    run.cluster.admin().merge(manifest, &json!({"metadata": {"managedFields": [{}]}})).ok();
+    run.cluster
+        .admin()
+        .merge(manifest, &json!({"metadata": {"managedFields": [{}]}}))
+        .ok();
 }
 
 fn with_host_network(run: &Run, manifest: &Value) {
@@ -163,12 +220,20 @@ fn with_host_network(run: &Run, manifest: &Value) {
 }
 
 fn adopt_hand_edit(run: &Run, manifest: &Value) {
-    run.cluster.client(User::Alice).merge(manifest, &set_data("b", "2")).ok();
+    run.cluster
+        .client(User::Alice)
+        .merge(manifest, &set_data("b", "2"))
+        .ok();
     run.write(app_of(manifest), &key().before);
 }
 
 fn set_env(run: &Run, manifest: &Value) {
-    run.cluster.kubectl(User::Alice, &["set", "env", "-n", app_of(manifest), "deployment/o", "DEBUG=1"]).ok();
+    run.cluster
+        .kubectl(
+            User::Alice,
+            &["set", "env", "-n", app_of(manifest), "deployment/o", "DEBUG=1"],
+        )
+        .ok();
 }
 
 fn operator_takes_steps(run: &Run, manifest: &Value) {
@@ -179,7 +244,10 @@ fn operator_takes_steps(run: &Run, manifest: &Value) {
         ]}}),
     );
     run.argocd.refresh(app_of(manifest));
-    run.cluster.client(User::Operator).merge(manifest, &json!({"spec": {"steps": ["x", "finish"]}})).ok();
+    run.cluster
+        .client(User::Operator)
+        .merge(manifest, &json!({"spec": {"steps": ["x", "finish"]}}))
+        .ok();
 }
 
 fn ignore_the_key(run: &Run, manifest: &Value) {
@@ -215,40 +283,104 @@ fn cases() -> Vec<Case> {
         case("replace-secret", &[REPLACE], secret_key(), Itself),
         case("replace-container", &[REPLACE], a_container(), Itself),
         case("replace-server", &[REPLACE, SERVER_SIDE], a_container(), Itself),
-        case("replace-struct", &[REPLACE], probe(), ByName("spec.template.spec.containers[name=a].livenessProbe")),
+        case(
+            "replace-struct",
+            &[REPLACE],
+            probe(),
+            ByName("spec.template.spec.containers[name=a].livenessProbe"),
+        ),
         case("replace-custom", &[REPLACE], widget_field(), EarlyRepair),
-        Case { then: replace_once, ..case("replace-once", &[], key(), Itself) },
         Case {
             then: replace_once,
-            ..case("replace-once-container", &[], a_container(), ByName("spec.template.spec.containers[name=b]"))
+            ..case("replace-once", &[], key(), Itself)
         },
-        Case { then: to_client_side, ..case("left-server-synced", &[SERVER_SIDE], key_and_more(), Itself) },
-        Case { then: to_client_side, ..case("left-server-idle", &[SERVER_SIDE], key(), Repair) },
-        Case { then: adopt_hand_edit, ..case("adopted-client", &[], hand_added_key(), EarlyRepair) },
-        Case { then: adopt_hand_edit, ..case("adopted-server", &[SERVER_SIDE], hand_added_key(), EarlyRepair) },
-        Case { then: adopt_hand_edit, ..case("adopted-late", &[], hand_added_key(), ByName("data.b")) },
-        Case { install: by_helm, ..case("helm-struct", &[SERVER_SIDE], probe(), Repair) },
-        Case { install: by_helm, ..case("helm-struct-diff", &[SERVER_SIDE, DIFF], probe(), Itself) },
-        Case { install: by_helm, ..case("helm-custom", &[SERVER_SIDE], widget_field(), Itself) },
-        Case { install: by_flux, ..case("flux", &[SERVER_SIDE], a_container(), Itself) },
-        Case { install: by_kubectl, then: sync_server_side, ..case("kubectl-to-server", &[], key(), Itself) },
+        Case {
+            then: replace_once,
+            ..case(
+                "replace-once-container",
+                &[],
+                a_container(),
+                ByName("spec.template.spec.containers[name=b]"),
+            )
+        },
+        Case {
+            then: to_client_side,
+            ..case("left-server-synced", &[SERVER_SIDE], key_and_more(), Itself)
+        },
+        Case {
+            then: to_client_side,
+            ..case("left-server-idle", &[SERVER_SIDE], key(), Repair)
+        },
+        Case {
+            then: adopt_hand_edit,
+            ..case("adopted-client", &[], hand_added_key(), EarlyRepair)
+        },
+        Case {
+            then: adopt_hand_edit,
+            ..case("adopted-server", &[SERVER_SIDE], hand_added_key(), EarlyRepair)
+        },
+        Case {
+            then: adopt_hand_edit,
+            ..case("adopted-late", &[], hand_added_key(), ByName("data.b"))
+        },
+        Case {
+            install: by_helm,
+            ..case("helm-struct", &[SERVER_SIDE], probe(), Repair)
+        },
+        Case {
+            install: by_helm,
+            ..case("helm-struct-diff", &[SERVER_SIDE, DIFF], probe(), Itself)
+        },
+        Case {
+            install: by_helm,
+            ..case("helm-custom", &[SERVER_SIDE], widget_field(), Itself)
+        },
+        Case {
+            install: by_flux,
+            ..case("flux", &[SERVER_SIDE], a_container(), Itself)
+        },
+        Case {
+            install: by_kubectl,
+            then: sync_server_side,
+            ..case("kubectl-to-server", &[], key(), Itself)
+        },
         case("diff-struct", &[DIFF], probe(), Itself),
         case("diff-custom", &[DIFF], widget_field(), Itself),
-        Case { then: to_server_side, ..case("to-server-idle", &[], a_container(), Repair) },
-        Case { install: without_owners, ..case("before-first-apply", &[SERVER_SIDE], key(), Itself) },
+        Case {
+            then: to_server_side,
+            ..case("to-server-idle", &[], a_container(), Repair)
+        },
+        Case {
+            install: without_owners,
+            ..case("before-first-apply", &[SERVER_SIDE], key(), Itself)
+        },
         case("rbac", &[SERVER_SIDE], role_label(), Itself),
-        Case { then: operator_takes_steps, ..case("operator", &[SERVER_SIDE], widget_field(), ByName("spec.steps")) },
+        Case {
+            then: operator_takes_steps,
+            ..case("operator", &[SERVER_SIDE], widget_field(), ByName("spec.steps"))
+        },
         case("webhook-filter", &[SERVER_SIDE, DIFF], key(), Itself),
-        Case { then: set_env, ..case("never-in-git", &[], variable(&["new"]), ByName(debug)) },
+        Case {
+            then: set_env,
+            ..case("never-in-git", &[], variable(&["new"]), ByName(debug))
+        },
         case("alias-client", &[], account(), Itself),
         case("alias-server", &[SERVER_SIDE], account(), Itself),
         Case {
             install: with_host_network,
-            ..case("zero-value", &[], host_network(), ByName("spec.template.spec.hostNetwork"))
+            ..case(
+                "zero-value",
+                &[],
+                host_network(),
+                ByName("spec.template.spec.hostNetwork"),
+            )
         },
         case("repeated-port", &[], port(), Itself),
         case("repeated-variable", &[], variable(&["old", "new"]), Itself),
-        Case { then: ignore_the_key, ..case("ignored", &[], key(), Cure::None) },
+        Case {
+            then: ignore_the_key,
+            ..case("ignored", &[], key(), Cure::None)
+        },
     ]
 }
 
@@ -280,11 +412,15 @@ struct Run {
 
 impl Run {
     fn write(&self, app: &str, manifest: &Value) {
-        self.repo.write_manifest(&format!("{app}/o.json"), &placed(manifest, app));
+        self.repo
+            .write_manifest(&format!("{app}/o.json"), &placed(manifest, app));
     }
 
     fn patch_app(&self, manifest: &Value, patch: &Value) {
-        self.cluster.admin().merge(&objects::application_path(app_of(manifest)), patch).ok();
+        self.cluster
+            .admin()
+            .merge(&objects::application_path(app_of(manifest)), patch)
+            .ok();
     }
 
     /// Commits, and waits until Argo CD has done all that it will for each app.
@@ -292,7 +428,10 @@ impl Run {
         let revision = self.repo.commit("Change the manifests");
         let refresh = json!({"metadata": {"annotations": {objects::REFRESH: "normal"}}});
         for (app, _) in apps {
-            self.cluster.admin().merge(&objects::application_path(app), &refresh).ok();
+            self.cluster
+                .admin()
+                .merge(&objects::application_path(app), &refresh)
+                .ok();
         }
         for (app, case) in apps {
             self.argocd.wait_for(app, "to settle", |live| {
@@ -310,17 +449,29 @@ impl Run {
     }
 
     fn cure(&self, case: &Case) {
-        let (app, repair) = (case.name, |args: &[&str]| self.driftgate.json(&[&["repair", case.name], args].concat()));
+        let (app, repair) = (case.name, |args: &[&str]| {
+            self.driftgate.json(&[&["repair", case.name], args].concat())
+        });
         if matches!(case.cure, Cure::Repair | Cure::ByName(_) | Cure::None) {
             assert!(!self.is_clean(app, case), "{app} needs no repair");
             let report = repair(&["--yes"]);
             if let Cure::ByName(path) = case.cure {
-                let listed = report["apps"][0]["objects"][0]["leftovers"].as_array().cloned().unwrap_or_default();
+                let listed = report["apps"][0]["objects"][0]["leftovers"]
+                    .as_array()
+                    .cloned()
+                    .unwrap_or_default();
                 assert_eq!(listed.iter().map(|it| &it["path"]).collect::<Vec<_>>(), [path], "{app}");
-                repair(&["--yes", "--remove", &format!("{}/o", case.dropping.after["kind"].as_str().unwrap()), path]);
+                repair(&[
+                    "--yes",
+                    "--remove",
+                    &format!("{}/o", case.dropping.after["kind"].as_str().unwrap()),
+                    path,
+                ]);
             }
         }
-        until(&format!("{app} to be as its cure leaves it"), || self.is_clean(app, case) == (case.cure != Cure::None));
+        until(&format!("{app} to be as its cure leaves it"), || {
+            self.is_clean(app, case) == (case.cure != Cure::None)
+        });
         self.argocd.refresh(app);
         self.argocd.wait_until_idle(app, "Synced");
     }
@@ -332,10 +483,23 @@ fn every_known_cause_has_its_cure() {
         let cluster = Cluster::start();
         cluster.install_crd(&widgets());
         let argocd = ArgoCd::on(&cluster).with_api_server().start();
-        let config = format!("{{argocdUrl: '{}', scopes: [{{apps: alone-*, removals: off}}]}}", argocd.api_url());
+        let config = format!(
+            "{{argocdUrl: '{}', scopes: [{{apps: alone-*, removals: off}}]}}",
+            argocd.api_url()
+        );
         let driftgate = driftgate_on(&cluster).config(&config).start();
-        let (run, cases) = (Run { driftgate, argocd, repo: Repo::init(), cluster }, cases());
-        let apps = cases.iter().flat_map(|case| ["", "alone-"].map(|prefix| (format!("{prefix}{}", case.name), case)));
+        let (run, cases) = (
+            Run {
+                driftgate,
+                argocd,
+                repo: Repo::init(),
+                cluster,
+            },
+            cases(),
+        );
+        let apps = cases
+            .iter()
+            .flat_map(|case| ["", "alone-"].map(|prefix| (format!("{prefix}{}", case.name), case)));
         let apps: Vec<_> = apps.collect();
 
         for (app, case) in &apps {
@@ -366,7 +530,11 @@ fn every_known_cause_has_its_cure() {
         // A run takes minutes, so one case's failure must not hide the others'.
         let has_failed = |case: &&Case| {
             let is_cured = catch_unwind(AssertUnwindSafe(|| run.cure(case))).is_ok();
-            let alone = if run.is_clean(&format!("alone-{}", case.name), case) { "right" } else { "wrong" };
+            let alone = if run.is_clean(&format!("alone-{}", case.name), case) {
+                "right"
+            } else {
+                "wrong"
+            };
             println!("{:20} Argo CD alone: {alone}   {:?}: {is_cured}", case.name, case.cure);
             !is_cured
         };

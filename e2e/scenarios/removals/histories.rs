@@ -35,7 +35,12 @@ pub fn before_the_install(stage: &Stage) {
         stage.sync(&manifest, Apply::ServerSide);
     }
     for manifest in full("flux-before") {
-        stage.cluster.client(User::Alice).manager("kustomize-controller").apply(&manifest).ok();
+        stage
+            .cluster
+            .client(User::Alice)
+            .manager("kustomize-controller")
+            .apply(&manifest)
+            .ok();
         stage.sync(&manifest, Apply::ServerSide);
     }
     for manifest in full("diffed").iter().chain(&full("to-server")) {
@@ -52,7 +57,11 @@ pub fn before_the_install(stage: &Stage) {
 pub fn a_diff_shows_every_shape(stage: &Stage) {
     for name in ["diffed", "helm-before"] {
         for manifest in full(name) {
-            assert_eq!(content(&stage.diff(&manifest)), content(&stage.live(&manifest)), "nothing was dropped");
+            assert_eq!(
+                content(&stage.diff(&manifest)),
+                content(&stage.live(&manifest)),
+                "nothing was dropped"
+            );
         }
         assert_lean(stage, name, |manifest| stage.diff(manifest));
     }
@@ -64,17 +73,33 @@ pub fn a_sync_prunes_every_shape(stage: &Stage, driftgate: &Driftgate) {
         assert_lean(stage, name, |manifest| stage.sync(manifest, Apply::ServerSide));
         for manifest in lean(name) {
             let before = stage.live(&manifest);
-            assert_eq!(stage.sync(&manifest, Apply::ServerSide), before, "a second sync stores nothing");
+            assert_eq!(
+                stage.sync(&manifest, Apply::ServerSide),
+                before,
+                "a second sync stores nothing"
+            );
         }
     }
 
     let settings = &lean("helm-before")[0];
     let entry = driftgate.stored_entry("the prune", |it| it.operation == "prune" && it.is_about(settings));
-    assert_eq!(entry.change("data.b").map(|change| &change.before), Some(&json!("2")), "{entry}");
+    assert_eq!(
+        entry.change("data.b").map(|change| &change.before),
+        Some(&json!("2")),
+        "{entry}"
+    );
     let message = entry.rest["message"].as_str().unwrap();
-    assert!(message.contains("data.b") && message.contains("Apply entry"), "{message}");
+    assert!(
+        message.contains("data.b") && message.contains("Apply entry"),
+        "{message}"
+    );
     until("the prune's Event", || {
-        stage.cluster.admin().get("/api/v1/namespaces/argocd/events").to_string().contains("Pruned data.b")
+        stage
+            .cluster
+            .admin()
+            .get("/api/v1/namespaces/argocd/events")
+            .to_string()
+            .contains("Pruned data.b")
     });
 }
 
@@ -84,7 +109,13 @@ pub fn switching_between_sync_modes_loses_no_removal(stage: &Stage) {
     }
     assert_lean(stage, "to-client", |manifest| stage.sync(manifest, Apply::ClientSide));
     // As in Argo CD, kubectl follows the apply with its migration and a second apply.
-    let args = ["apply", "--server-side", "--force-conflicts", "--field-manager=argocd-controller", "--validate=false"];
+    let args = [
+        "apply",
+        "--server-side",
+        "--force-conflicts",
+        "--field-manager=argocd-controller",
+        "--validate=false",
+    ];
     assert_lean(stage, "to-server", |manifest| {
         stage.cluster.kubectl_with(User::ArgoCd, &args, &tracked(manifest)).ok();
         stage.live(manifest)
@@ -93,7 +124,15 @@ pub fn switching_between_sync_modes_loses_no_removal(stage: &Stage) {
 
 pub fn a_repeated_merge_key_loses_only_the_dropped_item(stage: &Stage) {
     let port = |name: &str| json!({"name": name, "port": 53, "protocol": name.to_uppercase()});
-    let service = |name, ports| object("v1", "Service", "shop", name, &json!({"type": "NodePort", "ports": ports}));
+    let service = |name, ports| {
+        object(
+            "v1",
+            "Service",
+            "shop",
+            name,
+            &json!({"type": "NodePort", "ports": ports}),
+        )
+    };
     for (index, kept) in ["tcp", "udp"].into_iter().enumerate() {
         let both = stage.sync(&service(kept, json!([port("tcp"), port("udp")])), Apply::ClientSide);
         let one = stage.sync(&service(kept, json!([port(kept)])), Apply::ClientSide);
@@ -102,12 +141,18 @@ pub fn a_repeated_merge_key_loses_only_the_dropped_item(stage: &Stage) {
 
     let with_env = |values: &[&str]| {
         let mut web = container("web");
-        web["env"] = values.iter().map(|value| json!({"name": "MODE", "value": value})).collect();
+        web["env"] = values
+            .iter()
+            .map(|value| json!({"name": "MODE", "value": value}))
+            .collect();
         deployment("shop", "repeated", &json!({"containers": [web]}))
     };
     stage.sync(&with_env(&["old", "new"]), Apply::ClientSide);
     let live = stage.sync(&with_env(&["new"]), Apply::ClientSide);
-    assert_eq!(live["spec"]["template"]["spec"]["containers"][0]["env"], json!([{"name": "MODE", "value": "new"}]));
+    assert_eq!(
+        live["spec"]["template"]["spec"]["containers"][0]["env"],
+        json!([{"name": "MODE", "value": "new"}])
+    );
 }
 
 const ADOPTED: [&str; 3] = ["helm", "kubectl-create", "cleared"];
@@ -118,7 +163,9 @@ pub fn adopt(stage: &Stage) {
             let creator = stage.cluster.client(User::Alice).manager(name);
             let created = creator.create(&manifest).ok();
             if name == "cleared" {
-                creator.merge(&manifest, &json!({"metadata": {"managedFields": [{}]}})).ok();
+                creator
+                    .merge(&manifest, &json!({"metadata": {"managedFields": [{}]}}))
+                    .ok();
             }
             assert_eq!(
                 content(&stage.sync(&manifest, Apply::ServerSide)),
@@ -135,7 +182,10 @@ pub fn stamped_objects_need_no_driftgate(stage: &Stage) {
             let mut live = stage.sync(manifest, Apply::ServerSide);
             // No stamp covers a field that has an alias, that others refer to, or that holds a required one.
             for (parent, fields) in [
-                ("/spec/template/spec", &["serviceAccountName", "serviceAccount", "volumes"][..]),
+                (
+                    "/spec/template/spec",
+                    &["serviceAccountName", "serviceAccount", "volumes"][..],
+                ),
                 ("/spec/template/spec/containers/0", &["livenessProbe"]),
                 ("/spec", &["tls"]),
             ] {

@@ -77,8 +77,10 @@ pub fn every_shape(namespace: &str, name: &str, lean: bool) -> Vec<Value> {
             }],
         }),
     );
-    let ports =
-        pick(json!([{"name": "a", "port": 80}, {"name": "b", "port": 443}]), json!([{"name": "a", "port": 80}]));
+    let ports = pick(
+        json!([{"name": "a", "port": 80}, {"name": "b", "port": 443}]),
+        json!([{"name": "a", "port": 80}]),
+    );
     let widget = pick(
         json!({
             "size": 1, "note": "old", "settings": {"a": "1", "b": "2"}, "tls": {"issuer": "ca", "usage": "server"},
@@ -90,7 +92,13 @@ pub fn every_shape(namespace: &str, name: &str, lean: bool) -> Vec<Value> {
         config_map,
         objects::secret(namespace, name, keys),
         deployment(namespace, name, &pod),
-        object("v1", "Service", namespace, name, &json!({"clusterIP": "None", "ports": ports})),
+        object(
+            "v1",
+            "Service",
+            namespace,
+            name,
+            &json!({"clusterIP": "None", "ports": ports}),
+        ),
         object("example.com/v1", "Widget", namespace, name, &widget),
     ]
 }

@@ -16,8 +16,11 @@ use crate::{assert_no_gap, driftgate_on};
 const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 
 /// Each is in the namespace of its name.
-const APPS: [(&str, &[&str]); 3] =
-    [("shop", &[]), ("applied", &["ServerSideApply=true"]), ("replaced", &["Replace=true"])];
+const APPS: [(&str, &[&str]); 3] = [
+    ("shop", &[]),
+    ("applied", &["ServerSideApply=true"]),
+    ("replaced", &["Replace=true"]),
+];
 
 struct Stage {
     cluster: Cluster,
@@ -45,7 +48,11 @@ impl Stage {
     /// What a server-side diff predicts.
     #[track_caller]
     fn diff(&self, manifest: &Value) -> Value {
-        self.cluster.client(User::ArgoCd).dry_run().apply(&tracked(manifest)).ok()
+        self.cluster
+            .client(User::ArgoCd)
+            .dry_run()
+            .apply(&tracked(manifest))
+            .ok()
     }
 
     #[track_caller]
@@ -60,7 +67,9 @@ fn replace(argocd: &Client, manifest: &Value) -> Reply {
     let send =
         |method, path: &str, body: &Value| http.send(method, path, Some(("application/json", &body.to_string())));
     let path = manifest.api_path();
-    let Some(live) = argocd.find(manifest) else { return send("POST", path.rsplit_once('/').unwrap().0, manifest) };
+    let Some(live) = argocd.find(manifest) else {
+        return send("POST", path.rsplit_once('/').unwrap().0, manifest);
+    };
     let mut manifest = manifest.clone();
     manifest["metadata"]["resourceVersion"] = live["metadata"]["resourceVersion"].clone();
     send("PUT", &path, &manifest)
@@ -75,18 +84,30 @@ fn tracked(manifest: &Value) -> Value {
 }
 
 fn keys(object: &Value) -> Vec<&str> {
-    object["data"].as_object().into_iter().flatten().map(|(key, _)| key.as_str()).collect()
+    object["data"]
+        .as_object()
+        .into_iter()
+        .flatten()
+        .map(|(key, _)| key.as_str())
+        .collect()
 }
 
 #[test]
 fn what_git_drops_goes_and_nothing_else() {
     let cluster = Cluster::start();
-    let stage = Stage { argocd: PlayedArgoCd::install(&cluster), cluster };
+    let stage = Stage {
+        argocd: PlayedArgoCd::install(&cluster),
+        cluster,
+    };
     stage.cluster.install_crd(&manifests::widgets());
     for (app, options) in APPS {
         stage.argocd.create_app(app, &[]);
         let policy = json!({"spec": {"syncPolicy": {"syncOptions": options}}});
-        stage.cluster.admin().merge(&PlayedArgoCd::application(app), &policy).ok();
+        stage
+            .cluster
+            .admin()
+            .merge(&PlayedArgoCd::application(app), &policy)
+            .ok();
     }
     histories::before_the_install(&stage);
     survivors::before_the_install(&stage);

@@ -28,13 +28,21 @@ fn dropping(stage: &Stage, manifest: fn(&str) -> Value, change: impl Fn(&mut Val
         let (mut manifest, before) = (manifest(copy), stage.live(&manifest(copy)));
         change(&mut manifest);
         let after = stage.sync(&manifest, Apply::ServerSide);
-        assert_eq!(after["metadata"]["labels"]["dropped"], Value::Null, "{} {copy}", manifest["kind"]);
+        assert_eq!(
+            after["metadata"]["labels"]["dropped"],
+            Value::Null,
+            "{} {copy}",
+            manifest["kind"]
+        );
         (before, after)
     })
 }
 
 fn take(value: &mut Value, fields: &[&str]) {
-    value.as_object_mut().unwrap().retain(|field, _| !fields.contains(&field.as_str()));
+    value
+        .as_object_mut()
+        .unwrap()
+        .retain(|field, _| !fields.contains(&field.as_str()));
 }
 
 fn scaled(name: &str) -> Value {
@@ -80,12 +88,26 @@ fn meshed(name: &str) -> Value {
 }
 
 fn shared(name: &str) -> Value {
-    objects::config_map("shop", &format!("shared-{name}"), &[("a", "1"), ("b", "2"), ("both", "3")])
+    objects::config_map(
+        "shop",
+        &format!("shared-{name}"),
+        &[("a", "1"), ("b", "2"), ("both", "3")],
+    )
 }
 
 pub fn before_the_install(stage: &Stage) {
-    stage.argocd.report("shop", &[&converted("pruned"), &converted("stamped")], &[]);
-    for manifest in [scaled, service, converted, frozen_config_map, frozen_secret, meshed, shared] {
+    stage
+        .argocd
+        .report("shop", &[&converted("pruned"), &converted("stamped")], &[]);
+    for manifest in [
+        scaled,
+        service,
+        converted,
+        frozen_config_map,
+        frozen_secret,
+        meshed,
+        shared,
+    ] {
         adopt(stage, &manifest("pruned"));
     }
 }
@@ -104,10 +126,16 @@ pub fn a_controllers_keys(stage: &Stage, driftgate: &Driftgate) {
         });
     }
 
-    for (name, how) in [("filled-client", Apply::ClientSide), ("filled-server", Apply::ServerSide)] {
+    for (name, how) in [
+        ("filled-client", Apply::ClientSide),
+        ("filled-server", Apply::ServerSide),
+    ] {
         let secret = stage.sync(&objects::secret("shop", name, &[("a", "1"), ("b", "2")]), how);
         stage.operator().merge(&secret, &set_data("theirs", "NA==")).ok();
-        assert_eq!(keys(&stage.sync(&objects::secret("shop", name, &[("a", "1")]), how)), ["a", "theirs"]);
+        assert_eq!(
+            keys(&stage.sync(&objects::secret("shop", name, &[("a", "1")]), how)),
+            ["a", "theirs"]
+        );
     }
 }
 
@@ -116,7 +144,10 @@ pub fn replicas_and_allocated_fields(stage: &Stage) {
         assert_eq!(after["spec"]["replicas"], 2);
     }
     let leave_to_the_server = |manifest: &mut Value| {
-        take(&mut manifest["spec"], &["clusterIP", "ipFamilies", "healthCheckNodePort"]);
+        take(
+            &mut manifest["spec"],
+            &["clusterIP", "ipFamilies", "healthCheckNodePort"],
+        );
         take(&mut manifest["spec"]["ports"][0], &["nodePort"]);
     };
     for (before, after) in dropping(stage, service, leave_to_the_server) {
@@ -128,7 +159,10 @@ pub fn a_ca_bundle(stage: &Stage) {
     let leave_to_an_injector =
         |crd: &mut Value| take(&mut crd["spec"]["conversion"]["webhook"]["clientConfig"], &["caBundle"]);
     for (_, after) in dropping(stage, converted, leave_to_an_injector) {
-        assert_eq!(after["spec"]["conversion"]["webhook"]["clientConfig"]["caBundle"], "Y2E=");
+        assert_eq!(
+            after["spec"]["conversion"]["webhook"]["clientConfig"]["caBundle"],
+            "Y2E="
+        );
     }
 }
 
@@ -137,10 +171,20 @@ pub fn an_injected_sidecar(stage: &Stage) {
     for copy in COPIES {
         let mut manifest = meshed(copy);
         let add = |list: &str| json!({"op": "add", "path": format!("/spec/template/spec/{list}/-"), "value": container(&list.to_lowercase())});
-        stage.operator().json_patch(&manifest, &json!([add("containers"), add("initContainers")])).ok();
+        stage
+            .operator()
+            .json_patch(&manifest, &json!([add("containers"), add("initContainers")]))
+            .ok();
         manifest["spec"]["template"]["spec"] = json!({"containers": [container("web")]});
         let pod = stage.sync(&manifest, Apply::ServerSide)["spec"]["template"]["spec"].take();
-        let names = |list: &str| pod[list].as_array().unwrap().iter().map(|it| it["name"].clone()).collect::<Vec<_>>();
+        let names = |list: &str| {
+            pod[list]
+                .as_array()
+                .unwrap()
+                .iter()
+                .map(|it| it["name"].clone())
+                .collect::<Vec<_>>()
+        };
         assert_eq!(names("containers"), ["web", "containers"]);
         assert_eq!(names("initContainers"), ["initcontainers"]);
     }
@@ -148,7 +192,9 @@ pub fn an_injected_sidecar(stage: &Stage) {
 
 pub fn immutable_objects(stage: &Stage) {
     let config_maps = dropping(stage, frozen_config_map, |manifest| take(&mut manifest["data"], &["b"]));
-    let secrets = dropping(stage, frozen_secret, |manifest| take(&mut manifest["stringData"], &["b"]));
+    let secrets = dropping(stage, frozen_secret, |manifest| {
+        take(&mut manifest["stringData"], &["b"]);
+    });
     for (_, after) in config_maps.iter().chain(&secrets) {
         assert_eq!(keys(after), ["a", "b"]);
     }
@@ -156,19 +202,35 @@ pub fn immutable_objects(stage: &Stage) {
 
 /// Git patches one field into a container that Helm installed, and later stops.
 pub fn the_rest_of_a_partly_applied_object(stage: &Stage) {
-    let whole = deployment("shop", "add-on", &json!({"containers": [container("dns"), container("metrics")]}));
+    let whole = deployment(
+        "shop",
+        "add-on",
+        &json!({"containers": [container("dns"), container("metrics")]}),
+    );
     let installed = stage.helm().create(&whole).ok();
     let mut part = object("apps/v1", "Deployment", "shop", "add-on", &json!({}));
     part["spec"] = json!({"template": {"spec": {"containers": [{"name": "dns", "tty": true}]}}});
-    assert_eq!(stage.sync(&part, Apply::ServerSide)["spec"]["template"]["spec"]["containers"][0]["tty"], true);
+    assert_eq!(
+        stage.sync(&part, Apply::ServerSide)["spec"]["template"]["spec"]["containers"][0]["tty"],
+        true
+    );
     take(&mut part, &["spec"]);
     assert_eq!(stage.sync(&part, Apply::ServerSide)["spec"], installed["spec"]);
 }
 
 /// Whoever applies `stringData` owns no key of `data`.
 pub fn a_secrets_unowned_keys(stage: &Stage) {
-    stage.operator().apply(&objects::secret("shop", "two-writers", &[("theirs", "1")])).ok();
-    stage.sync(&objects::secret("shop", "two-writers", &[("a", "1"), ("b", "2")]), Apply::ServerSide);
-    let after = stage.sync(&objects::secret("shop", "two-writers", &[("a", "1")]), Apply::ServerSide);
+    stage
+        .operator()
+        .apply(&objects::secret("shop", "two-writers", &[("theirs", "1")]))
+        .ok();
+    stage.sync(
+        &objects::secret("shop", "two-writers", &[("a", "1"), ("b", "2")]),
+        Apply::ServerSide,
+    );
+    let after = stage.sync(
+        &objects::secret("shop", "two-writers", &[("a", "1")]),
+        Apply::ServerSide,
+    );
     assert_eq!(keys(&after), ["a", "theirs"]);
 }

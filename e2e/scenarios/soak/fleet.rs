@@ -35,10 +35,20 @@ pub fn name(app: usize) -> String {
 
 impl Fleet {
     pub fn new() -> Self {
-        let parts = PARTS.into_iter().map(|part| ((part, "k0".to_owned()), "0".to_owned())).collect();
-        let fleet = Self { repo: Repo::init(), parts: vec![parts; APPS], versions: [0; IMAGES] };
+        let parts = PARTS
+            .into_iter()
+            .map(|part| ((part, "k0".to_owned()), "0".to_owned()))
+            .collect();
+        let fleet = Self {
+            repo: Repo::init(),
+            parts: vec![parts; APPS],
+            versions: [0; IMAGES],
+        };
         for app in 0..APPS {
-            fleet.repo.write(&format!("{}/kustomization.yaml", name(app)), &json!({"resources": FILES}).to_string());
+            fleet.repo.write(
+                &format!("{}/kustomization.yaml", name(app)),
+                &json!({"resources": FILES}).to_string(),
+            );
             fleet.write(app);
         }
         fleet.repo.commit("Add the apps");
@@ -47,17 +57,21 @@ impl Fleet {
 
     /// Half of the apps are applied client-side, and half server-side.
     pub fn application_sets(&self) -> impl Iterator<Item = Value> {
-        [json!([]), json!(["ServerSideApply=true"])].into_iter().enumerate().map(|(half, options)| {
-            let mut app = objects::application("{{name}}", &self.repo.url());
-            app["metadata"]["annotations"] =
-                json!({"argocd-image-updater.argoproj.io/image-list": "web=registry.test/{{image}}:1.x"});
-            app["spec"]["syncPolicy"] = json!({"automated": {"prune": true, "selfHeal": true}, "syncOptions": options});
-            let element = |app| json!({"name": name(app), "image": format!("web{}", app % IMAGES)});
-            let mut set = objects::application_set(&app);
-            set["metadata"]["name"] = format!("half-{half}").into();
-            set["spec"]["generators"][0]["list"]["elements"] = (half..APPS).step_by(2).map(element).collect();
-            set
-        })
+        [json!([]), json!(["ServerSideApply=true"])]
+            .into_iter()
+            .enumerate()
+            .map(|(half, options)| {
+                let mut app = objects::application("{{name}}", &self.repo.url());
+                app["metadata"]["annotations"] =
+                    json!({"argocd-image-updater.argoproj.io/image-list": "web=registry.test/{{image}}:1.x"});
+                app["spec"]["syncPolicy"] =
+                    json!({"automated": {"prune": true, "selfHeal": true}, "syncOptions": options});
+                let element = |app| json!({"name": name(app), "image": format!("web{}", app % IMAGES)});
+                let mut set = objects::application_set(&app);
+                set["metadata"]["name"] = format!("half-{half}").into();
+                set["spec"]["generators"][0]["list"]["elements"] = (half..APPS).step_by(2).map(element).collect();
+                set
+            })
     }
 
     pub fn push(&mut self, updater: &ImageUpdater, image: usize) {
@@ -94,12 +108,20 @@ impl Fleet {
         let name = name(app);
         let of = |wanted| {
             let parts = self.parts[app].iter().filter(move |((part, _), _)| *part == wanted);
-            parts.map(|((_, key), value)| (key.as_str(), value.as_str())).chain([("colour", "blue")])
+            parts
+                .map(|((_, key), value)| (key.as_str(), value.as_str()))
+                .chain([("colour", "blue")])
         };
-        let mut web = objects::deployment(&name, "web", &format!("registry.test/web{}:1.{version}.0", app % IMAGES));
+        let mut web = objects::deployment(
+            &name,
+            "web",
+            &format!("registry.test/web{}:1.{version}.0", app % IMAGES),
+        );
         web["spec"]["replicas"] = 1.into();
         let containers = web["spec"]["template"]["spec"]["containers"].as_array_mut().unwrap();
-        containers[0]["env"] = of(Part::Variable).map(|(name, value)| json!({"name": name, "value": value})).collect();
+        containers[0]["env"] = of(Part::Variable)
+            .map(|(name, value)| json!({"name": name, "value": value}))
+            .collect();
         containers
             .extend(of(Part::Container).map(|(name, tag)| json!({"name": name, "image": format!("helper:{tag}")})));
         let settings = objects::config_map(&name, "settings", &of(Part::Setting).collect::<Vec<_>>());
@@ -111,12 +133,23 @@ impl Fleet {
 /// All that the soak varies, in one form for a manifest and for a live object.
 pub fn essence(object: &Value) -> Value {
     let by_name = |list: &Value, part: &dyn Fn(&Value) -> Value| -> Value {
-        list.as_array().into_iter().flatten().map(|item| (item["name"].as_str().unwrap(), part(item))).collect()
+        list.as_array()
+            .into_iter()
+            .flatten()
+            .map(|item| (item["name"].as_str().unwrap(), part(item)))
+            .collect()
     };
     let container = |it: &Value| json!([it["image"], by_name(&it["env"], &|variable| variable["value"].clone())]);
     let encoded = |(key, text): (&String, &Value)| (key.clone(), BASE64_STANDARD.encode(text.as_str().unwrap()));
-    let data =
-        object["stringData"].as_object().map_or(object["data"].clone(), |data| data.iter().map(encoded).collect());
+    let data = object["stringData"]
+        .as_object()
+        .map_or(object["data"].clone(), |data| data.iter().map(encoded).collect());
     let containers = by_name(&object["spec"]["template"]["spec"]["containers"], &container);
-    json!([object["kind"], object["metadata"]["deletionTimestamp"], data, object["spec"]["replicas"], containers])
+    json!([
+        object["kind"],
+        object["metadata"]["deletionTimestamp"],
+        data,
+        object["spec"]["replicas"],
+        containers
+    ])
 }

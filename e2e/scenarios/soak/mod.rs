@@ -51,10 +51,14 @@ fn everything_holds_together() {
         println!("Done: {done:?}");
         println!("Converged after {:.0?}", soak.converge());
         let written_at_rest = soak.written_at_rest();
-        soak.witness.assert_agrees_with(&soak.driftgate.history(&["--all", "--limit=100000"]));
+        soak.witness
+            .assert_agrees_with(&soak.driftgate.history(&["--all", "--limit=100000"]));
 
         // The first quarter fills the caches.
-        let quarters: Vec<_> = memory.chunks(memory.len().div_ceil(4)).map(|it| it.iter().max().unwrap()).collect();
+        let quarters: Vec<_> = memory
+            .chunks(memory.len().div_ceil(4))
+            .map(|it| it.iter().max().unwrap())
+            .collect();
         println!("Memory in each quarter of the second half, KiB: {quarters:?}");
         assert!(*quarters[3] < quarters[1] * 5 / 4, "memory is growing");
         assert_eq!(written_at_rest, [""; 0]);
@@ -67,7 +71,10 @@ impl Soak {
         let writes = json!({"level": "Metadata", "users": [ACCOUNT], "verbs": ["create", "update", "patch", "delete"]});
         let policy = json!({"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "rules": [writes]});
         let cluster = Cluster::start_with_flags(&[
-            &format!("--audit-policy-file={}", audit.write("policy.json", policy.to_string()).display()),
+            &format!(
+                "--audit-policy-file={}",
+                audit.write("policy.json", policy.to_string()).display()
+            ),
             &format!("--audit-log-path={}", audit.join("log").display()),
             // The witness's watches must last.
             "--min-request-timeout=86400",
@@ -78,9 +85,14 @@ impl Soak {
 
         cluster.ensure_namespace("driftgate");
         let chart = concat!(env!("CARGO_MANIFEST_DIR"), "/charts/driftgate");
-        let rbac = cluster.helm(User::Admin, &["template", chart, "-n=driftgate", "--show-only=templates/rbac.yaml"]);
+        let rbac = cluster.helm(
+            User::Admin,
+            &["template", chart, "-n=driftgate", "--show-only=templates/rbac.yaml"],
+        );
         let rbac = audit.write("rbac.yaml", rbac.ok());
-        cluster.kubectl(User::Admin, &["apply", "--filename", rbac.to_str().unwrap()]).ok();
+        cluster
+            .kubectl(User::Admin, &["apply", "--filename", rbac.to_str().unwrap()])
+            .ok();
         let kubeconfig = cluster.service_account_kubeconfig("driftgate", "driftgate");
         let driftgate = driftgate_on(&cluster).kubeconfig(&kubeconfig).start();
 
@@ -91,7 +103,16 @@ impl Soak {
         }
         updater.start();
         let dice = Dice(setting("E2E_SOAK_SEED", 1));
-        Self { driftgate, updater, _argocd: argocd, witness, fleet, cluster, audit, dice }
+        Self {
+            driftgate,
+            updater,
+            _argocd: argocd,
+            witness,
+            fleet,
+            cluster,
+            audit,
+            dice,
+        }
     }
 
     /// A hand's write may fail, since its Namespace may just have been deleted.
@@ -101,8 +122,14 @@ impl Soak {
         let (name, reply) = match roll {
             0..30 => ("commit", self.commit(app, |fleet| fleet.add(app, choice))),
             30..55 => ("removal", self.commit(app, |fleet| fleet.remove(app, choice))),
-            55..75 => ("hand edit", alice.merge(&settings, &set_data("colour", &format!("shade {choice}")))),
-            75..83 => ("scale", alice.merge(&format!("{}/scale", web.api_path()), &json!({"spec": {"replicas": 2}}))),
+            55..75 => (
+                "hand edit",
+                alice.merge(&settings, &set_data("colour", &format!("shade {choice}"))),
+            ),
+            75..83 => (
+                "scale",
+                alice.merge(&format!("{}/scale", web.api_path()), &json!({"spec": {"replicas": 2}})),
+            ),
             83..91 => ("deletion", alice.delete(&settings)),
             91..95 => ("Namespace deletion", alice.delete(&namespace)),
             98.. if may_restart => return self.restart(choice % 2 == 0),
@@ -119,7 +146,9 @@ impl Soak {
     fn commit(&mut self, app: usize, change: impl FnOnce(&mut Fleet)) -> driftgate_e2e::Reply {
         change(&mut self.fleet);
         let refresh = json!({"metadata": {"annotations": {REFRESH: "normal"}}});
-        self.cluster.client(User::ArgoCdServer).merge(&application_path(&fleet::name(app)), &refresh)
+        self.cluster
+            .client(User::ArgoCdServer)
+            .merge(&application_path(&fleet::name(app)), &refresh)
     }
 
     fn restart(&mut self, kill: bool) -> &'static str {
@@ -136,7 +165,15 @@ impl Soak {
 
     fn kibibytes(&mut self) -> u64 {
         let status = fs::read_to_string(format!("/proc/{}/status", self.driftgate.process("serve").pid())).unwrap();
-        status.split("VmRSS:").nth(1).unwrap().split_whitespace().next().unwrap().parse().unwrap()
+        status
+            .split("VmRSS:")
+            .nth(1)
+            .unwrap()
+            .split_whitespace()
+            .next()
+            .unwrap()
+            .parse()
+            .unwrap()
     }
 
     /// Waits until every app is Synced, and its objects are what git and the newest image say.
@@ -156,10 +193,16 @@ impl Soak {
         let (admin, name) = (self.cluster.admin(), fleet::name(number));
         let app = admin.find(&application_path(&name)).unwrap_or_default();
         if app["status"]["sync"]["status"] != "Synced" || !app["operation"].is_null() {
-            return Some(format!("{name} is {}: {}", app["status"]["sync"]["status"], app["status"]["operationState"]));
+            return Some(format!(
+                "{name} is {}: {}",
+                app["status"]["sync"]["status"], app["status"]["operationState"]
+            ));
         }
         self.fleet.manifests(number).iter().find_map(|manifest| {
-            let (wanted, live) = (fleet::essence(manifest), fleet::essence(&admin.find(manifest).unwrap_or_default()));
+            let (wanted, live) = (
+                fleet::essence(manifest),
+                fleet::essence(&admin.find(manifest).unwrap_or_default()),
+            );
             (wanted != live).then(|| format!("{name}: {} should be {wanted} and is {live}", manifest["kind"]))
         })
     }
@@ -179,6 +222,9 @@ impl Soak {
         let (before, entry) = (writes().len(), newest_entry());
         sleep(REST * 2);
         assert!(before > 0, "the audit log shows none of driftgate's writes");
-        writes().drain(before..).chain((newest_entry() != entry).then(|| "a ledger entry".into())).collect()
+        writes()
+            .drain(before..)
+            .chain((newest_entry() != entry).then(|| "a ledger entry".into()))
+            .collect()
     }
 }

@@ -21,10 +21,21 @@ fn version(object: &Value) -> u64 {
 
 /// The values that are followed, by the ledger's paths.
 fn values(object: &Value) -> BTreeMap<String, Value> {
-    let data = object["data"].as_object().into_iter().flatten().map(|(key, it)| (format!("data.{key}"), it.clone()));
-    let containers = object["spec"]["template"]["spec"]["containers"].as_array().into_iter().flatten();
-    let image = containers.filter(|it| it["name"] == "web").map(|it| (IMAGE.to_owned(), it["image"].clone()));
-    data.chain(image).chain([("spec.replicas".to_owned(), object["spec"]["replicas"].clone())]).collect()
+    let data = object["data"]
+        .as_object()
+        .into_iter()
+        .flatten()
+        .map(|(key, it)| (format!("data.{key}"), it.clone()));
+    let containers = object["spec"]["template"]["spec"]["containers"]
+        .as_array()
+        .into_iter()
+        .flatten();
+    let image = containers
+        .filter(|it| it["name"] == "web")
+        .map(|it| (IMAGE.to_owned(), it["image"].clone()));
+    data.chain(image)
+        .chain([("spec.replicas".to_owned(), object["spec"]["replicas"].clone())])
+        .collect()
 }
 
 fn is_followed(path: &str) -> bool {
@@ -33,8 +44,10 @@ fn is_followed(path: &str) -> bool {
 
 impl Witness {
     pub fn new(cluster: &Cluster) -> Self {
-        let everywhere =
-            [json!({"apiVersion": "v1", "kind": "ConfigMap"}), json!({"apiVersion": "apps/v1", "kind": "Deployment"})];
+        let everywhere = [
+            json!({"apiVersion": "v1", "kind": "ConfigMap"}),
+            json!({"apiVersion": "apps/v1", "kind": "Deployment"}),
+        ];
         Self {
             cluster: cluster.clone(),
             watches: everywhere.map(|kind| cluster.admin().watch(&kind)),
@@ -75,12 +88,26 @@ impl Witness {
         }
         let mut tally = BTreeMap::<_, usize>::new();
         for entry in history {
-            *tally.entry(format!("{} {}", entry.operation, entry.outcome)).or_default() += 1;
+            *tally
+                .entry(format!("{} {}", entry.operation, entry.outcome))
+                .or_default() += 1;
         }
-        println!("The watch saw {} changes, and {} have no entry. The ledger: {tally:?}", seen.len(), missing.len());
-        assert_eq!(recorded, [""; 0], "the ledger calls these stored, and the watch never saw them");
-        assert!(missing.iter().all(|(in_downtime, _)| *in_downtime), "the ledger lacks {missing:#?}");
-        let downtimes = history.iter().filter(|entry| entry.is_gap() && entry.object.name.is_empty());
+        println!(
+            "The watch saw {} changes, and {} have no entry. The ledger: {tally:?}",
+            seen.len(),
+            missing.len()
+        );
+        assert_eq!(
+            recorded, [""; 0],
+            "the ledger calls these stored, and the watch never saw them"
+        );
+        assert!(
+            missing.iter().all(|(in_downtime, _)| *in_downtime),
+            "the ledger lacks {missing:#?}"
+        );
+        let downtimes = history
+            .iter()
+            .filter(|entry| entry.is_gap() && entry.object.name.is_empty());
         assert_eq!(downtimes.count(), self.downtimes.len());
         for gap in history.iter().filter(is_watched).filter(|entry| entry.is_gap()) {
             assert!(self.changed_in_downtime(&gap.object), "nothing was missed: {gap}");
@@ -88,7 +115,11 @@ impl Witness {
     }
 
     fn changed_in_downtime(&mut self, wanted: &ObjectRef) -> bool {
-        let mut objects = self.watches.iter_mut().flat_map(Watch::events).map(|event| &event.object);
+        let mut objects = self
+            .watches
+            .iter_mut()
+            .flat_map(Watch::events)
+            .map(|event| &event.object);
         objects.any(|it| {
             (it["kind"] == wanted.kind && it["metadata"]["namespace"] == wanted.namespace)
                 && self.downtimes.iter().any(|downtime| downtime.contains(&version(it)))
@@ -100,8 +131,11 @@ impl Witness {
         let (mut changes, mut last) = (Vec::new(), HashMap::new());
         for event in self.watches.iter_mut().flat_map(Watch::events) {
             let (new, metadata) = (values(&event.object), &event.object["metadata"]);
-            let object =
-                format!("{} {}", metadata["namespace"].as_str().unwrap(), event.object["kind"].as_str().unwrap());
+            let object = format!(
+                "{} {}",
+                metadata["namespace"].as_str().unwrap(),
+                event.object["kind"].as_str().unwrap()
+            );
             let old = last.insert(object.clone(), new.clone()).unwrap_or_default();
             let change = |path: &String| {
                 let [before, after] = [&old, &new].map(|side| side.get(path).unwrap_or(&Value::Null));
@@ -111,9 +145,18 @@ impl Witness {
                 _ if !object.starts_with("app-") => Vec::new(),
                 "ADDED" => vec![format!("{object} create")],
                 "DELETED" => vec![format!("{object} delete")],
-                _ => old.keys().chain(new.keys()).collect::<BTreeSet<_>>().into_iter().filter_map(change).collect(),
+                _ => old
+                    .keys()
+                    .chain(new.keys())
+                    .collect::<BTreeSet<_>>()
+                    .into_iter()
+                    .filter_map(change)
+                    .collect(),
             };
-            let in_downtime = self.downtimes.iter().any(|downtime| downtime.contains(&version(&event.object)));
+            let in_downtime = self
+                .downtimes
+                .iter()
+                .any(|downtime| downtime.contains(&version(&event.object)));
             changes.extend(found.into_iter().map(|change| (in_downtime, change)));
         }
         changes

@@ -26,7 +26,11 @@ impl ImageUpdater {
     /// Installs the CRD and starts an empty registry. Nothing is updated before [`ImageUpdater::start`].
     #[track_caller]
     pub fn install(cluster: &Cluster) -> Self {
-        let (home, dir, port) = (located_by("E2E_IMAGE_UPDATER"), Scratch::new("updater"), Port::reserve());
+        let (home, dir, port) = (
+            located_by("E2E_IMAGE_UPDATER"),
+            Scratch::new("updater"),
+            Port::reserve(),
+        );
         cluster.install_crd(&read_manifest(&home.join("crd.yaml")));
 
         let config = json!({
@@ -36,10 +40,20 @@ impl ImageUpdater {
             "storage": {"filesystem": {"rootdirectory": dir.folder("images")}},
         });
         let mut command = Command::new(home.join("docker-registry"));
-        command.env_clear().arg("serve").arg(dir.write("registry.yaml", config.to_string()));
+        command
+            .env_clear()
+            .arg("serve")
+            .arg(dir.write("registry.yaml", config.to_string()));
         let mut registry = Process::spawn("registry", &dir, command);
         registry.wait_until_ready(|| port.is_listening());
-        Self { updater: None, _registry: registry, port, home, dir, cluster: cluster.clone() }
+        Self {
+            updater: None,
+            _registry: registry,
+            port,
+            home,
+            dir,
+            cluster: cluster.clone(),
+        }
     }
 
     /// Pushes a new image without layers as `name:tag`, and returns its digest.
@@ -55,13 +69,23 @@ impl ImageUpdater {
         let config =
             json!({"os": "linux", "architecture": go_arch(), "created": created, "rootfs": rootfs}).to_string();
         let session = registry.post_json(&format!("/v2/{name}/blobs/uploads/"), "");
-        let location = session.header("Location").unwrap_or_else(|| panic!("no upload was opened: {session:?}"));
+        let location = session
+            .header("Location")
+            .unwrap_or_else(|| panic!("no upload was opened: {session:?}"));
         let upload = format!("{location}&digest={}", digest(&config));
-        registry.send("PUT", &upload, Some(("application/octet-stream", &config))).ok();
+        registry
+            .send("PUT", &upload, Some(("application/octet-stream", &config)))
+            .ok();
 
         let config = json!({"mediaType": CONFIG, "size": config.len(), "digest": digest(&config)});
         let manifest = json!({"schemaVersion": 2, "mediaType": MANIFEST, "config": config, "layers": []}).to_string();
-        registry.send("PUT", &format!("/v2/{name}/manifests/{tag}"), Some((MANIFEST, &manifest))).ok();
+        registry
+            .send(
+                "PUT",
+                &format!("/v2/{name}/manifests/{tag}"),
+                Some((MANIFEST, &manifest)),
+            )
+            .ok();
         digest(&manifest)
     }
 
@@ -84,11 +108,17 @@ impl ImageUpdater {
 
         let api_url = format!("http://{}", self.port);
         let registry = json!({"name": "local", "prefix": Self::REGISTRY, "api_url": api_url, "default": true});
-        self.dir.write("registries.yaml", json!({"registries": [registry]}).to_string());
+        self.dir
+            .write("registries.yaml", json!({"registries": [registry]}).to_string());
 
         let mut command = Command::new(self.home.join("manager"));
         command
-            .args(["run", "--interval=2s", "--warmup-cache=false", "--registries-conf-path=registries.yaml"])
+            .args([
+                "run",
+                "--interval=2s",
+                "--warmup-cache=false",
+                "--registries-conf-path=registries.yaml",
+            ])
             .args(["--argocd-namespace=argocd", "--leader-election=false"])
             .args(["--metrics-bind-address=0", "--health-probe-bind-address=0"])
             .env_clear()

@@ -36,14 +36,20 @@ impl Peer {
     }
 
     pub fn is_available(self) -> bool {
-        self.variables().iter().all(|variable| tools::path_from_env(variable).is_some())
+        self.variables()
+            .iter()
+            .all(|variable| tools::path_from_env(variable).is_some())
     }
 }
 
 /// Runs a test's whole `body` in a network namespace, or says that it is skipped if one of `peers` is missing.
 #[track_caller]
 pub fn with_peers(peers: &[Peer], body: impl FnOnce()) {
-    let missing: Vec<_> = peers.iter().filter(|peer| !peer.is_available()).flat_map(|peer| peer.variables()).collect();
+    let missing: Vec<_> = peers
+        .iter()
+        .filter(|peer| !peer.is_available())
+        .flat_map(|peer| peer.variables())
+        .collect();
     if missing.is_empty() {
         isolation::test(body);
     } else {
@@ -58,7 +64,11 @@ pub fn with_peers(peers: &[Peer], body: impl FnOnce()) {
 #[track_caller]
 fn located_by(variable: &str) -> PathBuf {
     let path = tools::path_from_env(variable).unwrap_or_else(|| panic!("{variable} is not set; use `with_peers`"));
-    assert!(path.exists(), "{variable} names {}, which does not exist", path.display());
+    assert!(
+        path.exists(),
+        "{variable} names {}, which does not exist",
+        path.display()
+    );
     path
 }
 

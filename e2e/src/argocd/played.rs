@@ -31,7 +31,9 @@ impl PlayedArgoCd {
         }
         cluster.ensure_namespace("argocd");
         cluster.admin().create(&objects::project("default")).ok();
-        Self { cluster: cluster.clone() }
+        Self {
+            cluster: cluster.clone(),
+        }
     }
 
     /// The manifest that [`PlayedArgoCd::create_app`] would create.
@@ -86,7 +88,9 @@ impl PlayedArgoCd {
     #[track_caller]
     pub fn report(&self, app: &str, synced: &[&Value], out_of_sync: &[&Value]) {
         let synced_rows = synced.iter().map(|object| resource_status(object, "Synced"));
-        let rows: Vec<_> = synced_rows.chain(out_of_sync.iter().map(|it| resource_status(it, "OutOfSync"))).collect();
+        let rows: Vec<_> = synced_rows
+            .chain(out_of_sync.iter().map(|it| resource_status(it, "OutOfSync")))
+            .collect();
         let patch = json!({
             "metadata": {"annotations": {REFRESH: null}},
             "status": {
@@ -96,7 +100,10 @@ impl PlayedArgoCd {
                 "reconciledAt": jiff::Timestamp::now().strftime("%FT%TZ").to_string(),
             },
         });
-        let controller = self.cluster.client(User::ArgoCd).manager("argocd-application-controller");
+        let controller = self
+            .cluster
+            .client(User::ArgoCd)
+            .manager("argocd-application-controller");
         controller.merge(&application_path(app), &patch).ok();
     }
 
@@ -139,7 +146,10 @@ impl PlayedArgoCd {
         until("the updater's write to meet no conflict", || {
             let mut application = updater.get(&application_path(app));
             edit(&mut application["spec"]);
-            Some(updater.put(&application)).filter(|reply| reply.status != 409).map(Reply::ok).is_some()
+            Some(updater.put(&application))
+                .filter(|reply| reply.status != 409)
+                .map(Reply::ok)
+                .is_some()
         });
     }
 }
@@ -149,13 +159,24 @@ fn coordinates(object: &Value) -> [&str; 5] {
     let api_version = required(object, "/apiVersion");
     let (group, version) = api_version.split_once('/').unwrap_or(("", api_version));
     let namespace = object["metadata"]["namespace"].as_str().unwrap_or_default();
-    [group, version, required(object, "/kind"), namespace, required(object, "/metadata/name")]
+    [
+        group,
+        version,
+        required(object, "/kind"),
+        namespace,
+        required(object, "/metadata/name"),
+    ]
 }
 
 /// A row of `status.resources`, which omits empty fields.
 fn resource_status(object: &Value, status: &str) -> Value {
-    let fields = ["group", "version", "kind", "namespace", "name"].into_iter().zip(coordinates(object));
-    fields.filter(|(_, value)| !value.is_empty()).chain([("status", status)]).collect()
+    let fields = ["group", "version", "kind", "namespace", "name"]
+        .into_iter()
+        .zip(coordinates(object));
+    fields
+        .filter(|(_, value)| !value.is_empty())
+        .chain([("status", status)])
+        .collect()
 }
 
 /// The part of an Application that the ApplicationSet controller overwrites.
@@ -171,9 +192,13 @@ fn merge_patch(from: &Value, to: &Value) -> Option<Value> {
     if from == to {
         return None;
     }
-    let (Some(old), Some(new)) = (from.as_object(), to.as_object()) else { return Some(to.clone()) };
+    let (Some(old), Some(new)) = (from.as_object(), to.as_object()) else {
+        return Some(to.clone());
+    };
     let keys = old.keys().chain(new.keys());
-    let patch: Map<_, _> = keys.filter_map(|key| Some((key.clone(), merge_patch(&from[key], &to[key])?))).collect();
+    let patch: Map<_, _> = keys
+        .filter_map(|key| Some((key.clone(), merge_patch(&from[key], &to[key])?)))
+        .collect();
     Some(patch.into())
 }
 
@@ -185,7 +210,10 @@ mod tests {
     fn a_merge_patch_holds_only_the_difference() {
         let from = json!({"same": 1, "gone": 2, "map": {"same": 1, "list": [1, 2]}});
         let to = json!({"same": 1, "new": 3, "map": {"same": 1, "list": [1]}});
-        assert_eq!(merge_patch(&from, &to), Some(json!({"gone": null, "new": 3, "map": {"list": [1]}})));
+        assert_eq!(
+            merge_patch(&from, &to),
+            Some(json!({"gone": null, "new": 3, "map": {"list": [1]}}))
+        );
         assert_eq!(merge_patch(&to, &to), None);
     }
 }

@@ -56,7 +56,10 @@ impl ArgoCdBuilder {
 
     #[track_caller]
     pub fn start(self) -> ArgoCd {
-        assert!(isolation::is_active(), "Argo CD listens on every interface: start it inside `with_peers`");
+        assert!(
+            isolation::is_active(),
+            "Argo CD listens on every interface: start it inside `with_peers`"
+        );
         let mut argocd = ArgoCd {
             processes: BTreeMap::new(),
             ports: Vec::new(),
@@ -111,7 +114,9 @@ impl ArgoCd {
     /// One of the programs, such as `argocd-application-controller`.
     #[track_caller]
     pub fn process(&mut self, name: &str) -> &mut Process {
-        self.processes.get_mut(name).unwrap_or_else(|| panic!("{name} was not started"))
+        self.processes
+            .get_mut(name)
+            .unwrap_or_else(|| panic!("{name} was not started"))
     }
 
     #[track_caller]
@@ -123,8 +128,16 @@ impl ArgoCd {
     #[track_caller]
     pub fn wait_for(&self, name: &str, what: &str, check: impl Fn(&Value) -> bool) -> Value {
         until_ok(&format!("{name} {what}"), || {
-            let app = self.cluster.admin().find(&application_path(name)).ok_or("it does not exist")?;
-            if check(&app) { Ok(app) } else { Err(format!("its status is {:#}", app["status"])) }
+            let app = self
+                .cluster
+                .admin()
+                .find(&application_path(name))
+                .ok_or("it does not exist")?;
+            if check(&app) {
+                Ok(app)
+            } else {
+                Err(format!("its status is {:#}", app["status"]))
+            }
         })
     }
 
@@ -140,29 +153,41 @@ impl ArgoCd {
     #[track_caller]
     pub fn refresh(&self, name: &str) -> Value {
         self.patch_as_person(name, &json!({"metadata": {"annotations": {REFRESH: "normal"}}}));
-        self.wait_for(name, "to be refreshed", |app| app["metadata"]["annotations"][REFRESH].is_null())
+        self.wait_for(name, "to be refreshed", |app| {
+            app["metadata"]["annotations"][REFRESH].is_null()
+        })
     }
 
     /// Runs a person's sync, with the app's own options and `extra_options`. Returns the final `operationState`.
     #[track_caller]
     pub fn sync(&self, name: &str, extra_options: &[&str]) -> Value {
         let app = self.wait_for(name, "to be idle", is_idle);
-        let mut options = app["spec"]["syncPolicy"]["syncOptions"].as_array().cloned().unwrap_or_default();
+        let mut options = app["spec"]["syncPolicy"]["syncOptions"]
+            .as_array()
+            .cloned()
+            .unwrap_or_default();
         options.extend(extra_options.iter().map(|&option| option.into()));
         let sync = json!({"prune": true, "syncOptions": options});
         let operation = json!({"initiatedBy": {"username": User::Alice.name()}, "sync": sync});
-        self.patch_as_person(name, &json!({"operation": operation, "status": {"operationState": null}}));
+        self.patch_as_person(
+            name,
+            &json!({"operation": operation, "status": {"operationState": null}}),
+        );
         self.wait_for(name, "to finish its sync", is_idle)["status"]["operationState"].take()
     }
 
     #[track_caller]
     fn patch_as_person(&self, name: &str, patch: &Value) {
-        self.cluster.client(User::ArgoCdServer).merge(&application_path(name), patch).ok();
+        self.cluster
+            .client(User::ArgoCdServer)
+            .merge(&application_path(name), patch)
+            .ok();
     }
 
     fn install(&self, settings: &BTreeMap<String, String>) {
         for kind in ["application", "applicationset", "appproject"] {
-            self.cluster.install_crd(&read_manifest(&self.home.join(format!("crds/{kind}-crd.yaml"))));
+            self.cluster
+                .install_crd(&read_manifest(&self.home.join(format!("crds/{kind}-crd.yaml"))));
         }
         self.cluster.ensure_namespace("argocd");
 
@@ -171,8 +196,11 @@ impl ArgoCd {
         for (key, value) in settings {
             config["data"][key] = value.as_str().into();
         }
-        let secret =
-            objects::secret("argocd", "argocd-secret", &[("server.secretkey", "signs sessions in tests only")]);
+        let secret = objects::secret(
+            "argocd",
+            "argocd-secret",
+            &[("server.secretkey", "signs sessions in tests only")],
+        );
         let empty = ["rbac", "gpg-keys", "tls-certs", "ssh-known-hosts"]
             .map(|topic| objects::config_map("argocd", &format!("argocd-{topic}-cm"), &[]));
         for mut object in empty.into_iter().chain([config, secret, objects::project("default")]) {
@@ -185,7 +213,14 @@ impl ArgoCd {
     fn start_redis(&mut self) -> u16 {
         let port = Port::reserve();
         let mut command = Command::new(located_by("E2E_REDIS"));
-        command.args(["--bind", "127.0.0.1", "--save", "", "--port", &port.number().to_string()]);
+        command.args([
+            "--bind",
+            "127.0.0.1",
+            "--save",
+            "",
+            "--port",
+            &port.number().to_string(),
+        ]);
         self.serve("redis", command, port)
     }
 
@@ -193,7 +228,11 @@ impl ArgoCd {
         const NAME: &str = "argocd-repo-server";
         let port = Port::reserve();
         let mut command = self.command(NAME, User::ArgoCd);
-        command.args([redis, &format!("--port={}", port.number()), &format!("--metrics-port={}", self.spare_port())]);
+        command.args([
+            redis,
+            &format!("--port={}", port.number()),
+            &format!("--metrics-port={}", self.spare_port()),
+        ]);
         command.arg(CIPHERS);
         self.serve(NAME, command, port)
     }
@@ -227,12 +266,20 @@ impl ArgoCd {
         let port = Port::reserve();
         let is_plain = flags.iter().any(|flag| flag == "--insecure");
         // Its own certificate names no address.
-        let url = if is_plain { format!("http://{port}") } else { format!("https://localhost:{}", port.number()) };
+        let url = if is_plain {
+            format!("http://{port}")
+        } else {
+            format!("https://localhost:{}", port.number())
+        };
         let mut command = self.command(NAME, User::ArgoCdServer);
         command.args(flags).arg(CIPHERS);
-        command.args([format!("--port={}", port.number()), format!("--metrics-port={}", self.spare_port())]);
+        command.args([
+            format!("--port={}", port.number()),
+            format!("--metrics-port={}", self.spare_port()),
+        ]);
         self.serve(NAME, command, port);
-        self.process(NAME).wait_until_ready(|| !is_plain || Http::new(&url).answers("/api/version"));
+        self.process(NAME)
+            .wait_until_ready(|| !is_plain || Http::new(&url).answers("/api/version"));
         self.api_url = Some(url);
     }
 

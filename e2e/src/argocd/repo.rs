@@ -13,7 +13,9 @@ pub struct Repo {
 
 impl Repo {
     pub fn init() -> Self {
-        let repo = Self { dir: Scratch::new("git") };
+        let repo = Self {
+            dir: Scratch::new("git"),
+        };
         repo.git(&["init", "--initial-branch=main"]);
         repo
     }
@@ -50,8 +52,11 @@ impl Repo {
     fn git(&self, args: &[&str]) -> String {
         let mut git = Command::new("git");
         // The caller's settings could sign commits, run hooks, or point at another repository.
-        git.env_clear().envs(std::env::var_os("PATH").map(|path| ("PATH", path))).env("GIT_CONFIG_NOSYSTEM", "1");
-        git.current_dir(&*self.dir).args(["-c", "user.name=Alice", "-c", "user.email=alice@example.com"]);
+        git.env_clear()
+            .envs(std::env::var_os("PATH").map(|path| ("PATH", path)))
+            .env("GIT_CONFIG_NOSYSTEM", "1");
+        git.current_dir(&*self.dir)
+            .args(["-c", "user.name=Alice", "-c", "user.email=alice@example.com"]);
         run(git.args(args), "").ok()
     }
 }

@@ -17,17 +17,27 @@ pub struct Client {
 impl Client {
     pub(super) fn new(server: &Http, token: &str, field_manager: &str) -> Self {
         let http = server.header("Authorization", &format!("Bearer {token}"));
-        Self { http, field_manager: field_manager.to_owned(), dry_run: false }
+        Self {
+            http,
+            field_manager: field_manager.to_owned(),
+            dry_run: false,
+        }
     }
 
     /// The same user under another field manager. With an empty name, requests carry none.
     pub fn manager(&self, name: &str) -> Self {
-        Self { field_manager: name.to_owned(), ..self.clone() }
+        Self {
+            field_manager: name.to_owned(),
+            ..self.clone()
+        }
     }
 
     /// The same user, whose writes are dry runs.
     pub fn dry_run(&self) -> Self {
-        Self { dry_run: true, ..self.clone() }
+        Self {
+            dry_run: true,
+            ..self.clone()
+        }
     }
 
     /// The authenticated connection, for requests that have no method here.
@@ -65,7 +75,11 @@ impl Client {
 
     #[track_caller]
     pub fn json_patch(&self, at: &(impl ApiPath + ?Sized), operations: &Value) -> Reply {
-        self.write("PATCH", &at.api_path(), Some(("application/json-patch+json", operations)))
+        self.write(
+            "PATCH",
+            &at.api_path(),
+            Some(("application/json-patch+json", operations)),
+        )
     }
 
     /// Server-side apply, which takes over conflicting fields as Argo CD's does.
@@ -86,7 +100,10 @@ impl Client {
         let collection = collection_of(object);
         let list = self.get(&collection);
         let version = required(&list, "/metadata/resourceVersion");
-        Watch::read(self.http.stream(&format!("{collection}?watch=true&resourceVersion={version}")))
+        Watch::read(
+            self.http
+                .stream(&format!("{collection}?watch=true&resourceVersion={version}")),
+        )
     }
 
     #[track_caller]

@@ -16,7 +16,9 @@ pub(super) struct Etcd {
 impl Etcd {
     pub(super) fn start(dir: &Scratch) -> Self {
         static CAN_SKIP_FSYNC: LazyLock<bool> = LazyLock::new(|| {
-            run(Command::new(tools::find("etcd")).arg("--help"), "").text().contains("--unsafe-no-fsync")
+            run(Command::new(tools::find("etcd")).arg("--help"), "")
+                .text()
+                .contains("--unsafe-no-fsync")
         });
 
         let (client, peer) = (Port::reserve(), Port::reserve());
@@ -32,7 +34,11 @@ impl Etcd {
         ]);
         let mut process = Process::spawn("etcd", dir, command);
         process.wait_until_ready(|| client.is_listening());
-        Self { _process: process, client, _peer: peer }
+        Self {
+            _process: process,
+            client,
+            _peer: peer,
+        }
     }
 }
 
@@ -68,11 +74,15 @@ pub(super) fn start_api_server(dir: &Scratch, port: &Port, etcd: &Etcd, ca: &Aut
 
 pub(super) fn start_controller_manager(dir: &Scratch, kubeconfig: &Path, controllers: &[&str]) -> Process {
     let mut command = Command::new(tools::find("kube-controller-manager"));
-    command.arg("--kubeconfig").arg(kubeconfig).arg(format!("--controllers={}", controllers.join(","))).args([
-        "--secure-port=0",
-        "--leader-elect=false",
-        // Each controller then writes under the name that it has in a real cluster.
-        "--use-service-account-credentials",
-    ]);
+    command
+        .arg("--kubeconfig")
+        .arg(kubeconfig)
+        .arg(format!("--controllers={}", controllers.join(",")))
+        .args([
+            "--secure-port=0",
+            "--leader-elect=false",
+            // Each controller then writes under the name that it has in a real cluster.
+            "--use-service-account-credentials",
+        ]);
     Process::spawn("kube-controller-manager", dir, command)
 }

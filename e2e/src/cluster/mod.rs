@@ -64,7 +64,10 @@ impl Cluster {
     pub fn with_controllers(self, controllers: &[&str]) -> Self {
         let kubeconfig = self.kubeconfig(User::ControllerManager);
         let process = control_plane::start_controller_manager(&self.0.dir, &kubeconfig, controllers);
-        assert!(self.0.controller_manager.set(process).is_ok(), "this cluster has its controllers already");
+        assert!(
+            self.0.controller_manager.set(process).is_ok(),
+            "this cluster has its controllers already"
+        );
         self
     }
 
@@ -103,7 +106,9 @@ impl Cluster {
             ["/spec/group", "/spec/versions/0/name", "/spec/names/plural"].map(|pointer| required(crd, pointer));
         until(&format!("{resource} to be served"), || {
             let discovery = admin.find(&format!("/apis/{group}/{version}")).unwrap_or_default();
-            discovery["resources"].as_array().is_some_and(|served| served.iter().any(|it| it["name"] == resource))
+            discovery["resources"]
+                .as_array()
+                .is_some_and(|served| served.iter().any(|it| it["name"] == resource))
         });
     }
 
@@ -115,8 +120,16 @@ impl Cluster {
     #[track_caller]
     pub fn service_account_kubeconfig(&self, namespace: &str, name: &str) -> PathBuf {
         let path = format!("/api/v1/namespaces/{namespace}/serviceaccounts/{name}/token");
-        let grant = self.admin().http().post_json(&path, r#"{"spec": {"expirationSeconds": 86400}}"#).ok();
-        self.write_kubeconfig(&format!("{namespace}.{name}"), required(&grant, "/status/token"), namespace)
+        let grant = self
+            .admin()
+            .http()
+            .post_json(&path, r#"{"spec": {"expirationSeconds": 86400}}"#)
+            .ok();
+        self.write_kubeconfig(
+            &format!("{namespace}.{name}"),
+            required(&grant, "/status/token"),
+            namespace,
+        )
     }
 
     #[track_caller]
@@ -127,7 +140,10 @@ impl Cluster {
     /// Runs kubectl on a manifest, as with `--filename`.
     #[track_caller]
     pub fn kubectl_with(&self, user: User, args: &[&str], manifest: &Value) -> Output {
-        run(self.tool("kubectl", user).args(args).arg("--filename=-"), &manifest.to_string())
+        run(
+            self.tool("kubectl", user).args(args).arg("--filename=-"),
+            &manifest.to_string(),
+        )
     }
 
     #[track_caller]
@@ -161,13 +177,18 @@ impl Cluster {
         });
         self.admin().create(&binding).ok();
         let alice = self.client(User::Alice);
-        until("the role binding to take effect", || alice.http().answers("/api/v1/namespaces/default"));
+        until("the role binding to take effect", || {
+            alice.http().answers("/api/v1/namespaces/default")
+        });
     }
 
     /// A command that sees this cluster, and none of the caller's own settings or caches.
     fn tool(&self, name: &str, user: User) -> Command {
         let mut command = Command::new(tools::find(name));
-        command.env_clear().env("HOME", &*self.0.dir).env("KUBECONFIG", self.kubeconfig(user));
+        command
+            .env_clear()
+            .env("HOME", &*self.0.dir)
+            .env("KUBECONFIG", self.kubeconfig(user));
         command
     }
 

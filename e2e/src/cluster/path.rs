@@ -49,7 +49,10 @@ pub(crate) fn plural(kind: &str) -> String {
 /// The string at a JSON pointer.
 #[track_caller]
 pub(crate) fn required<'a>(object: &'a Value, pointer: &str) -> &'a str {
-    object.pointer(pointer).and_then(Value::as_str).unwrap_or_else(|| panic!("no string at {pointer} in {object}"))
+    object
+        .pointer(pointer)
+        .and_then(Value::as_str)
+        .unwrap_or_else(|| panic!("no string at {pointer} in {object}"))
 }
 
 #[cfg(test)]
@@ -62,6 +65,9 @@ mod tests {
         assert_eq!(objects::namespace("shop").api_path(), "/api/v1/namespaces/shop");
         let web = objects::deployment("shop", "web", "web:1");
         assert_eq!(web.api_path(), "/apis/apps/v1/namespaces/shop/deployments/web");
-        assert_eq!(["Ingress", "NetworkPolicy", "Gateway"].map(plural), ["ingresses", "networkpolicies", "gateways"]);
+        assert_eq!(
+            ["Ingress", "NetworkPolicy", "Gateway"].map(plural),
+            ["ingresses", "networkpolicies", "gateways"]
+        );
     }
 }

@@ -87,7 +87,14 @@ impl User {
 
     /// The content of kube-apiserver's `--token-auth-file`.
     pub(super) fn token_file() -> String {
-        let line = |user: Self| format!("{},{},{user:?},\"{}\"\n", user.token(), user.name(), user.groups().join(","));
+        let line = |user: Self| {
+            format!(
+                "{},{},{user:?},\"{}\"\n",
+                user.token(),
+                user.name(),
+                user.groups().join(",")
+            )
+        };
         Self::ALL.map(line).concat()
     }
 
@@ -101,7 +108,10 @@ impl User {
             (Self::Admin, _) => groups.push("system:masters".into()),
             (Self::OnCall, _) => groups.push(Self::BREAK_GLASS_GROUP.into()),
             (_, Some(namespace)) => {
-                groups.extend(["system:serviceaccounts".into(), format!("system:serviceaccounts:{namespace}")]);
+                groups.extend([
+                    "system:serviceaccounts".into(),
+                    format!("system:serviceaccounts:{namespace}"),
+                ]);
             }
             (_, None) => {}
         }

@@ -30,7 +30,10 @@ impl Watch {
             let events = Deserializer::from_reader(BufReader::new(stream)).into_iter();
             events.map_while(Result::ok).try_for_each(|event| sender.send(event))
         });
-        Self { incoming, seen: Vec::new() }
+        Self {
+            incoming,
+            seen: Vec::new(),
+        }
     }
 
     /// The events that have arrived, oldest first.
@@ -51,7 +54,9 @@ impl Watch {
     pub fn events_through(&mut self, object: &Value) -> &[Event] {
         let version = &object["metadata"]["resourceVersion"];
         until(&format!("the watch to reach version {version}"), || {
-            self.events().iter().any(|event| event.object["metadata"]["resourceVersion"] == *version)
+            self.events()
+                .iter()
+                .any(|event| event.object["metadata"]["resourceVersion"] == *version)
         });
         &self.seen
     }

@@ -97,8 +97,18 @@ impl DriftgateBuilder {
     pub fn spawn(self) -> Driftgate {
         self.cluster.ensure_namespace("driftgate");
         let (dir, webhook_port) = (Scratch::new("driftgate"), Port::reserve());
-        let containers = self.roles.iter().map(|role| self.spawn_container(role, &dir, &webhook_port)).collect();
-        Driftgate { containers, webhook_port, binary: self.binary, dir, cluster: self.cluster }
+        let containers = self
+            .roles
+            .iter()
+            .map(|role| self.spawn_container(role, &dir, &webhook_port))
+            .collect();
+        Driftgate {
+            containers,
+            webhook_port,
+            binary: self.binary,
+            dir,
+            cluster: self.cluster,
+        }
     }
 
     fn spawn_container(&self, role: &'static str, dir: &Scratch, webhook_port: &Port) -> Container {
@@ -111,7 +121,10 @@ impl DriftgateBuilder {
         }
         command.arg(role).envs(self.variables.iter().cloned()).args([
             format!("--listen={webhook_port}"),
-            format!("--url={}", self.url.clone().unwrap_or_else(|| format!("https://{webhook_port}"))),
+            format!(
+                "--url={}",
+                self.url.clone().unwrap_or_else(|| format!("https://{webhook_port}"))
+            ),
             format!("--http-listen={http_port}"),
             format!("--metrics-listen={metrics_port}"),
             format!("--ledger={}", self.ledger.clone().unwrap_or_else(sqlite)),
@@ -120,6 +133,11 @@ impl DriftgateBuilder {
             command.arg("--config").arg(dir.write("config.yaml", text));
         }
         command.args(&self.flags);
-        Container { role, process: Process::spawn(&format!("driftgate-{role}"), dir, command), http_port, metrics_port }
+        Container {
+            role,
+            process: Process::spawn(&format!("driftgate-{role}"), dir, command),
+            http_port,
+            metrics_port,
+        }
     }
 }

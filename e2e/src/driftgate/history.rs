@@ -84,8 +84,20 @@ impl Entry {
 /// One line, for the messages of failing tests.
 impl fmt::Display for Entry {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { id, operation, outcome, object: ObjectRef { kind, name, .. }, .. } = self;
-        write!(f, "#{id} {outcome} {operation} {kind}/{name} by {}", self.user.as_deref().unwrap_or("nobody"))?;
-        self.changes.iter().try_for_each(|change| write!(f, "; {}: {} -> {}", change.path, change.before, change.after))
+        let Self {
+            id,
+            operation,
+            outcome,
+            object: ObjectRef { kind, name, .. },
+            ..
+        } = self;
+        write!(
+            f,
+            "#{id} {outcome} {operation} {kind}/{name} by {}",
+            self.user.as_deref().unwrap_or("nobody")
+        )?;
+        self.changes
+            .iter()
+            .try_for_each(|change| write!(f, "; {}: {} -> {}", change.path, change.before, change.after))
     }
 }

@@ -14,7 +14,10 @@ impl Metrics {
             let (series_name, pairs) = series.split_once('{').unwrap_or((series, ""));
             let pairs = format!(",{pairs}");
             let has = |(label, wanted): &(&str, &str)| pairs.contains(&format!(",{label}=\"{wanted}\""));
-            value.parse::<f64>().ok().filter(|_| series_name == name && labels.iter().all(has))
+            value
+                .parse::<f64>()
+                .ok()
+                .filter(|_| series_name == name && labels.iter().all(has))
         };
         self.text.lines().filter_map(sample).sum()
     }

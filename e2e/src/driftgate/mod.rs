@@ -59,7 +59,10 @@ impl Driftgate {
 
     /// The address of the page and the API: the sidecar's, when it runs split.
     pub fn server_url(&self) -> String {
-        format!("http://{}", self.containers.last().expect("at least one process").http_port)
+        format!(
+            "http://{}",
+            self.containers.last().expect("at least one process").http_port
+        )
     }
 
     /// The webhook's host and port.
@@ -74,9 +77,17 @@ impl Driftgate {
     /// A client that calls the webhook directly, and trusts the CA that driftgate issued for itself.
     #[track_caller]
     pub fn webhook(&self) -> Http {
-        let secret = self.cluster.admin().get("/api/v1/namespaces/driftgate/secrets/driftgate-tls");
-        let pem = BASE64_STANDARD.decode(required(&secret, "/data/ca.crt")).expect("a Secret holds base64");
-        Http::trusting(&format!("https://{}", self.webhook_port), &String::from_utf8_lossy(&pem))
+        let secret = self
+            .cluster
+            .admin()
+            .get("/api/v1/namespaces/driftgate/secrets/driftgate-tls");
+        let pem = BASE64_STANDARD
+            .decode(required(&secret, "/data/ca.crt"))
+            .expect("a Secret holds base64");
+        Http::trusting(
+            &format!("https://{}", self.webhook_port),
+            &String::from_utf8_lossy(&pem),
+        )
     }
 
     /// The metrics of all its processes.
@@ -87,7 +98,9 @@ impl Driftgate {
             assert!(reply.is_success(), "{reply:?}");
             reply.text
         };
-        Metrics { text: self.containers.iter().map(scrape).collect() }
+        Metrics {
+            text: self.containers.iter().map(scrape).collect(),
+        }
     }
 
     /// Runs a command of the CLI with this user's credentials.
@@ -107,7 +120,11 @@ impl Driftgate {
     /// `driftgate history` with these arguments, newest first. Unless they set a limit, it is a high one.
     #[track_caller]
     pub fn history(&self, args: &[&str]) -> Vec<Entry> {
-        let limit: &[_] = if args.iter().any(|arg| arg.starts_with("--limit")) { &[] } else { &["--limit=1000"] };
+        let limit: &[_] = if args.iter().any(|arg| arg.starts_with("--limit")) {
+            &[]
+        } else {
+            &["--limit=1000"]
+        };
         let json = self.json(&[&["history"], limit, args].concat());
         serde::Deserialize::deserialize(&json).unwrap_or_else(|error| panic!("unexpected history ({error}): {json}"))
     }
@@ -116,7 +133,9 @@ impl Driftgate {
     #[track_caller]
     pub fn settled_history(&self) -> Vec<Entry> {
         let settled = |entries: &[Entry]| entries.iter().all(|entry| entry.outcome != "pending");
-        self.wait_for_history("every entry to settle", |entries| settled(entries).then(|| entries.to_vec()))
+        self.wait_for_history("every entry to settle", |entries| {
+            settled(entries).then(|| entries.to_vec())
+        })
     }
 
     /// Waits for an entry that passes `check`, whatever its outcome, and returns the newest such.
@@ -145,12 +164,17 @@ impl Driftgate {
     #[track_caller]
     pub fn process(&mut self, role: &str) -> &mut Process {
         let container = self.containers.iter_mut().find(|container| container.role == role);
-        &mut container.unwrap_or_else(|| panic!("no process runs `driftgate {role}`")).process
+        &mut container
+            .unwrap_or_else(|| panic!("no process runs `driftgate {role}`"))
+            .process
     }
 
     /// The output of all its processes.
     pub fn log(&self) -> String {
-        self.containers.iter().map(|container| container.process.log()).collect()
+        self.containers
+            .iter()
+            .map(|container| container.process.log())
+            .collect()
     }
 
     /// Sends SIGTERM, and expects a clean exit.
@@ -158,13 +182,18 @@ impl Driftgate {
     pub fn stop(&mut self) {
         for Container { role, process, .. } in &mut self.containers {
             let status = process.terminate();
-            assert!(status.success(), "`driftgate {role}` did not shut down cleanly ({status})");
+            assert!(
+                status.success(),
+                "`driftgate {role}` did not shut down cleanly ({status})"
+            );
         }
     }
 
     /// Sends SIGKILL.
     pub fn kill(&mut self) {
-        self.containers.iter_mut().for_each(|container| container.process.kill());
+        self.containers
+            .iter_mut()
+            .for_each(|container| container.process.kill());
     }
 
     /// Starts whichever of its processes have ended, on the same ports and ledger, and waits until it is ready.
@@ -187,7 +216,10 @@ impl Driftgate {
     /// Waits until each process says that it is ready.
     #[track_caller]
     pub fn wait_for_probes(&mut self) {
-        for Container { process, metrics_port, .. } in &mut self.containers {
+        for Container {
+            process, metrics_port, ..
+        } in &mut self.containers
+        {
             let probes = Http::new(&format!("http://{metrics_port}"));
             process.wait_until_ready(|| probes.answers("/readyz"));
         }
@@ -198,9 +230,15 @@ impl Driftgate {
     pub fn wait_until_ready(&mut self) {
         self.wait_for_probes();
         until_ok("`driftgate doctor` to pass", || {
-            self.containers.iter_mut().for_each(|container| container.process.assert_running());
+            self.containers
+                .iter_mut()
+                .for_each(|container| container.process.assert_running());
             let doctor = self.cli(User::Admin, &["doctor"]);
-            if doctor.status.success() { Ok(()) } else { Err(doctor.text()) }
+            if doctor.status.success() {
+                Ok(())
+            } else {
+                Err(doctor.text())
+            }
         });
     }
 }

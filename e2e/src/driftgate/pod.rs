@@ -21,7 +21,12 @@ pub struct PodPorts {
 impl PodPorts {
     pub fn reserve() -> Self {
         let [webhook, api, webhook_metrics, sidecar_metrics] = [(); 4].map(|()| Port::reserve());
-        Self { webhook, api, webhook_metrics, sidecar_metrics }
+        Self {
+            webhook,
+            api,
+            webhook_metrics,
+            sidecar_metrics,
+        }
     }
 
     /// The chart's values for them.
@@ -43,7 +48,9 @@ fn items<'v>(object: &'v Value, key: &str) -> &'v [Value] {
 }
 
 fn decoded(value: &Value) -> String {
-    let bytes = BASE64_STANDARD.decode(value.as_str().expect("no such key in the Secret")).expect("base64");
+    let bytes = BASE64_STANDARD
+        .decode(value.as_str().expect("no such key in the Secret"))
+        .expect("base64");
     String::from_utf8(bytes).expect("a Secret of text")
 }
 
@@ -51,16 +58,34 @@ impl DriftgateBuilder {
     /// Runs the installed chart's containers, under its ServiceAccount. The builder's other settings play no part.
     #[track_caller]
     pub fn start_pod(self, ports: PodPorts) -> Driftgate {
-        let (pod, dir) = (self.cluster.admin().get(DEPLOYMENT)["spec"]["template"]["spec"].take(), Scratch::new("pod"));
-        let listeners =
-            [("webhook", Port::reserve(), ports.webhook_metrics), ("sidecar", ports.api, ports.sidecar_metrics)];
+        let (pod, dir) = (
+            self.cluster.admin().get(DEPLOYMENT)["spec"]["template"]["spec"].take(),
+            Scratch::new("pod"),
+        );
+        let listeners = [
+            ("webhook", Port::reserve(), ports.webhook_metrics),
+            ("sidecar", ports.api, ports.sidecar_metrics),
+        ];
         let containers = listeners.map(|(role, http_port, metrics_port)| {
-            let container = items(&pod, "containers").iter().find(|it| it["name"] == role).expect("no such container");
-            Container { role, process: self.spawn_as_kubelet(&pod, container, &dir), http_port, metrics_port }
+            let container = items(&pod, "containers")
+                .iter()
+                .find(|it| it["name"] == role)
+                .expect("no such container");
+            Container {
+                role,
+                process: self.spawn_as_kubelet(&pod, container, &dir),
+                http_port,
+                metrics_port,
+            }
         });
         let Self { binary, cluster, .. } = self;
-        let mut driftgate =
-            Driftgate { containers: containers.into(), webhook_port: ports.webhook, binary, dir, cluster };
+        let mut driftgate = Driftgate {
+            containers: containers.into(),
+            webhook_port: ports.webhook,
+            binary,
+            dir,
+            cluster,
+        };
         driftgate.wait_until_ready();
         driftgate
     }
@@ -77,14 +102,24 @@ impl DriftgateBuilder {
         // A path that this container does not mount stays as it is, and so leads nowhere.
         let relocate = |text: &str| {
             let moved = |text: String, mount| {
-                text.replace(required(mount, "/mountPath"), &dir.folder(&folder(mount)).to_string_lossy())
+                text.replace(
+                    required(mount, "/mountPath"),
+                    &dir.folder(&folder(mount)).to_string_lossy(),
+                )
             };
             mounts.iter().fold(text.to_owned(), moved)
         };
         for mount in mounts {
-            let volume = items(pod, "volumes").iter().find(|it| it["name"] == mount["name"]).expect("no such volume");
-            let secret = volume["secret"]["secretName"].as_str().map(|name| data("secrets", name));
-            let map = volume["configMap"]["name"].as_str().map(|name| data("configmaps", name));
+            let volume = items(pod, "volumes")
+                .iter()
+                .find(|it| it["name"] == mount["name"])
+                .expect("no such volume");
+            let secret = volume["secret"]["secretName"]
+                .as_str()
+                .map(|name| data("secrets", name));
+            let map = volume["configMap"]["name"]
+                .as_str()
+                .map(|name| data("configmaps", name));
             for (key, value) in secret.iter().filter_map(Value::as_object).flatten() {
                 dir.write(&format!("{}/{key}", folder(mount)), decoded(value));
             }
@@ -93,9 +128,15 @@ impl DriftgateBuilder {
             }
         }
 
-        let kubeconfig = self.cluster.service_account_kubeconfig("driftgate", required(pod, "/serviceAccountName"));
+        let kubeconfig = self
+            .cluster
+            .service_account_kubeconfig("driftgate", required(pod, "/serviceAccountName"));
         let mut command = command_for(&self.binary, &kubeconfig);
-        command.args(items(container, "args").iter().map(|argument| relocate(required(argument, ""))));
+        command.args(
+            items(container, "args")
+                .iter()
+                .map(|argument| relocate(required(argument, ""))),
+        );
         for variable in items(container, "env") {
             let value = variable["value"].as_str().map_or_else(
                 || {

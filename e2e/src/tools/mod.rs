@@ -17,7 +17,10 @@ const KUBERNETES_VERSION: &str = "1.34.3";
 ///
 /// `KUBEBUILDER_ASSETS` is tried for each program by itself, since envtest's bundles hold only some of them.
 pub fn find(name: &str) -> PathBuf {
-    assets().map(|dir| dir.join(name)).filter(|path| path.exists()).unwrap_or_else(|| kubernetes().join(name))
+    assets()
+        .map(|dir| dir.join(name))
+        .filter(|path| path.exists())
+        .unwrap_or_else(|| kubernetes().join(name))
 }
 
 /// Downloads now whatever [`find`] could need later.
@@ -29,7 +32,9 @@ pub fn install_all() {
 
 /// The folders that hold the tools, then those of `PATH`.
 pub(crate) fn search_path() -> Vec<PathBuf> {
-    let tools = ["kubectl", "helm"].into_iter().filter_map(|name| find(name).parent().map(Path::to_owned));
+    let tools = ["kubectl", "helm"]
+        .into_iter()
+        .filter_map(|name| find(name).parent().map(Path::to_owned));
     tools.chain(path_folders()).collect()
 }
 
@@ -37,7 +42,10 @@ pub(crate) fn search_path() -> Vec<PathBuf> {
 pub(crate) fn postgres() -> PathBuf {
     let debian = || {
         let versions = fs::read_dir("/usr/lib/postgresql").ok()?.flatten();
-        versions.map(|version| version.path().join("bin")).filter(|bin| bin.join("initdb").exists()).max()
+        versions
+            .map(|version| version.path().join("bin"))
+            .filter(|bin| bin.join("initdb").exists())
+            .max()
     };
     let on_path = || Some(on_path("initdb")?.canonicalize().ok()?.parent()?.to_owned());
     on_path().or_else(debian).unwrap_or_else(|| {
@@ -53,15 +61,23 @@ pub(crate) fn announce(message: &str) {
 
 fn kubernetes() -> PathBuf {
     cached(&format!("kubernetes-{KUBERNETES_VERSION}"), |prefix| {
-        let Some(conda) = conda() else { return releases::install(prefix) };
+        let Some(conda) = conda() else {
+            return releases::install(prefix);
+        };
         let [server, client] = ["server", "client"].map(|part| format!("kubernetes-{part}={KUBERNETES_VERSION}"));
-        conda_create(&conda, prefix, &[&server, &client, "etcd", "kubernetes-helm", "kustomize"]);
+        conda_create(
+            &conda,
+            prefix,
+            &[&server, &client, "etcd", "kubernetes-helm", "kustomize"],
+        );
     })
 }
 
 /// The `bin` folder of a cached installation, which `install` makes if no process has yet.
 fn cached(name: &str, install: impl FnOnce(&Path)) -> PathBuf {
-    let home = env::var_os("XDG_CACHE_HOME").map(PathBuf::from).or_else(|| Some(env::home_dir()?.join(".cache")));
+    let home = env::var_os("XDG_CACHE_HOME")
+        .map(PathBuf::from)
+        .or_else(|| Some(env::home_dir()?.join(".cache")));
     let cache = home.expect("set HOME or XDG_CACHE_HOME").join("driftgate-e2e");
     let prefix = cache.join(name);
     // A conda prefix cannot be renamed into place, so a marker tells a whole installation from an interrupted one.
@@ -88,7 +104,15 @@ fn conda() -> Option<PathBuf> {
 }
 
 fn conda_create(conda: &Path, prefix: &Path, packages: &[&str]) {
-    let options = ["create", "--yes", "--quiet", "--override-channels", "--channel", "conda-forge", "--prefix"];
+    let options = [
+        "create",
+        "--yes",
+        "--quiet",
+        "--override-channels",
+        "--channel",
+        "conda-forge",
+        "--prefix",
+    ];
     run(Command::new(conda).args(options).arg(prefix).args(packages), "").ok();
 }
 
@@ -102,7 +126,10 @@ pub(crate) fn path_from_env(variable: &str) -> Option<PathBuf> {
 }
 
 pub(crate) fn on_path(name: &str) -> Option<PathBuf> {
-    path_folders().into_iter().map(|dir| dir.join(name)).find(|path| path.is_file())
+    path_folders()
+        .into_iter()
+        .map(|dir| dir.join(name))
+        .find(|path| path.is_file())
 }
 
 fn path_folders() -> Vec<PathBuf> {

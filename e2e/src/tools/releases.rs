@@ -48,7 +48,12 @@ struct Archive {
 }
 
 pub(super) fn install(prefix: &Path) {
-    let Platform { arch, kubernetes_sha512, etcd_sha256, helm_sha256 } = match (OS, ARCH) {
+    let Platform {
+        arch,
+        kubernetes_sha512,
+        etcd_sha256,
+        helm_sha256,
+    } = match (OS, ARCH) {
         ("linux", "x86_64") => AMD64,
         ("linux", "aarch64") => ARM64,
         _ => panic!("Kubernetes releases no servers for {OS} on {ARCH}: install micromamba, or set KUBEBUILDER_ASSETS"),
@@ -86,24 +91,49 @@ impl Archive {
     fn install(&self, bin: &Path) {
         let dir = Scratch::new("download");
         let file = dir.join("archive.tar.gz");
-        let options = ["--fail", "--silent", "--show-error", "--location", "--retry", "3", "--output"];
+        let options = [
+            "--fail",
+            "--silent",
+            "--show-error",
+            "--location",
+            "--retry",
+            "3",
+            "--output",
+        ];
         run(Command::new("curl").args(options).arg(&file).arg(&self.url), "").ok();
 
         let checksum = hex_digest(self.algorithm, &fs::read(&file).expect("cannot read a download"));
-        assert_eq!(checksum, self.checksum, "{} does not have the pinned checksum", self.url);
+        assert_eq!(
+            checksum, self.checksum,
+            "{} does not have the pinned checksum",
+            self.url
+        );
 
         fs::create_dir_all(bin).expect("cannot write to the cache");
         let strip = format!("--strip-components={}", self.folder.split('/').count());
         let members = self.programs.iter().map(|program| format!("{}/{program}", self.folder));
-        run(Command::new("tar").arg("-xzf").arg(&file).arg("-C").arg(bin).arg(strip).args(members), "").ok();
+        run(
+            Command::new("tar")
+                .arg("-xzf")
+                .arg(&file)
+                .arg("-C")
+                .arg(bin)
+                .arg(strip)
+                .args(members),
+            "",
+        )
+        .ok();
     }
 }
 
 pub(crate) fn hex_digest(algorithm: &'static Algorithm, bytes: &[u8]) -> String {
-    digest(algorithm, bytes).as_ref().iter().fold(String::new(), |mut hex, byte| {
-        let _ = write!(hex, "{byte:02x}");
-        hex
-    })
+    digest(algorithm, bytes)
+        .as_ref()
+        .iter()
+        .fold(String::new(), |mut hex, byte| {
+            let _ = write!(hex, "{byte:02x}");
+            hex
+        })
 }
 
 #[cfg(test)]
@@ -112,7 +142,13 @@ mod tests {
 
     fn local_archive(dir: &Scratch) -> Archive {
         dir.write("release/bin/tool", "the program");
-        run(Command::new("tar").args(["-czf", "release.tar.gz", "release"]).current_dir(&**dir), "").ok();
+        run(
+            Command::new("tar")
+                .args(["-czf", "release.tar.gz", "release"])
+                .current_dir(&**dir),
+            "",
+        )
+        .ok();
         let file = dir.join("release.tar.gz");
         Archive {
             url: format!("file://{}", file.display()),
@@ -134,6 +170,10 @@ mod tests {
     #[should_panic(expected = "does not have the pinned checksum")]
     fn refuses_an_archive_with_another_checksum() {
         let dir = Scratch::new("release");
-        Archive { checksum: hex_digest(&SHA256, b"another"), ..local_archive(&dir) }.install(&dir.join("bin"));
+        Archive {
+            checksum: hex_digest(&SHA256, b"another"),
+            ..local_archive(&dir)
+        }
+        .install(&dir.join("bin"));
     }
 }

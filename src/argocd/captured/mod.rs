@@ -26,7 +26,11 @@ pub fn state(release: &str, name: &str) -> Value {
         "3.5.1" => include_str!("3.5.1.json"),
         other => panic!("nothing was captured from {other}"),
     };
-    serde_json::from_str::<Value>(text).unwrap().get_mut(name).unwrap().take()
+    serde_json::from_str::<Value>(text)
+        .unwrap()
+        .get_mut(name)
+        .unwrap()
+        .take()
 }
 
 pub fn view(app: &Value) -> Arc<Application> {

@@ -67,7 +67,11 @@ impl Test {
         Ok(match self {
             Self::Fields(names) => {
                 let field = |value: &'_ Value| value.is_object() || value.is_null();
-                let step = |value, name| field(value).then(|| value.get(name).unwrap_or(&Value::Null)).ok_or(Failed);
+                let step = |value, name| {
+                    field(value)
+                        .then(|| value.get(name).unwrap_or(&Value::Null))
+                        .ok_or(Failed)
+                };
                 names.iter().try_fold(input, step)?.clone()
             }
             Self::Literal(value) => value.clone(),
@@ -106,9 +110,11 @@ impl Op {
                 or_missing(index.and_then(|index| Some(below(Turn::Index(index), list.get(index)?))))
             }
             (Self::Each, Value::Object(map)) => map.iter().map(|(key, child)| below(Turn::Key(key), child)).collect(),
-            (Self::Each, Value::Array(list)) => {
-                list.iter().enumerate().map(|(index, child)| below(Turn::Index(index), child)).collect()
-            }
+            (Self::Each, Value::Array(list)) => list
+                .iter()
+                .enumerate()
+                .map(|(index, child)| below(Turn::Index(index), child))
+                .collect(),
             _ => return Err(Failed),
         })
     }
@@ -143,7 +149,12 @@ impl Program {
             Turn::Key(key) => format!("/{}", key.replace('~', "~0").replace('/', "~1")),
             Turn::Index(index) => format!("/{index}"),
         };
-        Ok(found.into_keys().rev().flatten().map(|turns| turns.into_iter().map(segment).collect()).collect())
+        Ok(found
+            .into_keys()
+            .rev()
+            .flatten()
+            .map(|turns| turns.into_iter().map(segment).collect())
+            .collect())
     }
 
     /// Does what `del(expression)` does.

@@ -6,10 +6,13 @@ use serde_json::Value;
 use super::{Op, Program, Stage, Test};
 
 /// Bounds the work that one expression can cause, and the depth of recursion here and in [`Test`].
-const MOST_TERMS: usize = 96;
+const MAX_TERMS: usize = 96;
 
 pub(super) fn program(expression: &str) -> Program {
-    let mut reader = Reader { rest: expression, terms: 0 };
+    let mut reader = Reader {
+        rest: expression,
+        terms: 0,
+    };
     let mut stages = Vec::new();
     loop {
         let (stage, whole) = reader.stage();
@@ -22,7 +25,9 @@ pub(super) fn program(expression: &str) -> Program {
             continue;
         }
         // A further index can only lead deeper. An operator might lead anywhere that the stage's input reaches.
-        let may_branch = [",", "//", " as ", "$"].iter().any(|operator| reader.rest.contains(operator));
+        let may_branch = [",", "//", " as ", "$"]
+            .iter()
+            .any(|operator| reader.rest.contains(operator));
         if reader.rest.trim_start().starts_with(['[', '.']) && !may_branch {
             stages.push(stage);
         }
@@ -42,7 +47,11 @@ fn in_name(c: char) -> bool {
 
 impl<'a> Reader<'a> {
     fn eat(&mut self, token: &str) -> bool {
-        self.rest.trim_start().strip_prefix(token).map(|rest| self.rest = rest).is_some()
+        self.rest
+            .trim_start()
+            .strip_prefix(token)
+            .map(|rest| self.rest = rest)
+            .is_some()
     }
 
     fn expect(&mut self, token: &str) -> Option<()> {
@@ -59,11 +68,13 @@ impl<'a> Reader<'a> {
 
     fn count_term(&mut self) -> Option<()> {
         self.terms += 1;
-        (self.terms <= MOST_TERMS).then_some(())
+        (self.terms <= MAX_TERMS).then_some(())
     }
 
     fn run(&mut self, belongs: fn(char) -> bool) -> Option<&'a str> {
-        let (run, rest) = self.rest.split_at_checked(self.rest.find(|c| !belongs(c)).unwrap_or(self.rest.len()))?;
+        let (run, rest) = self
+            .rest
+            .split_at_checked(self.rest.find(|c| !belongs(c)).unwrap_or(self.rest.len()))?;
         self.rest = rest;
         (!run.is_empty()).then_some(run)
     }
@@ -74,7 +85,8 @@ impl<'a> Reader<'a> {
     }
 
     fn keyword(&mut self, keyword: &str) -> bool {
-        self.attempt(|reader| reader.word().filter(|word| *word == keyword)).is_some()
+        self.attempt(|reader| reader.word().filter(|word| *word == keyword))
+            .is_some()
     }
 
     fn json<T: DeserializeOwned>(&mut self) -> Option<T> {
@@ -182,7 +194,11 @@ impl<'a> Reader<'a> {
             return Some(left);
         }
         let equal = Test::Equal(Box::new(left), Box::new(self.term()?));
-        Some(if negated { Test::Pipe(Box::new(equal), Box::new(Test::Not)) } else { equal })
+        Some(if negated {
+            Test::Pipe(Box::new(equal), Box::new(Test::Not))
+        } else {
+            equal
+        })
     }
 
     fn term(&mut self) -> Option<Test> {

@@ -5,7 +5,7 @@ use serde::Serialize;
 use serde_json::Value;
 
 use crate::argocd::{Declared, ResourceKey, Writer, has_stamp, names};
-use crate::decide::{Action, Change, Entry, ObjectRef, Outcome, Redactor};
+use crate::entry::{Action, Change, Entry, ObjectRef, Outcome, Redactor};
 use crate::fields::{Object, Path, Shape, Step};
 
 #[derive(Debug, Serialize)]
@@ -55,7 +55,11 @@ impl Blame {
         leaves(&Path::default(), &content, &shape, &mut found);
         let is_whole = declared.is_known() && !has_stamp(live);
         let field = |(path, value): (Path, &Value)| {
-            let owners = live.meta.managed_fields.iter().filter(|entry| entry.fields().covers(&path, &shape));
+            let owners = live
+                .meta
+                .managed_fields
+                .iter()
+                .filter(|entry| entry.fields().covers(&path, &shape));
             let owner = owners.max_by_key(|entry| entry.time);
             Field {
                 value: redactor.value(&path, Some(value)),
@@ -67,8 +71,14 @@ impl Blame {
                 ..Field::default()
             }
         };
-        let report = Report { object: ResourceKey::of(live).into(), fields: found.into_iter().map(field).collect() };
-        Self { report, uid: live.meta.uid.to_string() }
+        let report = Report {
+            object: ResourceKey::of(live).into(),
+            fields: found.into_iter().map(field).collect(),
+        };
+        Self {
+            report,
+            uid: live.meta.uid.to_string(),
+        }
     }
 
     pub fn wants_more(&self) -> bool {
@@ -79,7 +89,10 @@ impl Blame {
     pub fn consider(&mut self, entries: &[Entry]) {
         for entry in entries {
             // From here back, the history is that of an earlier object with this name.
-            let deleted = entry.last_state.as_ref().and_then(|state| state.pointer("/metadata/uid"));
+            let deleted = entry
+                .last_state
+                .as_ref()
+                .and_then(|state| state.pointer("/metadata/uid"));
             let is_predecessor = deleted.is_some_and(|uid| *uid != self.uid);
             for field in self.report.fields.iter_mut().filter(|field| !field.closed) {
                 field.consider(entry);
@@ -145,7 +158,12 @@ impl Field {
         if entry.outcome != Outcome::Stored {
             return;
         }
-        if entry.drift && entry.changes.iter().any(|change| change.declared && change.path == self.live_path) {
+        if entry.drift
+            && entry
+                .changes
+                .iter()
+                .any(|change| change.declared && change.path == self.live_path)
+        {
             (self.declared, self.drift) = (Some(true), true);
         }
         self.closed = self.drift || entry.writer == Some(Writer::ArgoCd);
@@ -176,7 +194,7 @@ mod tests {
 
     use super::*;
     use crate::config::Redact;
-    use crate::decide::testing::{ALICE, ARGOCD, Case, config_map, synced};
+    use crate::testing::{ALICE, ARGOCD, Case, config_map, synced};
 
     fn with(data: &Value) -> Value {
         let mut object = synced(config_map(&json!({"a": "1", "password": "1"})));
@@ -185,7 +203,10 @@ mod tests {
     }
 
     fn write(user: &str, old: &Value, new: &Value) -> Entry {
-        Entry { outcome: Outcome::Stored, ..Case::new().validate(user, old, new).entries.remove(0) }
+        Entry {
+            outcome: Outcome::Stored,
+            ..Case::new().validate(user, old, new).entries.remove(0)
+        }
     }
 
     fn creation() -> Entry {
@@ -197,7 +218,12 @@ mod tests {
         let live = Object::parse(&text).unwrap();
         let mut blame = Blame::new(&live, Redactor::new(&config, ResourceKey::of(&live)));
         blame.consider(newest_first);
-        blame.report().fields.into_iter().find(|field| field.path == Path::of(["data", key])).unwrap()
+        blame
+            .report()
+            .fields
+            .into_iter()
+            .find(|field| field.path == Path::of(["data", key]))
+            .unwrap()
     }
 
     #[test]
@@ -205,9 +231,18 @@ mod tests {
         let live = with(&json!({"a": "2", "b": "3"}));
         let history = [write(ALICE, &with(&json!({})), &live), creation()];
         let [a, b, password] = ["a", "b", "password"].map(|key| blamed(&live, &history, key));
-        assert_eq!((a.user.as_deref(), a.declared, a.drift), (Some(ALICE), Some(true), true));
-        assert_eq!((b.user.as_deref(), b.declared, b.drift), (Some(ALICE), Some(false), false));
-        assert_eq!((password.user.as_deref(), password.value), (Some(ARGOCD), json!("(redacted)")));
+        assert_eq!(
+            (a.user.as_deref(), a.declared, a.drift),
+            (Some(ALICE), Some(true), true)
+        );
+        assert_eq!(
+            (b.user.as_deref(), b.declared, b.drift),
+            (Some(ALICE), Some(false), false)
+        );
+        assert_eq!(
+            (password.user.as_deref(), password.value),
+            (Some(ARGOCD), json!("(redacted)"))
+        );
     }
 
     #[test]
@@ -219,7 +254,11 @@ mod tests {
         let text = live.to_string();
         let live = Object::parse(&text).unwrap();
         let report = Blame::new(&live, Redactor::new(&Redact::default(), ResourceKey::of(&live))).report();
-        let member = report.fields.iter().find(|field| field.path.is_under(&["spec", "tokens"])).unwrap();
+        let member = report
+            .fields
+            .iter()
+            .find(|field| field.path.is_under(&["spec", "tokens"]))
+            .unwrap();
         assert_eq!(member.manager.as_deref(), Some("helm"));
         assert!(!json!(report).to_string().contains("hunter2"));
     }
@@ -228,21 +267,34 @@ mod tests {
     fn a_field_that_a_stamp_lacks_may_still_be_in_git() {
         let mut live = with(&json!({"b": "3"}));
         live["metadata"]["managedFields"] = json!([{"manager": "argocd-controller", "fieldsV1": {"f:data": {}}}]);
-        assert_eq!(["a", "b"].map(|key| blamed(&live, &[], key).declared), [Some(true), None]);
+        assert_eq!(
+            ["a", "b"].map(|key| blamed(&live, &[], key).declared),
+            [Some(true), None]
+        );
     }
 
     #[test]
     fn a_denied_attempt_gets_no_blame() {
         let live = with(&json!({}));
-        let denied = Entry { outcome: Outcome::Denied, ..write(ALICE, &live, &with(&json!({"password": "2"}))) };
-        assert_eq!(blamed(&live, &[denied, creation()], "password").user.as_deref(), Some(ARGOCD));
+        let denied = Entry {
+            outcome: Outcome::Denied,
+            ..write(ALICE, &live, &with(&json!({"password": "2"})))
+        };
+        assert_eq!(
+            blamed(&live, &[denied, creation()], "password").user.as_deref(),
+            Some(ARGOCD)
+        );
     }
 
     #[test]
     fn an_earlier_object_of_the_same_name_gets_no_blame() {
         let mut live = with(&json!({}));
         let history = [write(ALICE, &live, &Value::Null), creation()];
-        assert_eq!(blamed(&live, &history, "a").user.as_deref(), Some(ARGOCD), "it is still terminating");
+        assert_eq!(
+            blamed(&live, &history, "a").user.as_deref(),
+            Some(ARGOCD),
+            "it is still terminating"
+        );
         live["metadata"]["uid"] = "cm-2".into();
         assert_eq!(blamed(&live, &history, "a").user, None);
     }

@@ -7,19 +7,19 @@ use std::process::ExitCode;
 
 use anyhow::{Context as _, bail};
 
+use self::fields::Blame;
 use super::connect::Server;
 use super::history::Pages;
 use super::output::warn;
 use super::{Global, ObjectNamespace, kinds};
 use crate::argocd::ResourceKey;
-use crate::decide::{Redactor, object_url};
+use crate::entry::Redactor;
 use crate::fields::Object;
-use crate::review::Resource;
+use crate::k8s::{Resource, object_url};
 use crate::web::params::Params;
-use fields::Blame;
 
 /// How far back the ledger is read, for an object that a controller keeps rewriting.
-const MOST_ENTRIES: usize = 20_000;
+const MAX_ENTRIES: usize = 20_000;
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -42,22 +42,41 @@ pub async fn run(global: &Global, args: Args) -> anyhow::Result<ExitCode> {
     let (config, api) = (global.config()?, global.api().await?);
     let served = kinds::served(&api).await?;
     let kind = kinds::find(&served, word).with_context(|| kinds::unknown(&served, word))?;
-    let namespace = args.namespace.object_namespace.as_deref().unwrap_or(api.client().default_namespace());
+    let namespace = args
+        .namespace
+        .object_namespace
+        .as_deref()
+        .unwrap_or(api.client().default_namespace());
     let namespace = if kind.namespaced { namespace } else { "" };
-    let key = ResourceKey { group: &kind.group, kind: &kind.kind, namespace, name };
+    let key = ResourceKey {
+        group: &kind.group,
+        kind: &kind.kind,
+        namespace,
+        name,
+    };
 
-    let resource =
-        Resource { group: key.group.into(), version: (&kind.version).into(), resource: (&kind.resource).into() };
+    let resource = Resource {
+        group: key.group.into(),
+        version: (&kind.version).into(),
+        resource: (&kind.resource).into(),
+    };
     let missing = || format!("there is no {key}: check -n, or see its past with `driftgate history {word}/{name}`");
-    let live = api.get(&object_url(&resource, namespace, name)).await?.with_context(missing)?;
-    let live = Object::parse(&live).ok().context("the API server sent something that is not an object")?;
+    let live = api
+        .get(&object_url(&resource, namespace, name))
+        .await?
+        .with_context(missing)?;
+    let live = Object::parse(&live)
+        .ok()
+        .context("the API server sent something that is not an object")?;
 
     let mut blame = Blame::new(&live, Redactor::new(&config.redact, key).within([Some(&live), None]));
     // In an outage, what the object itself knows is still worth showing.
     if let Err(error) = consult_ledger(global, &mut blame, key).await {
         warn(&format!("users are missing, for want of the ledger: {error:#}"));
     }
-    global.output.print(&blame.report(), |report| text::annotated(&live, report))?;
+    global
+        .output
+        .print(&blame.report(), |report| text::annotated(&live, report))?;
     Ok(ExitCode::SUCCESS)
 }
 
@@ -69,7 +88,7 @@ async fn consult_ledger(global: &Global, blame: &mut Blame, key: ResourceKey<'_>
         cluster: Params::THIS_CLUSTER.into(),
         ..Params::default()
     };
-    let (server, mut pages) = (Server::connect(global).await?, Pages::new(params, MOST_ENTRIES));
+    let (server, mut pages) = (Server::connect(global).await?, Pages::new(params, MAX_ENTRIES));
     while blame.wants_more()
         && let Some(page) = pages.next(&server).await?
     {

@@ -5,14 +5,18 @@ use serde_json::Value;
 
 use super::fields::{Field, Report};
 use crate::cli::output::{DIM, YELLOW};
-use crate::decide::text::{clipped, printable};
+use crate::entry::summary::short_user;
 use crate::fields::{Object, Step};
-use crate::web::summary::short_user;
+use crate::text::{clipped, printable};
 
 const WIDEST_CELL: usize = 32;
 
 pub(super) fn annotated(live: &Object, report: &Report) -> String {
-    let mut rows = vec![(DIM, ["USER", "MANAGER", "TIME (UTC)", "GIT"].map(String::from), String::new())];
+    let mut rows = vec![(
+        DIM,
+        ["USER", "MANAGER", "TIME (UTC)", "GIT"].map(String::from),
+        String::new(),
+    )];
     let mut structure = |line: String| rows.push((Style::new(), Default::default(), line));
     structure(format!("apiVersion: {}", live.api_version));
     structure(format!("kind: {}", live.kind));
@@ -25,25 +29,47 @@ pub(super) fn annotated(live: &Object, report: &Report) -> String {
     let mut above: &[Step] = &[Step::field("metadata")];
     for field in &report.fields {
         let (headings, lines) = lines_of(field, above);
-        rows.extend(headings.into_iter().map(|line| (Style::new(), Default::default(), line)));
+        rows.extend(
+            headings
+                .into_iter()
+                .map(|line| (Style::new(), Default::default(), line)),
+        );
         let style = if field.drift { YELLOW } else { DIM };
         let margins = std::iter::once(margin(field)).chain(std::iter::repeat_with(Default::default));
         rows.extend(margins.zip(lines).map(|(margin, line)| (style, margin, line)));
         above = field.path.steps();
     }
 
-    let width = |column| rows.iter().filter_map(|row| row.1.get(column)).map(|it: &String| it.chars().count()).max();
+    let width = |column| {
+        rows.iter()
+            .filter_map(|row| row.1.get(column))
+            .map(|it: &String| it.chars().count())
+            .max()
+    };
     let widths: [usize; 4] = std::array::from_fn(|column| width(column).unwrap_or_default());
     let row = |(style, margin, line): &(Style, [String; 4], String)| {
-        let cells: Vec<_> = margin.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}")).collect();
-        format!("{style}{}{style:#} {DIM}│{DIM:#} {}", cells.join("  "), printable(line)).trim_end().to_owned() + "\n"
+        let cells: Vec<_> = margin
+            .iter()
+            .zip(widths)
+            .map(|(cell, width)| format!("{cell:width$}"))
+            .collect();
+        format!("{style}{}{style:#} {DIM}│{DIM:#} {}", cells.join("  "), printable(line))
+            .trim_end()
+            .to_owned()
+            + "\n"
     };
     rows.iter().map(row).collect()
 }
 
 fn margin(field: &Field) -> [String; 4] {
-    let inferred = field.inferred_user.as_ref().map(|person| format!("{} (inferred)", clipped(person, WIDEST_CELL)));
-    let user = inferred.or(field.user.as_deref().map(|user| clipped(&short_user(user), WIDEST_CELL + 8)));
+    let inferred = field
+        .inferred_user
+        .as_ref()
+        .map(|person| format!("{} (inferred)", clipped(person, WIDEST_CELL)));
+    let user = inferred.or(field
+        .user
+        .as_deref()
+        .map(|user| clipped(&short_user(user), WIDEST_CELL + 8)));
     let git = match (field.drift, field.declared) {
         (true, _) => "drift",
         (_, Some(true)) => "yes",
@@ -70,12 +96,24 @@ fn lines_of(field: &Field, above: &[Step]) -> (Vec<String>, Vec<String>) {
     for (depth, step) in steps.iter().enumerate().skip(shared) {
         let indent = "  ".repeat(depth);
         // An item has no line of its own: its first field carries the dash.
-        let lead = if dash { format!("{}- ", "  ".repeat(depth - 1)) } else { indent.clone() };
+        let lead = if dash {
+            format!("{}- ", "  ".repeat(depth - 1))
+        } else {
+            indent.clone()
+        };
         dash = step.as_field().is_none();
         if depth + 1 == steps.len() {
-            let value = if dash { Value::from([field.value.clone()]) } else { field.value.clone() };
+            let value = if dash {
+                Value::from([field.value.clone()])
+            } else {
+                field.value.clone()
+            };
             let leads = std::iter::once(lead).chain(std::iter::repeat(indent));
-            own.extend(leads.zip(yaml(step.as_field(), &value)).map(|(lead, line)| lead + &line));
+            own.extend(
+                leads
+                    .zip(yaml(step.as_field(), &value))
+                    .map(|(lead, line)| lead + &line),
+            );
         } else if let Some(name) = step.as_field() {
             headings.push(format!("{lead}{}:", yaml(None, &name.into()).collect::<String>()));
         }
@@ -91,7 +129,7 @@ mod tests {
     use crate::argocd::ResourceKey;
     use crate::cli::blame::fields::Blame;
     use crate::config::Redact;
-    use crate::decide::Redactor;
+    use crate::entry::Redactor;
 
     #[test]
     fn without_its_margin_the_text_is_the_object() {
@@ -104,9 +142,19 @@ mod tests {
         });
         let (text, config) = (object.to_string(), Redact::default());
         let live = Object::parse(&text).unwrap();
-        let shown = annotated(&live, &Blame::new(&live, Redactor::new(&config, ResourceKey::of(&live))).report());
+        let shown = annotated(
+            &live,
+            &Blame::new(&live, Redactor::new(&config, ResourceKey::of(&live))).report(),
+        );
         let shown = anstream::adapter::strip_str(&shown).to_string();
-        let yaml: Vec<_> = shown.lines().filter_map(|line| Some(line.split_once("│ ")?.1)).collect();
-        assert_eq!(serde_saphyr::from_str::<Value>(&(yaml.join("\n") + "\n")).unwrap(), object, "{shown}");
+        let yaml: Vec<_> = shown
+            .lines()
+            .filter_map(|line| Some(line.split_once("│ ")?.1))
+            .collect();
+        assert_eq!(
+            serde_saphyr::from_str::<Value>(&(yaml.join("\n") + "\n")).unwrap(),
+            object,
+            "{shown}"
+        );
     }
 }

@@ -49,16 +49,28 @@ struct Finding {
 
 impl Finding {
     fn ok(message: impl Into<String>) -> Self {
-        Self { check: "", level: Level::Ok, message: message.into(), fix: String::new() }
+        Self {
+            check: "",
+            level: Level::Ok,
+            message: message.into(),
+            fix: String::new(),
+        }
     }
 
     fn warning(message: impl Into<String>, fix: impl Into<String>) -> Self {
-        Self { level: Level::Warning, fix: fix.into(), ..Self::ok(message) }
+        Self {
+            level: Level::Warning,
+            fix: fix.into(),
+            ..Self::ok(message)
+        }
     }
 
     /// Something that keeps calls from the webhook.
     fn fault(message: impl Into<String>, fix: impl Into<String>) -> Self {
-        Self { level: Level::Fault, ..Self::warning(message, fix) }
+        Self {
+            level: Level::Fault,
+            ..Self::warning(message, fix)
+        }
     }
 }
 
@@ -69,7 +81,7 @@ struct Report {
 }
 
 /// What every check starts from.
-struct Patient {
+struct Installation {
     api: Api,
     /// The server's, as far as they could be found.
     config: Config,
@@ -78,7 +90,7 @@ struct Patient {
     canary: Result<String, canary::Lost>,
 }
 
-impl Patient {
+impl Installation {
     async fn find(global: &Global) -> Result<Self> {
         let (given, api) = (global.config()?, global.api().await?);
         let server = in_time(async {
@@ -91,9 +103,16 @@ impl Patient {
             Ok((_, status)) => Some(status.config.to_string()),
             Err(_) => charts_config(&api, &given).await,
         };
-        let config = file.and_then(|file| Config::load(Some(&file), []).ok()).unwrap_or(given);
+        let config = file
+            .and_then(|file| Config::load(Some(&file), []).ok())
+            .unwrap_or(given);
         let canary = canary::send(api.client(), &config.namespace, &config.registration.name).await;
-        Ok(Self { api, config, server, canary })
+        Ok(Self {
+            api,
+            config,
+            server,
+            canary,
+        })
     }
 
     fn status(&self) -> Option<&Status> {
@@ -102,23 +121,31 @@ impl Patient {
 }
 
 async fn charts_config(api: &Api, given: &Config) -> Option<String> {
-    let path = format!("/api/v1/namespaces/{}/configmaps/{}", given.namespace, given.registration.name);
+    let path = format!(
+        "/api/v1/namespaces/{}/configmaps/{}",
+        given.namespace, given.registration.name
+    );
     api.get_as::<ConfigMap>(&path).await.ok()??.data?.remove("config.yaml")
 }
 
 async fn in_time<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
-    tokio::time::timeout(PATIENCE, work).await.map_err(|_| anyhow!("no answer in {} s", PATIENCE.as_secs()))?
+    tokio::time::timeout(PATIENCE, work)
+        .await
+        .map_err(|_| anyhow!("no answer in {} s", PATIENCE.as_secs()))?
 }
 
 /// A check that cannot be made, as for want of a permission, says so and stops no other.
 async fn check(name: &'static str, work: impl Future<Output = Result<Vec<Finding>>>) -> Vec<Finding> {
     let failed = |error: anyhow::Error| vec![Finding::warning(format!("not checked: {}", describe(error)), "")];
     let findings = in_time(work).await.unwrap_or_else(failed);
-    findings.into_iter().map(|finding| Finding { check: name, ..finding }).collect()
+    findings
+        .into_iter()
+        .map(|finding| Finding { check: name, ..finding })
+        .collect()
 }
 
 pub async fn run(global: &Global, _: Args) -> Result<ExitCode> {
-    let patient = &Patient::find(global).await?;
+    let patient = &Installation::find(global).await?;
     if let Err(lost @ canary::Lost::NoApiServer(_)) = &patient.canary {
         anyhow::bail!("{lost}: check the kubeconfig");
     }
@@ -135,14 +162,27 @@ pub async fn run(global: &Global, _: Args) -> Result<ExitCode> {
         Box::pin(check("identity", argocd::identity(patient))),
     ];
     let findings = futures::future::join_all(checks).await.into_iter().flatten().collect();
-    let report = Report { passed: patient.canary.is_ok(), findings };
+    let report = Report {
+        passed: patient.canary.is_ok(),
+        findings,
+    };
     global.output.print(&report, text)?;
-    Ok(if report.passed { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    Ok(if report.passed {
+        ExitCode::SUCCESS
+    } else {
+        ExitCode::FAILURE
+    })
 }
 
 fn text(report: &Report) -> String {
     let mut text = String::new();
-    for Finding { check, level, message, fix } in &report.findings {
+    for Finding {
+        check,
+        level,
+        message,
+        fix,
+    } in &report.findings
+    {
         let (style, word) = match level {
             Level::Ok => (GREEN, "ok"),
             Level::Warning => (YELLOW, "warning"),

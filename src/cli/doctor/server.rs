@@ -4,14 +4,17 @@ use anyhow::Result;
 use jiff::Timestamp;
 use k8s_openapi::api::coordination::v1::Lease;
 
-use super::{Finding, Patient};
-use crate::cluster::lease;
+use super::{Finding, Installation};
+use crate::runtime::lease;
 
 const STALE_SECONDS: i64 = 60;
 
-pub(super) async fn leader(Patient { api, config, .. }: &Patient) -> Result<Vec<Finding>> {
+pub(super) async fn leader(Installation { api, config, .. }: &Installation) -> Result<Vec<Finding>> {
     let name = lease::name(&config.registration.name, "sidecar");
-    let path = format!("/apis/coordination.k8s.io/v1/namespaces/{}/leases/{name}", config.namespace);
+    let path = format!(
+        "/apis/coordination.k8s.io/v1/namespaces/{}/leases/{name}",
+        config.namespace
+    );
     let found = api.get_as::<Lease>(&path).await?.unwrap_or_default();
     let renewed = found.spec.as_ref().and_then(|spec| spec.renew_time.as_ref());
     let is_fresh = renewed.is_some_and(|time| Timestamp::now().duration_since(time.0).as_secs() < STALE_SECONDS);
@@ -24,15 +27,21 @@ pub(super) async fn leader(Patient { api, config, .. }: &Patient) -> Result<Vec<
     }])
 }
 
-pub(super) fn ledger(patient: &Patient) -> Vec<Finding> {
+pub(super) fn ledger(patient: &Installation) -> Vec<Finding> {
     let status = match &patient.server {
         Ok((_, status)) => status,
         Err(error) => return vec![Finding::warning(format!("not checked: {error:#}"), "")],
     };
     let mut findings = vec![match &status.ledger {
-        Err(error) => Finding::warning(error, "bring the database back, or free its disk; entries queue meanwhile"),
+        Err(error) => Finding::warning(
+            error,
+            "bring the database back, or free its disk; entries queue meanwhile",
+        ),
         Ok(ledger) if ledger.lag_seconds >= STALE_SECONDS => Finding::warning(
-            format!("the oldest unsettled entry has waited {} s, so cures are late", ledger.lag_seconds),
+            format!(
+                "the oldest unsettled entry has waited {} s, so cures are late",
+                ledger.lag_seconds
+            ),
             "read the leading sidecar's log; check the database's disk, and raise settle.rate if writes are many",
         ),
         Ok(ledger) => Finding::ok(format!(

@@ -6,7 +6,7 @@ use k8s_openapi::api::core::v1::{Pod, Secret};
 use k8s_openapi::api::networking::v1::NetworkPolicy;
 use kube::ResourceExt;
 
-use super::{Finding, Patient};
+use super::{Finding, Installation};
 use crate::cli::connect;
 use crate::cluster::ApiError;
 use crate::webhook::canary::Lost;
@@ -15,7 +15,7 @@ use crate::webhook::registration::{Kind, Switch};
 
 const SOON: jiff::SignedDuration = jiff::SignedDuration::from_hours(14 * 24);
 
-pub(super) fn canary(patient: &Patient) -> Finding {
+pub(super) fn canary(patient: &Installation) -> Finding {
     let (namespace, own) = (&patient.config.namespace, env!("CARGO_PKG_VERSION"));
     match &patient.canary {
         Ok(version) if version == own => Finding::ok(format!("the API server reaches driftgate {version}")),
@@ -27,14 +27,15 @@ pub(super) fn canary(patient: &Patient) -> Finding {
             format!("there is no namespace {namespace}"),
             "install driftgate, or say where it runs with --namespace",
         ),
-        Err(lost @ Lost::Refused(_)) => {
-            Finding::fault(lost.to_string(), format!("run this as a user who may create Leases in {namespace}"))
-        }
+        Err(lost @ Lost::Refused(_)) => Finding::fault(
+            lost.to_string(),
+            format!("run this as a user who may create Leases in {namespace}"),
+        ),
         Err(lost) => Finding::fault(format!("{lost}, so writes pass unseen"), ""),
     }
 }
 
-pub(super) async fn registration(Patient { api, config, .. }: &Patient) -> Result<Vec<Finding>> {
+pub(super) async fn registration(Installation { api, config, .. }: &Installation) -> Result<Vec<Finding>> {
     let (name, mut findings) = (&config.registration.name, Vec::new());
     let register = if config.register {
         "driftgate registers once its webhook runs: read that container's log"
@@ -52,25 +53,41 @@ pub(super) async fn registration(Patient { api, config, .. }: &Patient) -> Resul
             Some(_) => None,
         });
     }
-    Ok(if findings.is_empty() { vec![Finding::ok("both webhook configurations are in place")] } else { findings })
+    Ok(if findings.is_empty() {
+        vec![Finding::ok("both webhook configurations are in place")]
+    } else {
+        findings
+    })
 }
 
 /// The API server does not say why a call that failed open did so. Its proxy takes the same way, and does.
-pub(super) async fn network(Patient { api, config, canary, .. }: &Patient) -> Result<Vec<Finding>> {
+pub(super) async fn network(
+    Installation {
+        api, config, canary, ..
+    }: &Installation,
+) -> Result<Vec<Finding>> {
     let live = Kind::Validating.get(api.client(), &config.registration.name).await?;
-    let entry =
-        live.as_ref().and_then(|live| live.entries().first()).filter(|_| matches!(canary, Err(Lost::Unanswered)));
+    let entry = live
+        .as_ref()
+        .and_then(|live| live.entries().first())
+        .filter(|_| matches!(canary, Err(Lost::Unanswered)));
     let Some(entry) = entry else { return Ok(Vec::new()) };
     if let Some(url) = entry.pointer("/clientConfig/url").and_then(serde_json::Value::as_str) {
         let fix = "check that driftgate runs, that --url leads to --listen, and that no firewall is in between";
-        return Ok(vec![Finding::fault(format!("the API server gets no answer from {url}"), fix)]);
+        return Ok(vec![Finding::fault(
+            format!("the API server gets no answer from {url}"),
+            fix,
+        )]);
     }
     let (namespace, name) = (&config.namespace, &config.registration.name);
     let pods = connect::pods(api.client(), config).await?;
     if !pods.iter().any(connect::is_ready) {
         let why = pods.first().map_or_else(|| "there is none".into(), why_not_ready);
         let fix = format!("kubectl -n {namespace} describe deployment/{name} pods, and read the containers' logs");
-        return Ok(vec![Finding::fault(format!("no pod of driftgate is ready: {why}"), fix)]);
+        return Ok(vec![Finding::fault(
+            format!("no pod of driftgate is ready: {why}"),
+            fix,
+        )]);
     }
     let proxy = format!("/api/v1/namespaces/{namespace}/services/https:{name}:webhook/proxy/validate");
     let why = match api.get(&proxy).await {
@@ -84,33 +101,61 @@ pub(super) async fn network(Patient { api, config, canary, .. }: &Patient) -> Re
         "let the control plane reach the pod's webhook port. Check networkPolicy.apiServer and the firewall; \
          private GKE allows only port 10250, and EKS with another CNI needs hostNetwork"
     };
-    Ok(vec![Finding::fault(format!("the API server cannot connect to the Service: {why}"), fix)])
+    Ok(vec![Finding::fault(
+        format!("the API server cannot connect to the Service: {why}"),
+        fix,
+    )])
 }
 
 fn why_not_ready(pod: &Pod) -> String {
     let status = pod.status.clone().unwrap_or_default();
-    let waiting = status.container_statuses.into_iter().flatten().find_map(|it| it.state?.waiting?.reason);
-    let unmet = status.conditions.into_iter().flatten().filter(|it| it.status != "True").find_map(|it| it.message);
-    format!("{} is {}", pod.name_any(), waiting.or(unmet).or(status.phase).unwrap_or_default())
+    let waiting = status
+        .container_statuses
+        .into_iter()
+        .flatten()
+        .find_map(|it| it.state?.waiting?.reason);
+    let unmet = status
+        .conditions
+        .into_iter()
+        .flatten()
+        .filter(|it| it.status != "True")
+        .find_map(|it| it.message);
+    format!(
+        "{} is {}",
+        pod.name_any(),
+        waiting.or(unmet).or(status.phase).unwrap_or_default()
+    )
 }
 
 /// The Secret that holds the serving certificate: driftgate's own, or the one that the chart mounts.
-async fn serving_secret(Patient { api, config, .. }: &Patient) -> Result<Option<String>> {
+async fn serving_secret(Installation { api, config, .. }: &Installation) -> Result<Option<String>> {
     if config.tls_cert.is_none() {
         return Ok(Some(certs::secret_name(config)));
     }
-    let specs = connect::pods(api.client(), config).await?.into_iter().filter_map(|pod| pod.spec);
-    let mounted = specs.filter_map(|spec| spec.volumes).flatten().find(|volume| volume.name == "tls");
+    let specs = connect::pods(api.client(), config)
+        .await?
+        .into_iter()
+        .filter_map(|pod| pod.spec);
+    let mounted = specs
+        .filter_map(|spec| spec.volumes)
+        .flatten()
+        .find(|volume| volume.name == "tls");
     Ok(mounted.and_then(|volume| volume.secret?.secret_name))
 }
 
-pub(super) async fn certificate(patient: &Patient) -> Result<Vec<Finding>> {
-    let Patient { api, config, canary, .. } = patient;
+pub(super) async fn certificate(patient: &Installation) -> Result<Vec<Finding>> {
+    let Installation {
+        api, config, canary, ..
+    } = patient;
     let (source, pem) = match (serving_secret(patient).await?, &config.tls_cert) {
         (Some(name), _) => {
-            let secret =
-                api.get_as::<Secret>(&format!("/api/v1/namespaces/{}/secrets/{name}", config.namespace)).await?;
-            (format!("the Secret {name}"), secret.map(|secret| certs::pems_of(&secret).certificate))
+            let secret = api
+                .get_as::<Secret>(&format!("/api/v1/namespaces/{}/secrets/{name}", config.namespace))
+                .await?;
+            (
+                format!("the Secret {name}"),
+                secret.map(|secret| certs::pems_of(&secret).certificate),
+            )
         }
         // Where driftgate runs on this machine.
         (None, Some(path)) if path.exists() => (path.display().to_string(), std::fs::read_to_string(path).ok()),
@@ -118,7 +163,11 @@ pub(super) async fn certificate(patient: &Patient) -> Result<Vec<Finding>> {
     };
     // The server keeps its last good certificate, so a broken one may do no harm yet.
     let problem = |what: String, fix: &str| {
-        let finding = if canary.is_ok() { Finding::warning } else { Finding::fault };
+        let finding = if canary.is_ok() {
+            Finding::warning
+        } else {
+            Finding::fault
+        };
         Ok(vec![finding(format!("{source}: {what}"), fix)])
     };
     let renew = if config.tls_cert.is_some() {
@@ -126,7 +175,9 @@ pub(super) async fn certificate(patient: &Patient) -> Result<Vec<Finding>> {
     } else {
         "a running driftgate issues a new one if the Secret is missing: delete it, and read the webhook's log"
     };
-    let Some(pem) = pem else { return problem("it does not exist".into(), renew) };
+    let Some(pem) = pem else {
+        return problem("it does not exist".into(), renew);
+    };
     let (now, host) = (Timestamp::now(), config.register.then(|| certs::host(config)));
     let chain = match Chain::parse(&pem).and_then(|chain| chain.check(host.as_deref(), now).map(|()| chain)) {
         Ok(chain) => chain,
@@ -135,27 +186,50 @@ pub(super) async fn certificate(patient: &Patient) -> Result<Vec<Finding>> {
     for kind in Kind::ALL {
         let live = kind.get(api.client(), &config.registration.name).await?;
         if live.is_some_and(|live| live.bundles().any(|bundle| !chain.is_trusted_by(&bundle))) {
-            let fix = if config.register { "read the webhook's log" } else { "apply `driftgate manifests` again" };
+            let fix = if config.register {
+                "read the webhook's log"
+            } else {
+                "apply `driftgate manifests` again"
+            };
             return problem(format!("the caBundle of the {} does not trust it", kind.name()), fix);
         }
     }
     let message = format!("{source} is trusted, and expires on {}", chain.expires.strftime("%F"));
     let is_late = chain.is_due(now) && now.duration_until(chain.expires) < SOON;
-    Ok(vec![if is_late { Finding::warning(message, renew) } else { Finding::ok(message) }])
+    Ok(vec![if is_late {
+        Finding::warning(message, renew)
+    } else {
+        Finding::ok(message)
+    }])
 }
 
 /// Whoever can call the webhook can forge history.
-pub(super) async fn callers(Patient { api, config, canary, .. }: &Patient) -> Result<Vec<Finding>> {
+pub(super) async fn callers(
+    Installation {
+        api, config, canary, ..
+    }: &Installation,
+) -> Result<Vec<Finding>> {
     if config.client_ca.is_some() {
         let message = "only callers with a certificate from the client CA are answered";
         let fix = "check that the API server presents one: see certs/README.md";
-        return Ok(vec![if canary.is_ok() { Finding::ok(message) } else { Finding::warning(message, fix) }]);
+        return Ok(vec![if canary.is_ok() {
+            Finding::ok(message)
+        } else {
+            Finding::warning(message, fix)
+        }]);
     }
     let (namespace, name) = (&config.namespace, &config.registration.name);
     let path = format!("/apis/networking.k8s.io/v1/namespaces/{namespace}/networkpolicies/{name}");
-    let rules = api.get_as::<NetworkPolicy>(&path).await?.and_then(|policy| policy.spec?.ingress);
+    let rules = api
+        .get_as::<NetworkPolicy>(&path)
+        .await?
+        .and_then(|policy| policy.spec?.ingress);
     // The chart's first rule is the webhook's.
-    let is_limited = rules.iter().flatten().next().is_some_and(|rule| rule.from.iter().flatten().count() > 0);
+    let is_limited = rules
+        .iter()
+        .flatten()
+        .next()
+        .is_some_and(|rule| rule.from.iter().flatten().count() > 0);
     Ok(vec![if is_limited {
         Finding::ok("a NetworkPolicy limits who can call the webhook")
     } else {

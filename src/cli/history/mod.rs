@@ -13,9 +13,9 @@ pub(super) use pages::Pages;
 use super::connect::Server;
 use super::output::{Format, print, warn};
 use super::{Global, ObjectNamespace, kinds};
-use crate::decide::RawEntry;
-use crate::web::params::{Edge, LONGEST_PAGE, Params, moment};
-use crate::web::{api, csv};
+use crate::entry::{RawEntry, csv};
+use crate::web::api;
+use crate::web::params::{Edge, MAX_PAGE, Params, moment};
 
 const POLL: Duration = Duration::from_millis(500);
 /// How many times in a row `--follow` tries to reach a server that has gone, and how far apart.
@@ -78,7 +78,12 @@ pub struct Args {
 pub async fn run(global: &Global, args: Args) -> anyhow::Result<ExitCode> {
     let params = params(global, &args).await?;
     let server = Server::connect(global).await?;
-    let mut printer = Printer { format: global.output, full: args.full, endless: args.follow, printed: 0 };
+    let mut printer = Printer {
+        format: global.output,
+        full: args.full,
+        endless: args.follow,
+        printed: 0,
+    };
     let mut pages = Pages::new(params.clone(), args.limit);
     if args.follow {
         follow(global, server, params, pages, printer).await?;
@@ -97,7 +102,9 @@ pub async fn run(global: &Global, args: Args) -> anyhow::Result<ExitCode> {
 async fn params(global: &Global, args: &Args) -> anyhow::Result<Params> {
     // Fixed here, so that `90m` means the same for each page.
     let time = |text: &Option<String>, edge| match text {
-        Some(text) => moment(text, edge, Timestamp::now()).map(|time| time.to_string()).map_err(anyhow::Error::msg),
+        Some(text) => moment(text, edge, Timestamp::now())
+            .map(|time| time.to_string())
+            .map_err(anyhow::Error::msg),
         None => Ok(String::new()),
     };
     let text = |value: &Option<String>| value.clone().unwrap_or_default();
@@ -128,7 +135,10 @@ async fn params(global: &Global, args: &Args) -> anyhow::Result<Params> {
 /// `Kind.group`, and whether it may have a namespace. History outlives a CRD, so an unknown word stands as it is.
 async fn kind(global: &Global, word: &str) -> (String, bool) {
     if let Some((kind, group)) = kinds::common(word) {
-        return (format!("{kind}.{group}"), !matches!(kind, "Namespace" | "CustomResourceDefinition"));
+        return (
+            format!("{kind}.{group}"),
+            !matches!(kind, "Namespace" | "CustomResourceDefinition"),
+        );
     }
     let problem = match async { kinds::served(&global.api().await?).await }.await {
         Ok(served) => match kinds::find(&served, word) {
@@ -170,7 +180,13 @@ async fn print_past(
         before = pages.next_before();
     }
     for (before, oldest) in starts.into_iter().rev() {
-        let mut again = Pages::new(Params { before, ..params.clone() }, 0);
+        let mut again = Pages::new(
+            Params {
+                before,
+                ..params.clone()
+            },
+            0,
+        );
         let mut entries = Vec::new();
         // Entries that have come since can push the oldest onto a later page.
         while entries.last().is_none_or(|last| place(last) > oldest)
@@ -197,7 +213,12 @@ async fn follow(
 
     let mut failures = 0;
     loop {
-        let url = Params { cursor: Some(cursor), limit: Some(LONGEST_PAGE), ..params.clone() }.url(api::FEED);
+        let url = Params {
+            cursor: Some(cursor),
+            limit: Some(MAX_PAGE),
+            ..params.clone()
+        }
+        .url(api::FEED);
         match server.get::<Stretch>(&url).await {
             Ok(stretch) => {
                 stretch.entries.iter().try_for_each(|entry| printer.entry(entry))?;

@@ -1,9 +1,9 @@
 //! Walks back through the history, a page at a time.
 
 use crate::cli::connect::Server;
-use crate::decide::{Entry, JsonValue};
+use crate::entry::{Entry, JsonValue};
 use crate::web::api;
-use crate::web::params::{LONGEST_PAGE, Params};
+use crate::web::params::{MAX_PAGE, Params};
 
 pub struct Pages {
     params: Params,
@@ -14,7 +14,11 @@ pub struct Pages {
 impl Pages {
     /// A `limit` of zero is none.
     pub fn new(params: Params, limit: usize) -> Self {
-        Self { params, left: if limit == 0 { usize::MAX } else { limit }, has_more: true }
+        Self {
+            params,
+            left: if limit == 0 { usize::MAX } else { limit },
+            has_more: true,
+        }
     }
 
     /// The `before` of the next page, if there is one after this.
@@ -27,9 +31,11 @@ impl Pages {
             return Ok(None);
         }
         // One more than is wanted tells whether there are older ones.
-        let wanted = self.left.min(LONGEST_PAGE as usize - 1);
+        let wanted = self.left.min(MAX_PAGE as usize - 1);
         self.params.limit = Some(u32::try_from(wanted + 1)?);
-        let answer = server.get_response::<Vec<Entry<V>>>(&self.params.url(api::HISTORY)).await?;
+        let answer = server
+            .get_response::<Vec<Entry<V>>>(&self.params.url(api::HISTORY))
+            .await?;
         self.has_more = answer.body().len() > wanted || answer.headers().contains_key(api::CUT_SHORT);
         let mut page = answer.into_body();
         page.truncate(wanted);

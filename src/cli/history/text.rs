@@ -3,36 +3,55 @@
 use anstyle::Style;
 
 use crate::cli::output::{BOLD, DIM, GREEN, RED, YELLOW};
-use crate::decide::text::{clipped, listed, printable};
-use crate::decide::{Entry, JsonValue};
-use crate::web::diff::{Diff, Line, Side};
-use crate::web::summary::{self, Tone};
+use crate::entry::line_diff::{Diff, Line, Side};
+use crate::entry::summary::{self, Tone};
+use crate::entry::{Entry, JsonValue};
+use crate::text::{clipped, listed, printable};
 
-const MOST_CHANGES: usize = 12;
-const MOST_LINES: usize = 40;
+const MAX_CHANGES: usize = 12;
+const MAX_LINES: usize = 40;
 const WIDEST_LINE: usize = 200;
 
 pub(super) fn entry(entry: &Entry<impl JsonValue>, full: bool) -> String {
     let most = |usual: usize| if full { usize::MAX } else { usual };
-    let diff =
-        |diff: Diff| diff.lines(most(MOST_LINES)).map(|line| diff_line(&line, most(WIDEST_LINE))).collect::<Vec<_>>();
+    let diff = |diff: Diff| {
+        diff.lines(most(MAX_LINES))
+            .map(|line| diff_line(&line, most(WIDEST_LINE)))
+            .collect::<Vec<_>>()
+    };
     let mut lines = vec![headline(entry)];
     let app = entry.app.as_ref().map(|app| format!("app {app}"));
     let details: Vec<_> = app.into_iter().chain(summary::circumstances(entry)).collect();
     lines.extend((!details.is_empty()).then(|| styled(DIM, &details.join(", "))));
     lines.extend((!entry.message.is_empty()).then(|| printable(&entry.message).into_owned()));
 
-    let changes = if full { entry.changes.iter().collect() } else { summary::changes(entry) };
-    for change in changes.iter().take(most(MOST_CHANGES)) {
-        let note = if summary::is_undeclared(entry, change) { styled(DIM, "  (not in git)") } else { String::new() };
+    let changes = if full {
+        entry.changes.iter().collect()
+    } else {
+        summary::changes(entry)
+    };
+    for change in changes.iter().take(most(MAX_CHANGES)) {
+        let note = if summary::is_undeclared(entry, change) {
+            styled(DIM, "  (not in git)")
+        } else {
+            String::new()
+        };
         lines.push(printable(&change.path.to_string()).into_owned() + &note);
         lines.extend(diff(Diff::of_change(change)));
     }
-    if changes.len() > most(MOST_CHANGES) {
-        lines.push(styled(DIM, &format!("… {} more changes: see --full", changes.len() - MOST_CHANGES)));
+    if changes.len() > most(MAX_CHANGES) {
+        lines.push(styled(
+            DIM,
+            &format!("… {} more changes: see --full", changes.len() - MAX_CHANGES),
+        ));
     }
     lines.extend((entry.omitted > 0).then(|| styled(DIM, &format!("… {} more were not kept", entry.omitted))));
-    lines.extend(entry.last_state.iter().flat_map(|object| diff(Diff::of_removal(object))));
+    lines.extend(
+        entry
+            .last_state
+            .iter()
+            .flat_map(|object| diff(Diff::of_removal(object))),
+    );
 
     for owner in entry.owners.iter().filter(|_| full || changes.is_empty()) {
         for (verb, paths) in [("gained", &owner.gained), ("lost", &owner.lost)] {
@@ -48,7 +67,10 @@ fn styled(style: Style, text: &str) -> String {
 }
 
 fn headline(entry: &Entry<impl JsonValue>) -> String {
-    let what = [Some(entry.action.to_string()), summary::object(entry)].into_iter().flatten().collect::<Vec<_>>();
+    let what = [Some(entry.action.to_string()), summary::object(entry)]
+        .into_iter()
+        .flatten()
+        .collect::<Vec<_>>();
     let mut parts = vec![styled(DIM, &format!("#{} {}", entry.id, summary::time(entry.time)))];
     parts.push(styled(BOLD, &what.join(" ")));
     parts.extend(summary::who(entry).map(|who| format!("by {}", styled(BOLD, &who))));
@@ -77,15 +99,22 @@ mod tests {
     use serde_json::{Value, json};
 
     use super::*;
-    use crate::decide::testing::{ALICE, Case, config_map, synced};
-    use crate::decide::{Entry, Outcome};
+    use crate::entry::{Entry, Outcome};
+    use crate::testing::{ALICE, Case, config_map, synced};
 
     fn shown(user: &str, new: impl Fn(&mut Value)) -> String {
         let old = synced(config_map(&json!({"a": "one"})));
         let mut changed = old.clone();
         new(&mut changed);
         let recorded = Case::new().validate(user, &old, &changed).entries.remove(0);
-        entry(&Entry { id: 7, outcome: Outcome::Stored, ..recorded }, false)
+        entry(
+            &Entry {
+                id: 7,
+                outcome: Outcome::Stored,
+                ..recorded
+            },
+            false,
+        )
     }
 
     fn colourless(text: &str) -> String {
@@ -103,7 +132,10 @@ mod tests {
     data.b  (not in git)
       + three
 ";
-        assert_eq!(colourless(&shown(ALICE, |new| new["data"] = json!({"a": "two", "b": "three"}))), expected);
+        assert_eq!(
+            colourless(&shown(ALICE, |new| new["data"] = json!({"a": "two", "b": "three"}))),
+            expected
+        );
     }
 
     #[test]
@@ -113,7 +145,12 @@ mod tests {
 
     #[test]
     fn nobodys_text_reaches_the_terminal_as_a_command() {
-        let text = shown("eve\u{1b}[2J\n#8", |new| new["data"]["\u{1b}[2J"] = "\u{1b}[2J\r\u{9b}".into());
-        assert!(!text.contains("\u{1b}[2J") && !text.contains(['\r', '\u{9b}']) && !text.contains("\n#8"), "{text:?}");
+        let text = shown("eve\u{1b}[2J\n#8", |new| {
+            new["data"]["\u{1b}[2J"] = "\u{1b}[2J\r\u{9b}".into();
+        });
+        assert!(
+            !text.contains("\u{1b}[2J") && !text.contains(['\r', '\u{9b}']) && !text.contains("\n#8"),
+            "{text:?}"
+        );
     }
 }

@@ -10,12 +10,12 @@ use futures::{StreamExt, stream};
 use indicatif::{ProgressBar, ProgressStyle};
 use serde::Serialize;
 
+use self::survey::{AppPlan, Surveyor};
 use super::Global;
 use super::flags::ArgoCdFlags;
 use super::output::{self, Format};
 use crate::argocd::{AppId, ResourceKey};
 use crate::fields::Path;
-use survey::{AppPlan, Surveyor};
 
 const APPS_AT_ONCE: usize = 4;
 
@@ -73,30 +73,50 @@ struct Report {
 pub async fn run(global: &Global, args: Args) -> anyhow::Result<ExitCode> {
     let removals = removals(&args.remove)?;
     let config = global.config_with(args.argocd.settings())?;
-    let named = args.app.as_deref().map(|app| AppId::parse(app, &config.argocd_namespace));
+    let named = args
+        .app
+        .as_deref()
+        .map(|app| AppId::parse(app, &config.argocd_namespace));
     let surveyor = Surveyor::connect(global, config, removals).await?;
     let apps = surveyor.apps(named.as_ref()).await?;
 
     let bar = progress("Examining", apps.len());
-    let plans = stream::iter(apps).map(|app| surveyor.survey(app)).buffered(APPS_AT_ONCE).inspect(|_| bar.inc(1));
+    let plans = stream::iter(apps)
+        .map(|app| surveyor.survey(app))
+        .buffered(APPS_AT_ONCE)
+        .inspect(|_| bar.inc(1));
     let mut apps: Vec<_> = plans.collect().await;
     bar.finish_and_clear();
     let examined = apps.iter().map(|app| app.examined).sum();
     apps.retain(|app| !app.objects.is_empty() || app.note.is_some());
-    let mut report = Report { applied: args.yes, apps, examined };
+    let mut report = Report {
+        applied: args.yes,
+        apps,
+        examined,
+    };
     if global.output == Format::Text {
         output::print(&print::plan(&report, named.is_some()))?;
     }
 
     if args.yes {
         let bar = progress("Repairing", report.apps.len());
-        let repairs = stream::iter(&mut report.apps).map(|app| surveyor.apply(app)).buffered(APPS_AT_ONCE);
+        let repairs = stream::iter(&mut report.apps)
+            .map(|app| surveyor.apply(app))
+            .buffered(APPS_AT_ONCE);
         repairs.for_each(async |()| bar.inc(1)).await;
         bar.finish_and_clear();
     }
     global.output.print(&report, print::outcome)?;
-    let has_failed = report.apps.iter().flat_map(|app| &app.objects).any(|object| object.error.is_some());
-    Ok(if has_failed { ExitCode::FAILURE } else { ExitCode::SUCCESS })
+    let has_failed = report
+        .apps
+        .iter()
+        .flat_map(|app| &app.objects)
+        .any(|object| object.error.is_some());
+    Ok(if has_failed {
+        ExitCode::FAILURE
+    } else {
+        ExitCode::SUCCESS
+    })
 }
 
 fn removals(words: &[String]) -> anyhow::Result<Vec<Removal>> {
@@ -104,7 +124,10 @@ fn removals(words: &[String]) -> anyhow::Result<Vec<Removal>> {
         if !object.contains('/') {
             bail!("--remove {object:?} names no object: write it like ConfigMap/settings");
         }
-        Ok(Removal { object: object.clone(), path: path.parse().context("bad --remove")? })
+        Ok(Removal {
+            object: object.clone(),
+            path: path.parse().context("bad --remove")?,
+        })
     };
     words.as_chunks().0.iter().map(removal).collect()
 }
@@ -112,5 +135,7 @@ fn removals(words: &[String]) -> anyhow::Result<Vec<Removal>> {
 /// It is drawn on standard error, and only if that is a terminal.
 fn progress(doing: &'static str, apps: usize) -> ProgressBar {
     let style = ProgressStyle::with_template("{msg} {wide_bar} {pos}/{len} apps, {eta} left");
-    ProgressBar::new(apps as u64).with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar())).with_message(doing)
+    ProgressBar::new(apps as u64)
+        .with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()))
+        .with_message(doing)
 }

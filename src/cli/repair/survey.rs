@@ -16,13 +16,15 @@ use crate::cli::output::warn;
 use crate::cli::{Global, apps};
 use crate::cluster::{self, Api, Crds, Patch, application_path};
 use crate::config::{Config, Cure, CureMode, Globs};
-use crate::decide::removals::repair::{self, Briefing, Circumstances, Manifest, Repair, ServerAnswer, Subject};
-use crate::decide::{ObjectRef, object_url, removals};
+use crate::cures::removals;
+use crate::cures::removals::repair::{self, Circumstances, Manifest, Repair, RepairInputs, ServerAnswer, Subject};
+use crate::entry::ObjectRef;
 use crate::fields::{Object, Path, SchemaNode};
+use crate::k8s::object_url;
 
 const OBJECTS_AT_ONCE: usize = 4;
 /// A controller may write an object's status between our read and our write.
-const MOST_ATTEMPTS: usize = 5;
+const MAX_ATTEMPTS: usize = 5;
 
 #[derive(Serialize)]
 pub(super) struct AppPlan {
@@ -87,7 +89,10 @@ impl Surveyor {
         let hub = local.hub(&config).await?;
         // Its ignore rules say what must be left alone, so this cannot go on without them.
         let data = apps::argocd_cm(&hub, &config).await.context("cannot read argocd-cm")?;
-        let (settings, server) = (Settings::from_data(&data.unwrap_or_default()), Server::connect(global).await);
+        let (settings, server) = (
+            Settings::from_data(&data.unwrap_or_default()),
+            Server::connect(global).await,
+        );
         let has_config_file = global.has_config_file();
         Ok(Self {
             config,
@@ -109,7 +114,10 @@ impl Surveyor {
         let mut apps = Vec::new();
         let add = |text: &str| apps.extend(serde_json::from_str::<Application>(text));
         let found = apps::list(&self.hub, &self.config, add).await;
-        ensure!(found?, "this cluster has no Applications: on a spoke, give --argocd-kubeconfig and --cluster");
+        ensure!(
+            found?,
+            "this cluster has no Applications: on a spoke, give --argocd-kubeconfig and --cluster"
+        );
         apps.retain(|app| app.is_ours(&self.config) && app.deploys_here(&self.config) && !app.deleting);
         Ok(apps)
     }
@@ -123,8 +131,14 @@ impl Surveyor {
         for removal in &self.removals {
             match app.resources.iter().filter(|listed| removal.names(listed.key)).count() {
                 1 => {}
-                0 => bail!("{id} has no {}: `driftgate repair {id}` lists what can be removed", removal.object),
-                _ => bail!("{id} has more than one {}: name it as KIND/NAMESPACE/NAME", removal.object),
+                0 => bail!(
+                    "{id} has no {}: `driftgate repair {id}` lists what can be removed",
+                    removal.object
+                ),
+                _ => bail!(
+                    "{id} has more than one {}: name it as KIND/NAMESPACE/NAME",
+                    removal.object
+                ),
             }
         }
         Ok(app)
@@ -142,54 +156,94 @@ impl Surveyor {
         match self.ask_server(app).await {
             Ok(mut answer) => {
                 if asks_argocd {
-                    let Briefing { manifests, no_manifests, .. } = cluster::briefing(&self.config, app).await;
-                    answer.briefing = Briefing { manifests, no_manifests, ..answer.briefing };
+                    let RepairInputs {
+                        manifests,
+                        no_manifests,
+                        ..
+                    } = cluster::repair_inputs(&self.config, app).await;
+                    answer.repair_inputs = RepairInputs {
+                        manifests,
+                        no_manifests,
+                        ..answer.repair_inputs
+                    };
                 }
                 (answer, None)
             }
             Err(error) => {
-                let mut briefing = cluster::briefing(&self.config, app).await;
+                let mut repair_inputs = cluster::repair_inputs(&self.config, app).await;
                 if !asks_argocd {
-                    briefing.no_manifests = Some(format!("{error:#}"));
+                    repair_inputs.no_manifests = Some(format!("{error:#}"));
                 }
-                (ServerAnswer { briefing, shared: Vec::new() }, Some(format!("{error:#}")))
+                (
+                    ServerAnswer {
+                        repair_inputs,
+                        shared: Vec::new(),
+                    },
+                    Some(format!("{error:#}")),
+                )
             }
         }
     }
 
     pub async fn survey(&self, app: Application) -> AppPlan {
-        let (ServerAnswer { briefing, shared }, no_server) = self.inputs(&app.id).await;
-        let Briefing { removals, scopes, manifests, no_manifests } = briefing;
-        let config = Config { removals, scopes, ..Config::default() };
+        let (ServerAnswer { repair_inputs, shared }, no_server) = self.inputs(&app.id).await;
+        let RepairInputs {
+            removals,
+            scopes,
+            manifests,
+            no_manifests,
+        } = repair_inputs;
+        let config = Config {
+            removals,
+            scopes,
+            ..Config::default()
+        };
         let mut manifests: BTreeMap<_, _> = manifests.into_iter().map(|it| (it.object.clone(), it)).collect();
         let mut shared: BTreeMap<_, _> = shared.into_iter().map(|it| (it.object, it.app)).collect();
         let stale_managers = config.removals.stale_managers.clone();
 
-        let plans = app.resources.iter().filter(|listed| !listed.requires_pruning).map(|listed| {
-            let object = ObjectRef::from(listed.key);
-            let target = ObjectPlan {
-                manifest: manifests.remove(&object),
-                other_app: shared.remove(&object),
-                is_off: config.mode(Cure::Removals, &app.subject(listed.key.namespace)) == CureMode::Off,
-                object,
-                ..ObjectPlan::default()
-            };
-            self.examine(&app, &stale_managers, listed, target)
-        });
+        let plans = app
+            .resources
+            .iter()
+            .filter(|listed| !listed.requires_pruning)
+            .map(|listed| {
+                let object = ObjectRef::from(listed.key);
+                let target = ObjectPlan {
+                    manifest: manifests.remove(&object),
+                    other_app: shared.remove(&object),
+                    is_off: config.mode(Cure::Removals, &app.subject(listed.key.namespace)) == CureMode::Off,
+                    object,
+                    ..ObjectPlan::default()
+                };
+                self.examine(&app, &stale_managers, listed, target)
+            });
         let mut objects: Vec<_> = stream::iter(plans).buffered(OBJECTS_AT_ONCE).collect().await;
         let note = if objects.iter().any(|object| object.is_off) {
             Some("objects for which removals are off were left out, except to take their stamps back".into())
         } else if let Some(why) = no_manifests {
-            Some(format!("git was not compared, so only the objects' own records count: {why}"))
+            Some(format!(
+                "git was not compared, so only the objects' own records count: {why}"
+            ))
         } else if objects.iter().any(|object| object.is_crd_unreadable) {
             Some("custom resources were not stamped: that needs `get` on customresourcedefinitions".into())
         } else {
             None
         };
-        let examined = objects.iter().filter(|object| !object.is_off || object.repair.plan.patch.is_some()).count();
+        let examined = objects
+            .iter()
+            .filter(|object| !object.is_off || object.repair.plan.patch.is_some())
+            .count();
         objects.retain(|it| it.error.is_some() || it.repair != Repair::default());
         let no_settings = if self.has_config_file { None } else { no_server };
-        AppPlan { app: app.id.clone(), note, objects, examined, application: app, stale_managers, no_settings }
+        AppPlan {
+            app: app.id.clone(),
+            note,
+            objects,
+            examined,
+            application: app,
+            stale_managers,
+            no_settings,
+        }
     }
 
     async fn examine(
@@ -200,7 +254,9 @@ impl Surveyor {
         mut target: ObjectPlan,
     ) -> ObjectPlan {
         let mut plan = async || {
-            let Some(resource) = self.urls.resource(&self.local, listed).await? else { return Ok(Repair::default()) };
+            let Some(resource) = self.urls.resource(&self.local, listed).await? else {
+                return Ok(Repair::default());
+            };
             target.url = object_url(&resource, listed.key.namespace, listed.key.name);
             if removals::is_custom_group(listed.key.group) {
                 match self.crds.schema(&resource, &self.local).await {
@@ -219,16 +275,39 @@ impl Surveyor {
 
     /// Plans from the object as it is now.
     async fn plan(&self, app: &Application, stale_managers: &Globs, target: &ObjectPlan) -> anyhow::Result<Repair> {
-        let Some(text) = self.local.get(&target.url).await? else { return Ok(Repair::default()) };
-        let object = Object::parse(&text).ok().context("the API server sent something that is not an object")?;
-        let owner = self.settings.mark(&object, &self.config.argocd_namespace).filter(|mark| !mark.needs_listing);
+        let Some(text) = self.local.get(&target.url).await? else {
+            return Ok(Repair::default());
+        };
+        let object = Object::parse(&text)
+            .ok()
+            .context("the API server sent something that is not an object")?;
+        let owner = self
+            .settings
+            .mark(&object, &self.config.argocd_namespace)
+            .filter(|mark| !mark.needs_listing);
         if let Some(mark) = owner.filter(|mark| mark.app != app.id) {
-            bail!("{} lists it, but it is marked as {}'s: take it out of one of the two", app.id, mark.app);
+            bail!(
+                "{} lists it, but it is marked as {}'s: take it out of one of the two",
+                app.id,
+                mark.app
+            );
         }
-        let git = target.manifest.as_ref().and_then(|manifest| manifest.for_object(&object));
-        let asked = self.removals.iter().filter(|removal| removal.names(target.object.key()));
+        let git = target
+            .manifest
+            .as_ref()
+            .and_then(|manifest| manifest.for_object(&object));
+        let asked = self
+            .removals
+            .iter()
+            .filter(|removal| removal.names(target.object.key()));
         let remove: Vec<Path> = asked.map(|removal| removal.path.clone()).collect();
-        let subject = Subject { object: &object, git: git.as_ref(), app, settings: &self.settings, stale_managers };
+        let subject = Subject {
+            object: &object,
+            git: git.as_ref(),
+            app,
+            settings: &self.settings,
+            stale_managers,
+        };
         let around = Circumstances {
             schema: target.schema.as_deref(),
             other_app: target.other_app.clone(),
@@ -239,7 +318,11 @@ impl Surveyor {
     }
 
     pub async fn apply(&self, plan: &mut AppPlan) {
-        for object in plan.objects.iter_mut().filter(|object| object.repair.plan.patch.is_some()) {
+        for object in plan
+            .objects
+            .iter_mut()
+            .filter(|object| object.repair.plan.patch.is_some())
+        {
             if let Some(why) = &plan.no_settings {
                 object.error = Some(format!(
                     "not written, because only driftgate's server knows where removals are off ({why}): \
@@ -255,7 +338,11 @@ impl Surveyor {
         // Argo CD does not compare again for a change to an object's records alone.
         if plan.objects.iter().any(|object| object.written) {
             let refresh = json!({"metadata": {"annotations": {names::REFRESH: "normal"}}});
-            if let Err(error) = self.hub.patch(&application_path(&plan.app), Patch::Merge, &refresh).await {
+            if let Err(error) = self
+                .hub
+                .patch(&application_path(&plan.app), Patch::Merge, &refresh)
+                .await
+            {
                 warn(&format!("refresh {} yourself: {error}", plan.app));
             }
         }
@@ -264,12 +351,15 @@ impl Surveyor {
     /// After a conflict it plans again, and writes only if that comes to what was shown.
     async fn write(&self, app: &Application, stale_managers: &Globs, shown: &ObjectPlan) -> anyhow::Result<()> {
         let mut patch = json!(shown.repair.plan.patch);
-        for _ in 0..MOST_ATTEMPTS {
+        for _ in 0..MAX_ATTEMPTS {
             match self.local.patch(&shown.url, Patch::Json, &patch).await {
                 // A patch for an earlier version may also fail to apply.
                 Err(error) if error.code() == Some(409) || error.code() == Some(422) => {
                     let again = self.plan(app, stale_managers, shown).await?;
-                    ensure!(json!(again) == json!(shown.repair), "it changed after the plan was made: run this again");
+                    ensure!(
+                        json!(again) == json!(shown.repair),
+                        "it changed after the plan was made: run this again"
+                    );
                     ensure!(json!(again.plan.patch) != patch, error);
                     patch = json!(again.plan.patch);
                 }

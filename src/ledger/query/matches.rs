@@ -7,7 +7,7 @@ use sqlx::any::AnyRow;
 use sqlx::{AssertSqlSafe, Row as _};
 
 use super::{Filter, SEARCHES};
-use crate::decide::{Entry, JsonValue, Outcome};
+use crate::entry::{Entry, JsonValue, Outcome};
 use crate::ledger::{BATCH_BYTES, Dialect, Ledger, Result, row};
 
 /// One entry, not yet read.
@@ -27,7 +27,12 @@ impl Match {
 
     pub(super) fn read(row: &AnyRow) -> Result<Self> {
         let bytes = row.try_get::<i64, _>(3)?.try_into().unwrap_or_default();
-        Ok(Self { id: row.try_get(0)?, seq: row.try_get(1)?, time: row.try_get(2)?, bytes })
+        Ok(Self {
+            id: row.try_get(0)?,
+            seq: row.try_get(1)?,
+            time: row.try_get(2)?,
+            bytes,
+        })
     }
 }
 
@@ -42,12 +47,20 @@ pub(crate) struct Matches {
 
 impl Matches {
     pub(super) fn new(ledger: &Ledger, filter: &Filter, found: Vec<Match>) -> Self {
-        Self { ledger: ledger.clone(), filter: filter.clone(), unread: found.into(), to_replace: None }
+        Self {
+            ledger: ledger.clone(),
+            filter: filter.clone(),
+            unread: found.into(),
+            to_replace: None,
+        }
     }
 
     pub(super) fn newest_first(ledger: &Ledger, filter: &Filter, found: Vec<Match>) -> Self {
         let is_full = found.len() == filter.limit() as usize;
-        Self { to_replace: is_full.then_some(0), ..Self::new(ledger, filter, found) }
+        Self {
+            to_replace: is_full.then_some(0),
+            ..Self::new(ledger, filter, found)
+        }
     }
 
     /// The last that is still to be read. None once all have been.
@@ -76,13 +89,19 @@ impl Matches {
     }
 
     pub fn next_batch_bytes(&self) -> usize {
-        self.unread.iter().take(self.count_within(BATCH_BYTES)).map(|it| it.bytes).sum()
+        self.unread
+            .iter()
+            .take(self.count_within(BATCH_BYTES))
+            .map(|it| it.bytes)
+            .sum()
     }
 
     /// None at the end. An entry that has been deleted or folded since the query is left out.
     pub async fn next_batch<V: JsonValue>(&mut self) -> Result<Option<Vec<Entry<V>>>> {
         let batch: Vec<_> = self.unread.drain(..self.count_within(BATCH_BYTES)).collect();
-        let Some(last) = batch.last().copied() else { return Ok(None) };
+        let Some(last) = batch.last().copied() else {
+            return Ok(None);
+        };
         let mut entries = self.read(&batch).await?;
         entries.retain(|entry| self.filter.all || entry.outcome != Outcome::NotStored);
 
@@ -90,8 +109,15 @@ impl Matches {
         if self.unread.is_empty()
             && let Some(count @ 1..) = self.to_replace
         {
-            let filter = Filter { limit: count.try_into().ok(), ..self.filter.clone() };
-            *self = Self::newest_first(&self.ledger, &filter, self.ledger.find_older(&filter, Some(last)).await?);
+            let filter = Filter {
+                limit: count.try_into().ok(),
+                ..self.filter.clone()
+            };
+            *self = Self::newest_first(
+                &self.ledger,
+                &filter,
+                self.ledger.find_older(&filter, Some(last)).await?,
+            );
         }
         Ok(Some(entries))
     }
@@ -107,9 +133,16 @@ impl Matches {
     async fn read<V: JsonValue>(&self, batch: &[Match]) -> Result<Vec<Entry<V>>> {
         let _turn = SEARCHES.acquire().await;
         let ids = batch.iter().map(|it| it.id.to_string()).collect::<Vec<_>>().join(", ");
-        let sql = format!("SELECT {} FROM entries WHERE id IN ({ids})", self.ledger.dialect.entry_columns());
+        let sql = format!(
+            "SELECT {} FROM entries WHERE id IN ({ids})",
+            self.ledger.dialect.entry_columns()
+        );
         let mut by_id = HashMap::new();
-        for row in sqlx::query(AssertSqlSafe(sql)).persistent(false).fetch_all(&self.ledger.reader).await? {
+        for row in sqlx::query(AssertSqlSafe(sql))
+            .persistent(false)
+            .fetch_all(&self.ledger.reader)
+            .await?
+        {
             let entry = row::entry(&row)?;
             by_id.insert(entry.id, entry);
         }

@@ -21,7 +21,7 @@ pub(crate) use matches::Matches;
 use self::matches::Match;
 use super::{Dialect, Ledger, Result, row};
 use crate::argocd::{AppId, names};
-use crate::decide::{Action, Entry, Outcome};
+use crate::entry::{Action, Entry, Outcome};
 
 /// How far each index is tried before the narrowest is chosen.
 const PROBE: i64 = 20_000;
@@ -91,11 +91,19 @@ struct Test {
 
 impl Test {
     fn numbers(sql: &str, numbers: &[i64]) -> Self {
-        Self { sql: sql.into(), arguments: numbers.iter().copied().map(Argument::Number).collect(), index: None }
+        Self {
+            sql: sql.into(),
+            arguments: numbers.iter().copied().map(Argument::Number).collect(),
+            index: None,
+        }
     }
 
     fn text(sql: &str, text: &str) -> Self {
-        Self { sql: sql.into(), arguments: vec![Argument::Text(row::column(text.into()))], index: None }
+        Self {
+            sql: sql.into(),
+            arguments: vec![Argument::Text(row::column(text.into()))],
+            index: None,
+        }
     }
 
     /// For a column whose index leaves out its usual value, so that the usual write need not update it.
@@ -107,7 +115,10 @@ impl Test {
     }
 
     fn by(self, index: &'static str) -> Self {
-        Self { index: Some(index), ..self }
+        Self {
+            index: Some(index),
+            ..self
+        }
     }
 }
 
@@ -125,9 +136,12 @@ impl Filter {
             self.drift.then(|| Test::numbers("drift = 1", &[]).by("drift")),
             text("namespace = ?", &self.namespace).map(|test| test.by("namespace")),
             text("lower(kind) = lower(?)", &self.kind).map(|test| test.by("kind")),
-            self.action.map(|action| Test::unless_usual("operation", &action.to_string(), "update")),
+            self.action
+                .map(|action| Test::unless_usual("operation", &action.to_string(), "update")),
             text("api_group = ?", &self.group),
-            self.cluster.as_deref().map(|cluster| Test::unless_usual("cluster", cluster, "in-cluster")),
+            self.cluster
+                .as_deref()
+                .map(|cluster| Test::unless_usual("cluster", cluster, "in-cluster")),
             time("time >= ?", self.since),
             time("time <= ?", self.until),
             (!self.all).then(|| Test::numbers("outcome <> 'not-stored'", &[])),
@@ -143,11 +157,19 @@ impl Filter {
         });
         let user = self.user.as_ref().map(|user| {
             let inferred = Test::text("inferred = ? AND inferred <> '' AND inferred <> username", user);
-            [vec![Test::text("username = ?", user).by("user")], vec![inferred.by("inferred")]]
+            [
+                vec![Test::text("username = ?", user).by("user")],
+                vec![inferred.by("inferred")],
+            ]
         });
-        app.into_iter().chain(user).fold(vec![common.into_iter().flatten().collect()], |so_far, either| {
-            so_far.iter().flat_map(|tests: &Vec<Test>| either.iter().map(|more| [&tests[..], more].concat())).collect()
-        })
+        app.into_iter()
+            .chain(user)
+            .fold(vec![common.into_iter().flatten().collect()], |so_far, either| {
+                so_far
+                    .iter()
+                    .flat_map(|tests: &Vec<Test>| either.iter().map(|more| [&tests[..], more].concat()))
+                    .collect()
+            })
     }
 }
 
@@ -164,7 +186,10 @@ impl Ledger {
     /// Looks at as many settled entries past `cursor` as the filter's limit says.
     pub async fn stretch(&self, filter: &Filter, cursor: i64) -> Result<Stretch> {
         let (matches, stretch) = self.find_settled(filter, cursor).await?;
-        Ok(Stretch { entries: matches.read_all().await?, ..stretch })
+        Ok(Stretch {
+            entries: matches.read_all().await?,
+            ..stretch
+        })
     }
 
     /// The entries of [`Self::query`], to be read in batches.
@@ -176,9 +201,17 @@ impl Ledger {
             let Some(time) = nearest.bind(id).fetch_optional(&self.reader).await? else {
                 return Ok(Matches::new(self, filter, Vec::new()));
             };
-            newer = Some(Match { id, time, ..Match::default() });
+            newer = Some(Match {
+                id,
+                time,
+                ..Match::default()
+            });
         }
-        Ok(Matches::newest_first(self, filter, self.find_older(filter, newer).await?))
+        Ok(Matches::newest_first(
+            self,
+            filter,
+            self.find_older(filter, newer).await?,
+        ))
     }
 
     async fn find_older(&self, filter: &Filter, newer: Option<Match>) -> Result<Vec<Match>> {
@@ -199,9 +232,19 @@ impl Ledger {
 
     pub(crate) async fn find_id(&self, id: i64) -> Result<Matches> {
         let sql = format!("SELECT {} FROM entries WHERE id = $1", Match::columns(self.dialect));
-        let row = sqlx::query(AssertSqlSafe(sql)).bind(id).fetch_optional(&self.reader).await?;
+        let row = sqlx::query(AssertSqlSafe(sql))
+            .bind(id)
+            .fetch_optional(&self.reader)
+            .await?;
         let found = row.iter().map(Match::read).collect::<Result<_>>()?;
-        Ok(Matches::new(self, &Filter { all: true, ..Filter::default() }, found))
+        Ok(Matches::new(
+            self,
+            &Filter {
+                all: true,
+                ..Filter::default()
+            },
+            found,
+        ))
     }
 
     /// The entries of [`Self::stretch`], to be read in batches, and the rest of the stretch.
@@ -218,7 +261,14 @@ impl Ledger {
         }
         found.sort_by_key(|it| it.seq);
         let more = count > 0 && count == i64::from(filter.limit());
-        Ok((Matches::new(self, filter, found), Stretch { entries: Vec::new(), cursor: last.max(cursor), more }))
+        Ok((
+            Matches::new(self, filter, found),
+            Stretch {
+                entries: Vec::new(),
+                cursor: last.max(cursor),
+                more,
+            },
+        ))
     }
 
     /// Counts the settled drift that matches, in steps of `width` from 1970.
@@ -226,10 +276,24 @@ impl Ledger {
         let _turn = SEARCHES.acquire().await;
         let columns = format!("time / {}, app, outcome, COUNT(*)", width.as_micros().max(1));
         let mut tallies = Vec::new();
-        for tests in (Filter { drift: true, all: false, ..filter.clone() }).alternatives() {
-            for row in self.select(&columns, self.narrowest(&tests).await?, &tests, "GROUP BY 1, 2, 3").await? {
+        for tests in (Filter {
+            drift: true,
+            all: false,
+            ..filter.clone()
+        })
+        .alternatives()
+        {
+            for row in self
+                .select(&columns, self.narrowest(&tests).await?, &tests, "GROUP BY 1, 2, 3")
+                .await?
+            {
                 let outcome = row::word(row.try_get(2)?);
-                tallies.push(Tally { step: row.try_get(0)?, app: row.try_get(1)?, outcome, count: row.try_get(3)? });
+                tallies.push(Tally {
+                    step: row.try_get(0)?,
+                    app: row.try_get(1)?,
+                    outcome,
+                    count: row.try_get(3)?,
+                });
             }
         }
         Ok(tallies)
@@ -252,8 +316,14 @@ impl Ledger {
         let in_time = tests.iter().filter(|test| test.sql.starts_with("time "));
         for (index, test) in indexed {
             let tests: Vec<_> = in_time.clone().chain([test]).cloned().collect();
-            let rows = format!("SELECT 1 FROM {} AND {} LIMIT {fewest}", self.rows_of(index), conjunction(&tests));
-            let count = bound(format!("SELECT COUNT(*) FROM ({rows})"), &tests).fetch_one(&self.reader).await?;
+            let rows = format!(
+                "SELECT 1 FROM {} AND {} LIMIT {fewest}",
+                self.rows_of(index),
+                conjunction(&tests)
+            );
+            let count = bound(format!("SELECT COUNT(*) FROM ({rows})"), &tests)
+                .fetch_one(&self.reader)
+                .await?;
             let count: i64 = count.try_get(0)?;
             if count < fewest {
                 (best, fewest) = (index, count);
@@ -263,7 +333,11 @@ impl Ledger {
     }
 
     fn rows_of(&self, index: &str) -> String {
-        let held = if index == UNSETTLED { "seq IS NULL" } else { "seq IS NOT NULL" };
+        let held = if index == UNSETTLED {
+            "seq IS NULL"
+        } else {
+            "seq IS NOT NULL"
+        };
         match self.dialect {
             Dialect::Sqlite => format!("entries INDEXED BY entries_by_{index} WHERE {held}"),
             Dialect::Postgres => format!("entries WHERE {held}"),
@@ -271,18 +345,34 @@ impl Ledger {
     }
 
     async fn select_matches(&self, index: &str, tests: &[Test], tail: &str) -> Result<Vec<Match>> {
-        self.select(&Match::columns(self.dialect), index, tests, tail).await?.iter().map(Match::read).collect()
+        self.select(&Match::columns(self.dialect), index, tests, tail)
+            .await?
+            .iter()
+            .map(Match::read)
+            .collect()
     }
 
     async fn select(&self, columns: &str, index: &str, tests: &[Test], tail: &str) -> Result<Vec<AnyRow>> {
-        let sql = format!("SELECT {columns} FROM {} AND {} {tail}", self.rows_of(index), conjunction(tests));
+        let sql = format!(
+            "SELECT {columns} FROM {} AND {} {tail}",
+            self.rows_of(index),
+            conjunction(tests)
+        );
         // A statement that PostgreSQL keeps gets one plan for all values.
-        Ok(bound(sql, tests).persistent(self.dialect == Dialect::Sqlite).fetch_all(&self.reader).await?)
+        Ok(bound(sql, tests)
+            .persistent(self.dialect == Dialect::Sqlite)
+            .fetch_all(&self.reader)
+            .await?)
     }
 }
 
 fn conjunction(tests: &[Test]) -> String {
-    let sql = tests.iter().map(|test| test.sql.as_str()).chain(["1 = 1"]).collect::<Vec<_>>().join(" AND ");
+    let sql = tests
+        .iter()
+        .map(|test| test.sql.as_str())
+        .chain(["1 = 1"])
+        .collect::<Vec<_>>()
+        .join(" AND ");
     let mut pieces = sql.split('?');
     let first = pieces.next().unwrap_or_default().to_owned();
     pieces.zip(1..).fold(first, |mut sql, (piece, number)| {

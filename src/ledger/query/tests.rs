@@ -5,8 +5,9 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::{Filter, Stretch};
 use crate::argocd::AppId;
-use crate::decide::{Action, Entry, ObjectRef, Outcome};
-use crate::ledger::{Ledger, Settled, Settlement};
+use crate::entry::{Action, Entry, ObjectRef, Outcome};
+use crate::ledger::Ledger;
+use crate::settle::{Settled, Settlement};
 
 #[tokio::test]
 async fn sqlite_finds_what_a_scan_does() {
@@ -30,8 +31,12 @@ fn second(second: i64) -> Timestamp {
 /// Times repeat, and are not in the order of the ids.
 fn entry(n: u8) -> Entry {
     let pick = |options: u8, stride: u8| usize::from(n / stride % options);
-    let settings =
-        ObjectRef { kind: "ConfigMap".into(), namespace: "shop".into(), name: "child".into(), group: String::new() };
+    let settings = ObjectRef {
+        kind: "ConfigMap".into(),
+        namespace: "shop".into(),
+        name: "child".into(),
+        group: String::new(),
+    };
     Entry {
         time: second(i64::from(n) * 37 % 50),
         cluster: ["in-cluster", "edge"][pick(2, 7)].into(),
@@ -48,11 +53,19 @@ fn matches(filter: &Filter, entry: &Entry) -> bool {
     let is_app = |app: &AppId| entry.app.as_ref() == Some(app) || entry.object == ObjectRef::application(app);
     filter.app.as_ref().is_none_or(is_app)
         && (filter.user.is_none() || filter.user == entry.user || filter.user == entry.inferred_user)
-        && filter.kind.as_ref().is_none_or(|kind| kind.eq_ignore_ascii_case(&entry.object.kind))
-        && filter.namespace.as_ref().is_none_or(|namespace| *namespace == entry.object.namespace)
+        && filter
+            .kind
+            .as_ref()
+            .is_none_or(|kind| kind.eq_ignore_ascii_case(&entry.object.kind))
+        && filter
+            .namespace
+            .as_ref()
+            .is_none_or(|namespace| *namespace == entry.object.namespace)
         && filter.cluster.as_ref().is_none_or(|cluster| *cluster == entry.cluster)
         && filter.action.is_none_or(|action| action == entry.action)
-        && filter.since.is_none_or(|since| (since..=filter.until.unwrap()).contains(&entry.time))
+        && filter
+            .since
+            .is_none_or(|since| (since..=filter.until.unwrap()).contains(&entry.time))
         && (entry.drift || !filter.drift)
         && (entry.outcome != Outcome::NotStored || filter.all)
 }
@@ -78,27 +91,76 @@ fn filter(bits: u8) -> Filter {
 async fn check(url: &str) {
     let ledger = Ledger::open(url).await.unwrap();
     ledger.append((0..96).map(entry)).await.unwrap();
-    let outcome = |id| if id % 5 == 0 { Outcome::NotStored } else { Outcome::Stored };
-    let settled = (1..=96).map(|id| Settled { id, outcome: outcome(id), ..Settled::default() }).collect();
-    ledger.settle(&Settlement { settled, ..Settlement::default() }).await.unwrap();
+    let outcome = |id| {
+        if id % 5 == 0 {
+            Outcome::NotStored
+        } else {
+            Outcome::Stored
+        }
+    };
+    let settled = (1..=96)
+        .map(|id| Settled {
+            id,
+            outcome: outcome(id),
+            ..Settled::default()
+        })
+        .collect();
+    ledger
+        .settle(&Settlement {
+            settled,
+            ..Settlement::default()
+        })
+        .await
+        .unwrap();
     for id in [1, 2, 8, 11] {
         ledger.infer_user(id, "ann").await.unwrap();
     }
     let in_order = ledger.settled_after(0, 100, true).await.unwrap();
 
     for mut filter in (0..128).map(filter) {
-        let mut expected: Vec<_> = in_order.iter().filter(|entry| matches(&filter, entry)).cloned().collect();
-        let (mut fed, mut stretch) = (Vec::new(), Stretch { more: true, ..Stretch::default() });
+        let mut expected: Vec<_> = in_order
+            .iter()
+            .filter(|entry| matches(&filter, entry))
+            .cloned()
+            .collect();
+        let (mut fed, mut stretch) = (
+            Vec::new(),
+            Stretch {
+                more: true,
+                ..Stretch::default()
+            },
+        );
         while stretch.more {
-            stretch = ledger.stretch(&Filter { limit: Some(48), ..filter.clone() }, stretch.cursor).await.unwrap();
+            stretch = ledger
+                .stretch(
+                    &Filter {
+                        limit: Some(48),
+                        ..filter.clone()
+                    },
+                    stretch.cursor,
+                )
+                .await
+                .unwrap();
             fed.append(&mut stretch.entries);
         }
         assert_eq!(fed, expected, "{filter:?}");
 
-        let tallies = ledger.tally_drift(&filter, SignedDuration::from_secs(10)).await.unwrap();
-        let drift = expected.iter().filter(|entry| entry.drift && entry.outcome == Outcome::Stored);
-        let in_twenties = drift.filter(|entry| entry.time.as_second() / 10 == 2).map(|_| 1).sum::<i64>();
-        assert_eq!(tallies.iter().filter(|it| it.step == 2).map(|it| it.count).sum::<i64>(), in_twenties, "{filter:?}");
+        let tallies = ledger
+            .tally_drift(&filter, SignedDuration::from_secs(10))
+            .await
+            .unwrap();
+        let drift = expected
+            .iter()
+            .filter(|entry| entry.drift && entry.outcome == Outcome::Stored);
+        let in_twenties = drift
+            .filter(|entry| entry.time.as_second() / 10 == 2)
+            .map(|_| 1)
+            .sum::<i64>();
+        assert_eq!(
+            tallies.iter().filter(|it| it.step == 2).map(|it| it.count).sum::<i64>(),
+            in_twenties,
+            "{filter:?}"
+        );
 
         let mut paged = Vec::new();
         while paged.len() % 17 == 0

@@ -9,14 +9,14 @@ use std::time::Duration;
 use jiff::{SignedDuration, Timestamp};
 use tokio::time::{sleep, timeout};
 
+use self::throttle::Throttle;
 use super::attribution;
 use crate::argocd::AppId;
-use crate::cluster::Context;
 use crate::cluster::events::{self, Notice};
-use crate::decide::Outcome;
+use crate::entry::Outcome;
 use crate::ledger::{Feed, Interest};
 use crate::metrics::{Counter, Labelled};
-use throttle::Throttle;
+use crate::runtime::Context;
 
 /// The API server forgets an Event after an hour anyway.
 const STALE: SignedDuration = SignedDuration::from_hours(1);
@@ -28,7 +28,10 @@ const TICK: Duration = Duration::from_secs(5);
 pub async fn run(context: Arc<Context>) {
     let results: Labelled<Counter, 1> = context.metrics.metric("events", "Events on Applications, by result");
     let count = |result, times| results.get_or_create(&[("result", result)]).inc_by(times);
-    let (mut feed, mut throttle) = (Feed::new(&context.ledger, "events").of(Interest::NoRepeats), Throttle::default());
+    let (mut feed, mut throttle) = (
+        Feed::new(&context.ledger, "events").of(Interest::NoRepeats),
+        Throttle::default(),
+    );
     loop {
         let mut entries = timeout(TICK, feed.next_raw()).await.unwrap_or_default();
         entries.retain(|entry| Timestamp::now().duration_since(entry.time) < STALE);
@@ -37,8 +40,13 @@ pub async fn run(context: Arc<Context>) {
         let now = Timestamp::now();
         let mut due = throttle.release(now);
         for entry in &entries {
-            let Some((app, notice)) = entry.app.as_ref().zip(notice::of(entry)) else { continue };
-            let times = entry.count.filter(|_| entry.outcome == Outcome::Denied).map_or(1, i64::unsigned_abs);
+            let Some((app, notice)) = entry.app.as_ref().zip(notice::of(entry)) else {
+                continue;
+            };
+            let times = entry
+                .count
+                .filter(|_| entry.outcome == Outcome::Denied)
+                .map_or(1, i64::unsigned_abs);
             let admitted = throttle.admit(app, notice, times, now);
             count("throttled", times - u64::from(admitted.is_some()));
             due.extend(admitted.map(|notice| (app.clone(), notice)));
@@ -52,7 +60,9 @@ pub async fn run(context: Arc<Context>) {
 
 /// The ledger is the record, so an Event that fails is not tried again.
 async fn send(context: &Context, app: &AppId, notice: &Notice) -> &'static str {
-    let Some(app) = context.snapshot.app(app) else { return "app-gone" };
+    let Some(app) = context.snapshot.app(app) else {
+        return "app-gone";
+    };
     let sent = events::publish(&context.hub, &app, notice).await;
     sleep(PACE).await;
     let Err(error) = sent else { return "sent" };

@@ -1,8 +1,8 @@
 //! Which entries make an Event, and its words.
 
 use crate::cluster::events::Notice;
-use crate::decide::text::listed;
-use crate::decide::{Action, Entry, Outcome};
+use crate::entry::{Action, Entry, Outcome};
+use crate::text::listed;
 
 const ROOM_FOR_PATHS: usize = 300;
 
@@ -12,9 +12,19 @@ pub(super) fn of<V>(entry: &Entry<V>) -> Option<Notice> {
         Outcome::Denied => ("DriftDenied", true, drift(entry, "tried to delete", "tried to change")),
         Outcome::Stored if entry.drift => ("Drift", true, drift(entry, "deleted", "changed")),
         _ if entry.message.is_empty() || entry.drift => return None,
-        _ => (reason(entry.action), matches!(entry.action, Action::Gap | Action::Explain), told(entry)),
+        _ => (
+            reason(entry.action),
+            matches!(entry.action, Action::Gap | Action::Explain),
+            told(entry),
+        ),
     };
-    Some(Notice { id: entry.id, time: entry.time, reason, warning, message })
+    Some(Notice {
+        id: entry.id,
+        time: entry.time,
+        reason,
+        warning,
+        message,
+    })
 }
 
 fn reason(action: Action) -> &'static str {
@@ -33,31 +43,54 @@ fn reason(action: Action) -> &'static str {
 
 fn who<V>(entry: &Entry<V>) -> String {
     let user = entry.user.as_deref().unwrap_or("Somebody");
-    entry.inferred_user.as_ref().map_or_else(|| user.to_owned(), |person| format!("{person} (inferred) through {user}"))
+    entry.inferred_user.as_ref().map_or_else(
+        || user.to_owned(),
+        |person| format!("{person} (inferred) through {user}"),
+    )
 }
 
 /// It names paths and never values: more people can read Events than the ledger.
 fn drift<V>(entry: &Entry<V>, deleted: &str, changed: &str) -> String {
     let (who, object) = (who(entry), entry.object.key());
     let has_declared = entry.changes.iter().any(|change| change.declared);
-    let paths: Vec<_> = entry.changes.iter().filter(|it| it.declared || !has_declared).map(|it| &it.path).collect();
+    let paths: Vec<_> = entry
+        .changes
+        .iter()
+        .filter(|it| it.declared || !has_declared)
+        .map(|it| &it.path)
+        .collect();
     let deed = match entry.action {
         Action::Delete => format!("{who} {deleted} {object}"),
         _ if paths.is_empty() => format!("{who} {changed} the field owners of {object}"),
         _ => format!("{who} {changed} {} of {object}", listed(&paths, ROOM_FOR_PATHS)),
     };
-    if entry.message.is_empty() { deed } else { format!("{deed}. {}", entry.message) }
+    if entry.message.is_empty() {
+        deed
+    } else {
+        format!("{deed}. {}", entry.message)
+    }
 }
 
 fn told<V>(entry: &Entry<V>) -> String {
     let Entry { object, message, .. } = entry;
     let is_named =
         object.kind.is_empty() || object.kind == "Application" || message.contains(&object.key().to_string());
-    let about = if is_named { String::new() } else { format!("{}: ", object.key()) };
-    let by = if entry.action == Action::Unlock { format!(" ({})", who(entry)) } else { String::new() };
+    let about = if is_named {
+        String::new()
+    } else {
+        format!("{}: ", object.key())
+    };
+    let by = if entry.action == Action::Unlock {
+        format!(" ({})", who(entry))
+    } else {
+        String::new()
+    };
     let caveat = match entry {
         Entry { observed: true, .. } => "Observed only, nothing was changed. ",
-        Entry { outcome: Outcome::Unknown, .. } => "Not known to have been stored. ",
+        Entry {
+            outcome: Outcome::Unknown,
+            ..
+        } => "Not known to have been stored. ",
         _ => "",
     };
     format!("{caveat}{about}{message}{by}")
@@ -68,26 +101,39 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::decide::Entry;
-    use crate::decide::testing::{ALICE, Case, config_map, synced};
+    use crate::entry::Entry;
+    use crate::testing::{ALICE, Case, config_map, synced};
 
     fn edit(key: &str, outcome: Outcome) -> Entry {
         let old = synced(config_map(&json!({"a": "1"})));
         let mut new = old.clone();
         new["data"][key] = "a value".into();
-        Entry { outcome, ..Case::new().validate(ALICE, &old, &new).entries.remove(0) }
+        Entry {
+            outcome,
+            ..Case::new().validate(ALICE, &old, &new).entries.remove(0)
+        }
     }
 
     #[test]
     fn drift_names_who_and_where_but_no_value() {
         let said = |outcome| of(&edit("a", outcome)).unwrap().message;
-        assert_eq!(said(Outcome::Stored), "alice@example.com changed data.a of ConfigMap shop/settings");
-        assert_eq!(said(Outcome::Denied), "alice@example.com tried to change data.a of ConfigMap shop/settings");
+        assert_eq!(
+            said(Outcome::Stored),
+            "alice@example.com changed data.a of ConfigMap shop/settings"
+        );
+        assert_eq!(
+            said(Outcome::Denied),
+            "alice@example.com tried to change data.a of ConfigMap shop/settings"
+        );
     }
 
     #[test]
     fn ordinary_and_unconfirmed_writes_make_no_event() {
-        for entry in [edit("b", Outcome::Stored), edit("a", Outcome::NotStored), edit("a", Outcome::Unknown)] {
+        for entry in [
+            edit("b", Outcome::Stored),
+            edit("a", Outcome::NotStored),
+            edit("a", Outcome::Unknown),
+        ] {
             assert_eq!(of(&entry), None);
         }
     }
@@ -95,8 +141,17 @@ mod tests {
     #[test]
     fn a_cure_that_only_observes_says_so() {
         let entry = edit("b", Outcome::Stored);
-        let notice = of(&Entry { action: Action::Prune, message: "Pruned".into(), observed: true, ..entry }).unwrap();
+        let notice = of(&Entry {
+            action: Action::Prune,
+            message: "Pruned".into(),
+            observed: true,
+            ..entry
+        })
+        .unwrap();
         assert_eq!(notice.reason, "Prune");
-        assert_eq!(notice.message, "Observed only, nothing was changed. ConfigMap shop/settings: Pruned");
+        assert_eq!(
+            notice.message,
+            "Observed only, nothing was changed. ConfigMap shop/settings: Pruned"
+        );
     }
 }

@@ -10,7 +10,7 @@ use crate::cluster::events::Notice;
 const BURST: i32 = 10;
 /// After a burst, one in this time.
 const REFILL: SignedDuration = SignedDuration::from_mins(1);
-const MOST_BUCKETS: usize = 20_000;
+const MAX_BUCKETS: usize = 20_000;
 
 #[derive(Default)]
 pub(super) struct Throttle(BTreeMap<(AppId, &'static str), Bucket>);
@@ -35,7 +35,11 @@ impl Bucket {
 
 fn counted(mut notice: Notice, times: u64, app: &AppId) -> Notice {
     if times > 1 {
-        notice.message = format!("{} (and {} more: driftgate history --app {app})", notice.message, times - 1);
+        notice.message = format!(
+            "{} (and {} more: driftgate history --app {app})",
+            notice.message,
+            times - 1
+        );
     }
     notice
 }
@@ -44,7 +48,7 @@ impl Throttle {
     /// The notice, if it may go now. It stands for something that happened this many `times`.
     pub fn admit(&mut self, app: &AppId, notice: Notice, times: u64, now: Timestamp) -> Option<Notice> {
         let key = (app.clone(), notice.reason);
-        if self.0.len() >= MOST_BUCKETS && !self.0.contains_key(&key) {
+        if self.0.len() >= MAX_BUCKETS && !self.0.contains_key(&key) {
             return None;
         }
         let bucket = self.0.entry(key).or_default();
@@ -76,14 +80,25 @@ mod tests {
     use super::*;
 
     fn notice(reason: &'static str, id: i64) -> Notice {
-        Notice { id, time: Timestamp::UNIX_EPOCH, reason, warning: false, message: format!("#{id}") }
+        Notice {
+            id,
+            time: Timestamp::UNIX_EPOCH,
+            reason,
+            warning: false,
+            message: format!("#{id}"),
+        }
     }
 
     #[test]
     fn a_storm_gives_a_burst_and_then_its_newest_with_a_count() {
         let (mut throttle, now) = (Throttle::default(), Timestamp::UNIX_EPOCH);
         let [shop, blog] = ["shop", "blog"].map(|name| AppId::new("argocd", name));
-        assert_eq!((1..=100).filter_map(|id| throttle.admit(&shop, notice("Drift", id), 1, now)).count(), 10);
+        assert_eq!(
+            (1..=100)
+                .filter_map(|id| throttle.admit(&shop, notice("Drift", id), 1, now))
+                .count(),
+            10
+        );
         assert!(throttle.admit(&shop, notice("Rescue", 101), 1, now).is_some());
         assert!(throttle.admit(&blog, notice("Drift", 102), 1, now).is_some());
 
@@ -99,7 +114,9 @@ mod tests {
     #[test]
     fn a_notice_for_repeats_says_how_many() {
         let (shop, now) = (AppId::new("argocd", "shop"), Timestamp::UNIX_EPOCH);
-        let admitted = Throttle::default().admit(&shop, notice("DriftDenied", 7), 3, now).unwrap();
+        let admitted = Throttle::default()
+            .admit(&shop, notice("DriftDenied", 7), 3, now)
+            .unwrap();
         assert_eq!(admitted.message, "#7 (and 2 more: driftgate history --app argocd/shop)");
     }
 }

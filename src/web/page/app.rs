@@ -9,13 +9,15 @@ use serde_json::Value;
 use super::search::Search;
 use super::{Page, alert, apps, timeline};
 use crate::argocd::{AppId, Application, names};
-use crate::cluster::{Context, application_path};
-use crate::decide::unlock::Unlock;
-use crate::decide::{Action, overrides};
+use crate::cluster::application_path;
+use crate::cures::overrides;
+use crate::cures::unlock::Unlock;
+use crate::entry::{Action, summary};
 use crate::fields::Object;
 use crate::ledger::{Filter, in_time};
+use crate::runtime::Context;
 use crate::web::html::{Html, html};
-use crate::web::{explain, listing, summary};
+use crate::web::{explain, listing};
 
 /// How many of the newest prunes and rescues are shown.
 const NEWEST: u32 = 3;
@@ -63,7 +65,12 @@ fn facts(context: &Context, app: &Application) -> Html {
         ("Guard", apps::guard(app, &context.config, now)),
     ];
     let notice = |it: Unlock| {
-        html!(r#"<p class="alert">Unlocked by {} until {}: {}</p>"#, it.by, summary::time(it.until), it.reason)
+        html!(
+            r#"<p class="alert">Unlocked by {} until {}: {}</p>"#,
+            it.by,
+            summary::time(it.until),
+            it.reason
+        )
     };
     html!(
         r#"<dl class="card facts">{}</dl>{}"#,
@@ -82,14 +89,22 @@ async fn kept_overrides(context: &Context, app: &Application) -> Html {
         let live = Object::parse(&text).map_err(|_| anyhow::anyhow!("the Application has just gone"))?;
         anyhow::Ok(overrides::list(&live, &context.config)?)
     };
-    let listed = if app.annotation(names::OVERRIDES).is_some() { read.await } else { Ok(Vec::new()) };
+    let listed = if app.annotation(names::OVERRIDES).is_some() {
+        read.await
+    } else {
+        Ok(Vec::new())
+    };
     let row = |it: &overrides::Listed| {
         let shown = |value: &Value| value.as_str().unwrap_or("none").to_owned();
         html!(
             r#"<tr><th scope="row">{}</th><td><code>{}</code></td><td><code>{}</code></td><td>{}</td><td>{}</td></tr>"#,
             it.key,
             shown(&it.live),
-            if it.template_known { shown(&it.template) } else { "not yet known".into() },
+            if it.template_known {
+                shown(&it.template)
+            } else {
+                "not yet known".into()
+            },
             summary::short_user(&it.by),
             summary::time(it.at),
         )
@@ -107,11 +122,19 @@ async fn kept_overrides(context: &Context, app: &Application) -> Html {
 }
 
 fn none(title: &str) -> Html {
-    html!(r#"<section class="none"><h2>{}</h2><span class="quiet">none</span></section>"#, title)
+    html!(
+        r#"<section class="none"><h2>{}</h2><span class="quiet">none</span></section>"#,
+        title
+    )
 }
 
 async fn cures(context: &Context, app: &AppId, search: &Search, action: Action, title: &str) -> Result<Html, Page> {
-    let filter = Filter { app: Some(app.clone()), action: Some(action), limit: Some(NEWEST), ..Filter::default() };
+    let filter = Filter {
+        app: Some(app.clone()),
+        action: Some(action),
+        limit: Some(NEWEST),
+        ..Filter::default()
+    };
     let mut matches = in_time(context.ledger.find(&filter)).await?;
     let mut items = Vec::new();
     while let Some(batch) = listing::next_batch(&mut matches, timeline::list_item).await? {
@@ -126,5 +149,10 @@ async fn cures(context: &Context, app: &AppId, search: &Search, action: Action, 
         title.to_lowercase()
     );
     let list = html!(r#"<ol class="timeline">{}</ol>"#, items.into_iter().collect::<Html>());
-    Ok(html!(r#"<section><div class="heading"><h2>{}</h2>{}</div>{}</section>"#, title, all, list))
+    Ok(html!(
+        r#"<section><div class="heading"><h2>{}</h2>{}</div>{}</section>"#,
+        title,
+        all,
+        list
+    ))
 }

@@ -9,18 +9,26 @@ use jiff::{SignedDuration, Timestamp};
 use super::chart::{Counts, USUAL_SPAN};
 use super::{Page, app_link};
 use crate::argocd::{Application, SyncStatus, names};
-use crate::cluster::Context;
 use crate::config::Config;
-use crate::decide::unlock::Unlock;
+use crate::cures::unlock::Unlock;
 use crate::ledger::{Filter, in_time};
+use crate::runtime::Context;
 use crate::web::html::{Html, html};
 
-const MOST_ROWS: usize = 2000;
+const MAX_ROWS: usize = 2000;
 
 pub(super) async fn view(State(context): State<Arc<Context>>) -> Result<Page, Page> {
     let now = Timestamp::now();
-    let recent = Filter { since: now.checked_sub(USUAL_SPAN).ok(), ..Filter::default() };
-    let tallies = in_time(context.ledger.tally_drift(&recent, SignedDuration::from_hours(365 * 24))).await?;
+    let recent = Filter {
+        since: now.checked_sub(USUAL_SPAN).ok(),
+        ..Filter::default()
+    };
+    let tallies = in_time(
+        context
+            .ledger
+            .tally_drift(&recent, SignedDuration::from_hours(365 * 24)),
+    )
+    .await?;
     let drift = Counts::by(&tallies, |tally| tally.app.as_str());
     let drift = |app: &Application| drift.get(app.id.as_str()).map_or(0, |counts| counts.total());
 
@@ -33,16 +41,24 @@ pub(super) async fn view(State(context): State<Arc<Context>>) -> Result<Page, Pa
             app.project,
             sync(app),
             guard(app, &context.config, now),
-            if app.annotation(names::OVERRIDES).is_some() { "yes" } else { "" },
+            if app.annotation(names::OVERRIDES).is_some() {
+                "yes"
+            } else {
+                ""
+            },
             drift(app),
         )
     };
-    let more = apps.len().saturating_sub(MOST_ROWS);
+    let more = apps.len().saturating_sub(MAX_ROWS);
     let main = html!(
         r#"<h1>Applications</h1><div class="card"><table><thead><tr><th>Application</th><th>Project</th><th>Sync</th>
 <th>Guard</th><th>Overrides</th><th>Drift in 7 days</th></tr></thead><tbody>{}</tbody></table></div>{}"#,
-        apps.iter().take(MOST_ROWS).map(row).collect::<Html>(),
-        html!(r#"<p>{} more have less drift. <a href="/">Search for one</a>.</p>"#, more).when(more > 0),
+        apps.iter().take(MAX_ROWS).map(row).collect::<Html>(),
+        html!(
+            r#"<p>{} more have less drift. <a href="/">Search for one</a>.</p>"#,
+            more
+        )
+        .when(more > 0),
     );
     Ok(Page::new("Applications", main))
 }

@@ -9,15 +9,14 @@ use super::app_link;
 use super::search::Search;
 use crate::argocd::AppId;
 use crate::config::Period;
-use crate::decide::Outcome;
+use crate::entry::{Outcome, summary};
 use crate::ledger::{Filter, Tally};
 use crate::web::html::{Html, html};
-use crate::web::summary;
 
 pub(super) const USUAL_SPAN: SignedDuration = SignedDuration::from_hours(7 * 24);
-const MOST_BARS: i64 = 60;
+const MAX_BARS: i64 = 60;
 const STEPS_IN_MINUTES: [i64; 9] = [1, 5, 15, 30, 60, 180, 360, 720, 1440];
-const MOST_APPS: usize = 5;
+const MAX_APPS: usize = 5;
 /// Of the plot, in pixels. Across, everything is in percent, so that the text keeps its size.
 const TOP: i64 = 8;
 const HEIGHT: i64 = 120;
@@ -33,9 +32,16 @@ impl Window {
         let until = filter.until.unwrap_or(now).max(Timestamp::UNIX_EPOCH);
         let since = filter.since.or(until.checked_sub(USUAL_SPAN).ok()).unwrap_or(until);
         let since = since.clamp(Timestamp::UNIX_EPOCH, until);
-        let least = (until.duration_since(since).as_mins() + MOST_BARS - 1) / MOST_BARS;
-        let minutes = STEPS_IN_MINUTES.into_iter().find(|step| *step >= least).unwrap_or((least / 1440 + 1) * 1440);
-        Self { since, until, step: SignedDuration::from_mins(minutes) }
+        let least = (until.duration_since(since).as_mins() + MAX_BARS - 1) / MAX_BARS;
+        let minutes = STEPS_IN_MINUTES
+            .into_iter()
+            .find(|step| *step >= least)
+            .unwrap_or((least / 1440 + 1) * 1440);
+        Self {
+            since,
+            until,
+            step: SignedDuration::from_mins(minutes),
+        }
     }
 
     fn steps(&self) -> std::ops::RangeInclusive<i64> {
@@ -69,7 +75,11 @@ impl Counts {
         let mut sums = BTreeMap::<K, Self>::new();
         for tally in tallies {
             let sum = sums.entry(key(tally)).or_default();
-            *if tally.outcome == Outcome::Denied { &mut sum.denied } else { &mut sum.admitted } += tally.count;
+            *if tally.outcome == Outcome::Denied {
+                &mut sum.denied
+            } else {
+                &mut sum.admitted
+            } += tally.count;
         }
         sums
     }
@@ -99,7 +109,15 @@ pub(super) fn view(window: &Window, tallies: &[Tally], search: &Search, with_app
 
 fn plot(window: &Window, bars: &BTreeMap<i64, Counts>, search: &Search) -> Html {
     // An even number, so that the middle line is at a whole one.
-    let top = (bars.values().map(|counts| counts.total()).max().unwrap_or_default().max(1) + 1) / 2 * 2;
+    let top = (bars
+        .values()
+        .map(|counts| counts.total())
+        .max()
+        .unwrap_or_default()
+        .max(1)
+        + 1)
+        / 2
+        * 2;
     let y = |count: i64| TOP + HEIGHT - (count * HEIGHT + top - 1) / top;
     let rule = |count| {
         html!(
@@ -143,7 +161,12 @@ fn plot(window: &Window, bars: &BTreeMap<i64, Counts>, search: &Search) -> Html 
     };
     let label = |step| {
         let time = window.start(step).strftime(format);
-        html!(r#"<text x="{}" y="{}" text-anchor="middle">{}</text>"#, window.across(step, 0), TOP + HEIGHT + 18, time)
+        html!(
+            r#"<text x="{}" y="{}" text-anchor="middle">{}</text>"#,
+            window.across(step, 0),
+            TOP + HEIGHT + 18,
+            time
+        )
     };
     html!(
         r#"<svg class="chart" height="{}" role="group" aria-label="Drift from {} to {}">{}{}{}</svg>"#,
@@ -151,8 +174,15 @@ fn plot(window: &Window, bars: &BTreeMap<i64, Counts>, search: &Search) -> Html 
         summary::time(window.since),
         summary::time(window.until),
         [0, top / 2, top].into_iter().map(rule).collect::<Html>(),
-        bars.iter().filter(|(step, _)| window.steps().contains(step)).map(bar).collect::<Html>(),
-        window.steps().filter(|step| step % every == 0).map(label).collect::<Html>(),
+        bars.iter()
+            .filter(|(step, _)| window.steps().contains(step))
+            .map(bar)
+            .collect::<Html>(),
+        window
+            .steps()
+            .filter(|step| step % every == 0)
+            .map(label)
+            .collect::<Html>(),
     )
 }
 
@@ -164,7 +194,7 @@ fn leaders(tallies: &[Tally]) -> Html {
     };
     html!(
         r#"<section class="card" aria-labelledby="leaders"><h2 id="leaders">Most drift</h2><ol class="ranking">{}</ol>{}</section>"#,
-        apps.iter().take(MOST_APPS).map(row).collect::<Html>(),
+        apps.iter().take(MAX_APPS).map(row).collect::<Html>(),
         html!(r#"<p class="quiet">None in this time.</p>"#).when(apps.is_empty()),
     )
 }
@@ -177,10 +207,24 @@ mod tests {
     fn any_span_gives_a_bounded_number_of_bars() {
         let now: Timestamp = "2027-01-05T09:30:10Z".parse().unwrap();
         let hour = SignedDuration::from_hours(1);
-        let times = [Timestamp::MIN, now - hour * 2000, now - hour, now, now + hour, Timestamp::MAX];
+        let times = [
+            Timestamp::MIN,
+            now - hour * 2000,
+            now - hour,
+            now,
+            now + hour,
+            Timestamp::MAX,
+        ];
         let times = || times.into_iter().map(Some).chain([None]);
         for (since, until) in times().flat_map(|since| times().map(move |until| (since, until))) {
-            let window = Window::of(&Filter { since, until, ..Filter::default() }, now);
+            let window = Window::of(
+                &Filter {
+                    since,
+                    until,
+                    ..Filter::default()
+                },
+                now,
+            );
             assert!((1..=62).contains(&window.steps().count()), "{since:?} to {until:?}");
             assert_eq!(window.across(window.steps().end() + 1, 0), "100.00%");
         }

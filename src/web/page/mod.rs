@@ -6,6 +6,8 @@ mod chart;
 mod search;
 mod timeline;
 
+pub(crate) use timeline::diff_block;
+
 use std::sync::Arc;
 
 use axum::Router;
@@ -15,13 +17,13 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use http::{StatusCode, header};
 
+use self::search::Search;
 use super::Problem;
 use super::html::{Html, html};
 use super::listing::Listing;
 use crate::argocd::AppId;
-use crate::cluster::Context;
 use crate::ledger::in_time;
-use search::Search;
+use crate::runtime::Context;
 
 pub(super) fn routes() -> Router<Arc<Context>> {
     let asset =
@@ -31,7 +33,10 @@ pub(super) fn routes() -> Router<Arc<Context>> {
         .route("/apps", get(apps::view))
         .route("/apps/{namespace}/{name}", get(app::view))
         .route("/entries/{id}", get(entry))
-        .route("/style.css", asset("text/css; charset=utf-8", include_str!("style.css")))
+        .route(
+            "/style.css",
+            asset("text/css; charset=utf-8", include_str!("style.css")),
+        )
         .route("/icon.svg", asset("image/svg+xml", include_str!("icon.svg")))
 }
 
@@ -55,18 +60,29 @@ struct Page {
 
 impl Page {
     fn new(title: impl Into<String>, main: Html) -> Self {
-        Self { status: StatusCode::OK, title: title.into(), main, listing: None }
+        Self {
+            status: StatusCode::OK,
+            title: title.into(),
+            main,
+            listing: None,
+        }
     }
 
     fn followed_by(self, listing: Listing) -> Self {
-        Self { listing: Some(Box::new(listing)), ..self }
+        Self {
+            listing: Some(Box::new(listing)),
+            ..self
+        }
     }
 }
 
 impl From<Problem> for Page {
     fn from(Problem { status, message }: Problem) -> Self {
         let title = status.canonical_reason().unwrap_or_default();
-        Self { status, ..Self::new(title, html!("<h1>{}</h1>{}", title, alert(&message))) }
+        Self {
+            status,
+            ..Self::new(title, html!("<h1>{}</h1>{}", title, alert(&message)))
+        }
     }
 }
 
@@ -106,7 +122,12 @@ impl IntoResponse for Page {
         .into_string();
         let end = "</main>\n</body>\n</html>\n";
         let body = match self.listing.map(|boxed| *boxed) {
-            Some(it) => Listing { head: start + &it.head, tail: it.tail + end, ..it }.into_body(),
+            Some(it) => Listing {
+                head: start + &it.head,
+                tail: it.tail + end,
+                ..it
+            }
+            .into_body(),
             None => Body::from(start + end),
         };
         (self.status, axum::response::Html(body)).into_response()
@@ -125,6 +146,12 @@ async fn entry(State(context): State<Arc<Context>>, Path(id): Path<i64>) -> Resu
         return Err(Problem::new(StatusCode::NOT_FOUND, gone).into());
     }
     let show = |entry: &_| timeline::whole(entry).into_string();
-    let listing = Listing { head: String::new(), matches, show, separator: "", tail: String::new() };
+    let listing = Listing {
+        head: String::new(),
+        matches,
+        show,
+        separator: "",
+        tail: String::new(),
+    };
     Ok(Page::new(format!("Entry {id}"), html!("<h1>Entry {}</h1>", id)).followed_by(listing))
 }

@@ -4,11 +4,11 @@ use jiff::Timestamp;
 
 use super::{Page, alert, app_path, chart, timeline};
 use crate::argocd::AppId;
-use crate::cluster::Context;
 use crate::ledger::{Filter, in_time};
+use crate::runtime::Context;
 use crate::web::html::{Html, html};
 use crate::web::listing::Listing;
-use crate::web::params::{LONGEST_PAGE, Params};
+use crate::web::params::{MAX_PAGE, Params};
 use crate::web::{Problem, api};
 
 const PAGE: u32 = 50;
@@ -24,18 +24,28 @@ impl Search {
     /// A mistake in a field gives the form back as it was filled in.
     pub fn read(context: &Context, query: Option<&str>, app: Option<AppId>) -> Result<Self, Page> {
         let params = Params::parse(query).map_err(Problem::bad_request)?;
-        let search = Self { params, app, filter: Filter::default() };
+        let search = Self {
+            params,
+            app,
+            filter: Filter::default(),
+        };
         match search.with_app().filter(&context.snapshot.read(), Timestamp::now()) {
             Ok(filter) => Ok(Self { filter, ..search }),
             Err(why) => {
                 let main = html!("<h1>History</h1>{}{}", search.form(), alert(&why));
-                Err(Page { main, ..Problem::bad_request(why).into() })
+                Err(Page {
+                    main,
+                    ..Problem::bad_request(why).into()
+                })
             }
         }
     }
 
     fn with_app(&self) -> Params {
-        Params { app: self.app.as_ref().map_or(self.params.app.clone(), AppId::to_string), ..self.params.clone() }
+        Params {
+            app: self.app.as_ref().map_or(self.params.app.clone(), AppId::to_string),
+            ..self.params.clone()
+        }
     }
 
     fn path(&self) -> String {
@@ -44,23 +54,36 @@ impl Search {
 
     /// The first page of this search, after an edit.
     pub fn url(&self, edit: impl FnOnce(&mut Params)) -> String {
-        let mut params = Params { before: None, ..self.params.clone() };
+        let mut params = Params {
+            before: None,
+            ..self.params.clone()
+        };
         edit(&mut params);
         params.url(&self.path())
     }
 
     pub async fn results(&self, context: &Context) -> Result<Listing, Page> {
         let window = chart::Window::of(&self.filter, Timestamp::now());
-        let counted = Filter { since: Some(window.since), ..self.filter.clone() };
+        let counted = Filter {
+            since: Some(window.since),
+            ..self.filter.clone()
+        };
         let size = self.filter.limit.unwrap_or(PAGE);
-        let listed = Filter { limit: Some(size + 1), ..self.filter.clone() };
+        let listed = Filter {
+            limit: Some(size + 1),
+            ..self.filter.clone()
+        };
         let (tallies, mut matches) = tokio::try_join!(
             in_time(context.ledger.tally_drift(&counted, window.step)),
             in_time(context.ledger.find(&listed)),
         )?;
         let has_older = matches.truncate(size as usize);
 
-        let csv = Params { limit: Some(LONGEST_PAGE), ..self.with_app() }.url(api::HISTORY_CSV);
+        let csv = Params {
+            limit: Some(MAX_PAGE),
+            ..self.with_app()
+        }
+        .url(api::HISTORY_CSV);
         let head = html!(
             r#"{}{}<section aria-labelledby="timeline">
 <div class="heading"><h2 id="timeline">Timeline</h2><a href="{}">Up to {} entries as CSV</a></div>
@@ -68,7 +91,7 @@ impl Search {
             self.form(),
             chart::view(&window, &tallies, self, self.app.is_none()),
             csv,
-            LONGEST_PAGE,
+            MAX_PAGE,
             html!(r#"<p class="card quiet">No entries match.</p>"#).when(matches.last().is_none()),
         );
         let older = self.url(|params| params.before = matches.last().map(|last| last.id));
@@ -78,7 +101,13 @@ impl Search {
             html!(r#"<a href="{}" rel="next">Older</a>"#, older).when(has_older),
         );
         let show = |entry: &_| timeline::list_item(entry).into_string();
-        Ok(Listing { head: head.into_string(), matches, show, separator: "", tail: tail.into_string() })
+        Ok(Listing {
+            head: head.into_string(),
+            matches,
+            show,
+            separator: "",
+            tail: tail.into_string(),
+        })
     }
 
     fn form(&self) -> Html {

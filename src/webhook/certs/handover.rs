@@ -11,7 +11,7 @@ use super::pair::Pair;
 const SPREAD: Duration = Duration::from_secs(5);
 /// Time for every replica to follow. The kubelet can take minutes to update a mounted Secret.
 const OVERLAP: Duration = Duration::from_mins(15);
-const MOST_RETIRED: usize = 4;
+const MAX_RETIRED: usize = 4;
 
 /// Which of the two certificates the registered `caBundle` trusts.
 #[derive(Clone, Copy, Debug)]
@@ -29,7 +29,12 @@ pub struct Handover {
 
 impl Handover {
     pub fn new(served: Pair) -> Self {
-        Self { served, next: None, next_trusted_since: None, retired: Vec::new() }
+        Self {
+            served,
+            next: None,
+            next_trusted_since: None,
+            retired: Vec::new(),
+        }
     }
 
     /// Takes note of what the source holds now.
@@ -45,18 +50,23 @@ impl Handover {
         self.next_trusted_since = trust.next.then(|| self.next_trusted_since.unwrap_or(now));
         let has_spread = self.next_trusted_since.is_some_and(|since| now >= since + SPREAD);
         let same_authority = |next: &Pair| next.pems.ca == self.served.pems.ca;
-        if let Some(next) =
-            self.next.take_if(|next| has_spread || !trust.served || (trust.next && same_authority(next)))
+        if let Some(next) = self
+            .next
+            .take_if(|next| has_spread || !trust.served || (trust.next && same_authority(next)))
         {
             let old = std::mem::replace(&mut self.served, next);
             self.retired.insert(0, (old.pems.ca, now + OVERLAP));
-            self.retired.truncate(MOST_RETIRED);
+            self.retired.truncate(MAX_RETIRED);
         }
     }
 
     /// The authorities to register, in PEM. Their order is fixed, so that a step of the handover changes nothing.
     pub fn bundle(&self, now: Instant) -> String {
-        let retired = self.retired.iter().filter(|(_, until)| now < *until).map(|(ca, _)| ca.trim());
+        let retired = self
+            .retired
+            .iter()
+            .filter(|(_, until)| now < *until)
+            .map(|(ca, _)| ca.trim());
         let current = self.next.iter().chain([&self.served]).map(|pair| pair.pems.ca.trim());
         let authorities: std::collections::BTreeSet<_> = current.chain(retired).collect();
         authorities.into_iter().flat_map(|ca| [ca, "\n"]).collect()
@@ -71,7 +81,12 @@ mod tests {
     use crate::webhook::certs::pair::{Pems, YEAR};
 
     fn pair() -> Pair {
-        Pair::check(Pems::issue(&["a".into()], Timestamp::now(), YEAR).unwrap(), None, Timestamp::now()).unwrap()
+        Pair::check(
+            Pems::issue(&["a".into()], Timestamp::now(), YEAR).unwrap(),
+            None,
+            Timestamp::now(),
+        )
+        .unwrap()
     }
 
     #[test]
@@ -80,10 +95,19 @@ mod tests {
         let mut handover = Handover::new(old.clone());
         let mut step = |trusted, after| {
             handover.offer(new.clone());
-            handover.advance(Trust { served: true, next: trusted }, start + after);
+            handover.advance(
+                Trust {
+                    served: true,
+                    next: trusted,
+                },
+                start + after,
+            );
             let bundle = handover.bundle(start + after);
             assert!(new.chain.is_trusted_by(bundle.as_bytes()));
-            (handover.served.pems == new.pems, old.chain.is_trusted_by(bundle.as_bytes()))
+            (
+                handover.served.pems == new.pems,
+                old.chain.is_trusted_by(bundle.as_bytes()),
+            )
         };
         assert_eq!(step(false, Duration::ZERO), (false, true));
         assert_eq!(step(false, OVERLAP), (false, true));
@@ -96,7 +120,13 @@ mod tests {
     fn a_certificate_that_nobody_trusts_is_dropped_at_once() {
         let (mut handover, new) = (Handover::new(pair()), pair());
         handover.offer(new.clone());
-        handover.advance(Trust { served: false, next: true }, Instant::now());
+        handover.advance(
+            Trust {
+                served: false,
+                next: true,
+            },
+            Instant::now(),
+        );
         assert!(handover.served.pems == new.pems);
     }
 }

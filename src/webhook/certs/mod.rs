@@ -15,11 +15,12 @@ use tokio::time::{sleep, timeout};
 pub use pair::{Chain, provider};
 pub use source::{host, only_certificates, pems_of, secret_name};
 
+use self::handover::{Handover, Trust};
+use self::source::Source;
 use super::registration::Kind;
-use crate::cluster::{Context, describe};
+use crate::cluster::describe;
 use crate::metrics::Gauge;
-use handover::{Handover, Trust};
-use source::Source;
+use crate::runtime::Context;
 
 const POLL: Duration = Duration::from_secs(3);
 const PATIENCE: Duration = Duration::from_secs(20);
@@ -36,14 +37,25 @@ impl Certificates {
     /// Loads or issues the first certificate, and keeps it current until shutdown.
     pub async fn start(context: &Arc<Context>) -> Result<Self> {
         let source = Source::new(&context.config, context.local.client());
-        let first =
-            timeout(PATIENCE, source.load(&context.config, false)).await.context("cannot load a certificate")?;
+        let first = timeout(PATIENCE, source.load(&context.config, false))
+            .await
+            .context("cannot load a certificate")?;
         let handover = Handover::new(first.map_err(|error| anyhow!(describe(error)))?);
         let client_ca = client_ca(context).await?;
         let current = Current::of(&handover, client_ca.as_deref())?;
         let certificates = Self(Arc::new(ArcSwap::from_pointee(current)));
-        let reloader = Reloader { context: Arc::clone(context), source, handover, client_ca };
-        tokio::spawn(context.shutdown.clone().run_until_cancelled_owned(reloader.run(certificates.clone())));
+        let reloader = Reloader {
+            context: Arc::clone(context),
+            source,
+            handover,
+            client_ca,
+        };
+        tokio::spawn(
+            context
+                .shutdown
+                .clone()
+                .run_until_cancelled_owned(reloader.run(certificates.clone())),
+        );
         Ok(certificates)
     }
 
@@ -61,12 +73,17 @@ impl Certificates {
 impl Current {
     fn of(handover: &Handover, client_ca: Option<&str>) -> Result<Self> {
         let server_config = Arc::new(handover.served.server_config(client_ca)?);
-        Ok(Self { server_config, bundle: handover.bundle(Instant::now()) })
+        Ok(Self {
+            server_config,
+            bundle: handover.bundle(Instant::now()),
+        })
     }
 }
 
 async fn client_ca(context: &Context) -> Result<Option<String>> {
-    let Some(path) = &context.config.client_ca else { return Ok(None) };
+    let Some(path) = &context.config.client_ca else {
+        return Ok(None);
+    };
     source::read(path).await.map(Some)
 }
 
@@ -81,15 +98,22 @@ struct Reloader {
 impl Reloader {
     async fn run(mut self, certificates: Certificates) {
         let metrics = &self.context.metrics;
-        let expiry: Gauge =
-            metrics.metric("certificate_expiry_timestamp_seconds", "When the served certificate expires");
-        let failing: Gauge =
-            metrics.metric("certificate_reload_failing", "1 while a newer certificate or client CA cannot be used");
+        let expiry: Gauge = metrics.metric(
+            "certificate_expiry_timestamp_seconds",
+            "When the served certificate expires",
+        );
+        let failing: Gauge = metrics.metric(
+            "certificate_reload_failing",
+            "1 while a newer certificate or client CA cannot be used",
+        );
         let mut last_error = None;
         loop {
             expiry.set(self.handover.served.chain.expires.as_second());
             sleep(POLL).await;
-            let error = timeout(PATIENCE, self.reload()).await.unwrap_or_else(|late| Err(late.into())).err();
+            let error = timeout(PATIENCE, self.reload())
+                .await
+                .unwrap_or_else(|late| Err(late.into()))
+                .err();
             let error = error.map(describe);
             if let Some(error) = error.as_ref().filter(|_| error != last_error) {
                 tracing::warn!(error, "keeping the last good certificate");
@@ -143,6 +167,9 @@ impl Reloader {
                 && !bundles.is_empty()
                 && bundles.iter().all(|bundle| chain.is_trusted_by(bundle))
         };
-        Ok(Trust { served: is_trusted(&self.handover.served.chain), next: is_trusted(next) })
+        Ok(Trust {
+            served: is_trusted(&self.handover.served.chain),
+            next: is_trusted(next),
+        })
     }
 }

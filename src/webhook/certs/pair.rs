@@ -50,18 +50,27 @@ impl Pems {
         leaf.key_usages = vec![KeyUsagePurpose::DigitalSignature];
         leaf.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
         leaf.use_authority_key_identifier_extension = true;
-        Ok(Self { certificate: leaf.signed_by(&key, &ca)?.pem(), key: key.serialize_pem(), ca: ca.pem() })
+        Ok(Self {
+            certificate: leaf.signed_by(&key, &ca)?.pem(),
+            key: key.serialize_pem(),
+            ca: ca.pem(),
+        })
     }
 }
 
-#[expect(deprecated, reason = "ring has no post-quantum key exchange, but it is the provider that kube and sqlx use")]
+#[expect(
+    deprecated,
+    reason = "ring has no post-quantum key exchange, but it is the provider that kube and sqlx use"
+)]
 pub fn provider() -> Arc<CryptoProvider> {
     Arc::new(rustls::crypto::ring::default_provider())
 }
 
 fn certificates(pem: &[u8]) -> Result<Vec<CertificateDer<'static>>> {
     let all: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(pem).collect();
-    all.ok().filter(|all| !all.is_empty()).context("it holds no certificate in PEM")
+    all.ok()
+        .filter(|all| !all.is_empty())
+        .context("it holds no certificate in PEM")
 }
 
 fn parse<'d>(der: &'d CertificateDer) -> Option<X509Certificate<'d>> {
@@ -79,16 +88,27 @@ pub struct Chain {
 impl Chain {
     pub fn parse(pem: &str) -> Result<Self> {
         let certificates = certificates(pem.as_bytes())?;
-        let validity =
-            certificates.first().and_then(parse).context("it is not an X.509 certificate")?.validity().clone();
+        let validity = certificates
+            .first()
+            .and_then(parse)
+            .context("it is not an X.509 certificate")?
+            .validity()
+            .clone();
         // A certificate that never expires says 9999, which is past the last timestamp.
         let [starts, expires] = [validity.not_before, validity.not_after]
             .map(|time| Timestamp::from_second(time.timestamp()).unwrap_or(Timestamp::MAX));
-        Ok(Self { certificates, starts, expires })
+        Ok(Self {
+            certificates,
+            starts,
+            expires,
+        })
     }
 
     pub fn is_for(&self, host: &str) -> bool {
-        let leaf = self.certificates.first().and_then(|leaf| ParsedCertificate::try_from(leaf).ok());
+        let leaf = self
+            .certificates
+            .first()
+            .and_then(|leaf| ParsedCertificate::try_from(leaf).ok());
         leaf.zip(ServerName::try_from(host).ok())
             .is_some_and(|(leaf, name)| rustls::client::verify_server_name(&leaf, &name).is_ok())
     }
@@ -104,14 +124,18 @@ impl Chain {
         };
         let vouches = |ca, it| ca == it || parse(ca).zip(parse(it)).is_some_and(|(ca, it)| signs(&ca, &it));
         let authorities = certificates(bundle).unwrap_or_default();
-        authorities.iter().any(|ca| self.certificates.iter().any(|it| vouches(ca, it)))
+        authorities
+            .iter()
+            .any(|ca| self.certificates.iter().any(|it| vouches(ca, it)))
     }
 
     pub fn check(&self, host: Option<&str>, now: Timestamp) -> Result<()> {
         ensure!(now < self.expires, "it expired at {}", self.expires);
         ensure!(now >= self.starts, "it is not valid before {}", self.starts);
         let stranger = host.filter(|host| !self.is_for(host));
-        stranger.map_or(Ok(()), |host| Err(anyhow!("it is not for {host}: add that as a subject alternative name")))
+        stranger.map_or(Ok(()), |host| {
+            Err(anyhow!("it is not for {host}: add that as a subject alternative name"))
+        })
     }
 
     /// Two thirds of its life are over.
@@ -133,15 +157,23 @@ impl Pair {
     pub fn check(pems: Pems, host: Option<&str>, now: Timestamp) -> Result<Self> {
         let chain = Chain::parse(&pems.certificate)?;
         chain.check(host, now)?;
-        ensure!(chain.is_trusted_by(pems.ca.as_bytes()), "its CA file holds no authority that signed it");
-        let key =
-            PrivateKeyDer::from_pem_slice(pems.key.as_bytes()).ok().context("its key is not an unencrypted PEM key")?;
+        ensure!(
+            chain.is_trusted_by(pems.ca.as_bytes()),
+            "its CA file holds no authority that signed it"
+        );
+        let key = PrivateKeyDer::from_pem_slice(pems.key.as_bytes())
+            .ok()
+            .context("its key is not an unencrypted PEM key")?;
         let key =
             CertifiedKey::from_der(chain.certificates.clone(), key, &provider()).map_err(|error| match error {
                 rustls::Error::InconsistentKeys(_) => anyhow!("its key belongs to another certificate"),
                 other => anyhow!("it needs an RSA, ECDSA P-256 or P-384, or Ed25519 key and X.509 version 3 ({other})"),
             })?;
-        Ok(Self { chain, pems, key: Arc::new(key) })
+        Ok(Self {
+            chain,
+            pems,
+            key: Arc::new(key),
+        })
     }
 
     /// With `client_ca`, only callers whose certificate it signed may connect.
@@ -184,10 +216,19 @@ mod tests {
             error(pems, HOST, NOW)
         };
         assert!(Pair::check(good.clone(), Some("127.0.0.1"), NOW).is_ok());
-        assert_eq!(with(&|it| it.certificate.truncate(100)), "it holds no certificate in PEM");
+        assert_eq!(
+            with(&|it| it.certificate.truncate(100)),
+            "it holds no certificate in PEM"
+        );
         assert_eq!(with(&|it| it.key.clear()), "its key is not an unencrypted PEM key");
-        assert_eq!(with(&|it| it.key.clone_from(&other.key)), "its key belongs to another certificate");
-        assert_eq!(with(&|it| it.ca.clone_from(&other.ca)), "its CA file holds no authority that signed it");
+        assert_eq!(
+            with(&|it| it.key.clone_from(&other.key)),
+            "its key belongs to another certificate"
+        );
+        assert_eq!(
+            with(&|it| it.ca.clone_from(&other.ca)),
+            "its CA file holds no authority that signed it"
+        );
         assert!(error(good.clone(), "other.svc", NOW).starts_with("it is not for other.svc"));
         assert!(error(good.clone(), HOST, NOW + DAY * 366).starts_with("it expired"));
         assert!(error(good, HOST, NOW - DAY).starts_with("it is not valid before"));

@@ -20,8 +20,20 @@ pub fn secret_name(config: &Config) -> String {
 
 /// The name that the API server calls, and so checks the certificate for.
 pub fn host(config: &Config) -> String {
-    let of_url = |url: &String| Some(url.parse::<http::Uri>().ok()?.host()?.trim_matches(['[', ']']).to_owned());
-    config.url.as_ref().and_then(of_url).unwrap_or_else(|| service_host(config))
+    let of_url = |url: &String| {
+        Some(
+            url.parse::<http::Uri>()
+                .ok()?
+                .host()?
+                .trim_matches(['[', ']'])
+                .to_owned(),
+        )
+    };
+    config
+        .url
+        .as_ref()
+        .and_then(of_url)
+        .unwrap_or_else(|| service_host(config))
 }
 
 fn service_host(config: &Config) -> String {
@@ -31,13 +43,21 @@ fn service_host(config: &Config) -> String {
 pub fn pems_of(secret: &Secret) -> Pems {
     let text = |key: &str| {
         let bytes = secret.data.as_ref().and_then(|data| data.get(key));
-        bytes.map(|bytes| String::from_utf8_lossy(&bytes.0).into_owned()).unwrap_or_default()
+        bytes
+            .map(|bytes| String::from_utf8_lossy(&bytes.0).into_owned())
+            .unwrap_or_default()
     };
-    Pems { certificate: text("tls.crt"), key: text("tls.key"), ca: text("ca.crt") }
+    Pems {
+        certificate: text("tls.crt"),
+        key: text("tls.key"),
+        ca: text("ca.crt"),
+    }
 }
 
 pub(super) async fn read(path: &Path) -> Result<String> {
-    let bytes = tokio::fs::read(path).await.with_context(|| format!("cannot read {}", path.display()))?;
+    let bytes = tokio::fs::read(path)
+        .await
+        .with_context(|| format!("cannot read {}", path.display()))?;
     Ok(String::from_utf8_lossy(&bytes).into_owned())
 }
 
@@ -81,8 +101,16 @@ async fn from_files(config: &Config, path: &Path, key: &Path) -> Result<Pair> {
     };
     // An admin who registers by hand may call it by any name.
     let host = config.register.then(|| host(config));
-    Pair::check(Pems { certificate, key, ca: only_certificates(&ca) }, host.as_deref(), Timestamp::now())
-        .with_context(|| format!("cannot use the certificate {}", path.display()))
+    Pair::check(
+        Pems {
+            certificate,
+            key,
+            ca: only_certificates(&ca),
+        },
+        host.as_deref(),
+        Timestamp::now(),
+    )
+    .with_context(|| format!("cannot use the certificate {}", path.display()))
 }
 
 /// A file may hold a key as well, and a `caBundle` is no secret.
@@ -98,7 +126,11 @@ async fn from_secret(config: &Config, secrets: &Api<Secret>, renew: bool) -> Res
     let stored = secrets.get_opt(&name).await?;
     if let Some(secret) = &stored {
         let pair = Pair::check(pems_of(secret), Some(&host), now);
-        if secret.labels().get(MANAGED_BY).is_none_or(|manager| manager != "driftgate") {
+        if secret
+            .labels()
+            .get(MANAGED_BY)
+            .is_none_or(|manager| manager != "driftgate")
+        {
             return pair.context("driftgate did not make it, so leaves it alone: mend it or delete it");
         }
         if let Some(pair) = pair.ok().filter(|pair| !(renew && pair.chain.is_due(now))) {
@@ -110,7 +142,11 @@ async fn from_secret(config: &Config, secrets: &Api<Secret>, renew: bool) -> Res
     hosts.dedup();
     // An admin who registers by hand has to act on each new CA.
     let pems = Pems::issue(&hosts, now, if config.register { YEAR } else { YEAR * 10 })?;
-    let data = [("tls.crt", &pems.certificate), ("tls.key", &pems.key), ("ca.crt", &pems.ca)];
+    let data = [
+        ("tls.crt", &pems.certificate),
+        ("tls.key", &pems.key),
+        ("ca.crt", &pems.ca),
+    ];
     let metadata = || ObjectMeta {
         name: Some(name.clone()),
         labels: Some([(MANAGED_BY.into(), "driftgate".into())].into()),
@@ -119,7 +155,10 @@ async fn from_secret(config: &Config, secrets: &Api<Secret>, renew: bool) -> Res
     let secret = Secret {
         metadata: stored.as_ref().map_or_else(metadata, |stored| stored.metadata.clone()),
         type_: Some("kubernetes.io/tls".into()),
-        data: Some(data.map(|(key, pem)| (key.into(), ByteString(pem.clone().into_bytes()))).into()),
+        data: Some(
+            data.map(|(key, pem)| (key.into(), ByteString(pem.clone().into_bytes())))
+                .into(),
+        ),
         ..Secret::default()
     };
     let written = match stored {

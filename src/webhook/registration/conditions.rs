@@ -11,7 +11,7 @@ use crate::argocd::{Project, Settings, TrackingMethod, names};
 use crate::config::Config;
 
 /// Tenants' projects name these accounts. With more of them, every ServiceAccount matches and the webhook sorts it out.
-const MOST_IMPERSONATED: usize = 100;
+const MAX_IMPERSONATED: usize = 100;
 
 const IS_SCALE: &str = "request.kind.kind == 'Scale'";
 const IS_CRD: &str = "request.kind.kind == 'CustomResourceDefinition'";
@@ -28,10 +28,14 @@ impl Tracking {
     pub fn new<'p>(settings: &Settings, projects: impl IntoIterator<Item = &'p Project>) -> Self {
         let projects = projects.into_iter().filter(|_| settings.impersonation);
         let mut impersonated: BTreeSet<_> = projects.flat_map(Project::impersonated_patterns).collect();
-        if impersonated.len() > MOST_IMPERSONATED || impersonated.iter().any(|pattern| pattern.len() > 200) {
+        if impersonated.len() > MAX_IMPERSONATED || impersonated.iter().any(|pattern| pattern.len() > 200) {
             impersonated = ["system:serviceaccount:*".to_owned()].into();
         }
-        Self { method: settings.tracking, label: settings.instance_label.clone(), impersonated }
+        Self {
+            method: settings.tracking,
+            label: settings.instance_label.clone(),
+            impersonated,
+        }
     }
 
     /// Whether either side of the write carries a mark of its own, and not a copy of its owner's.
@@ -67,12 +71,21 @@ fn user_matches(globs: impl IntoIterator<Item = String>) -> String {
         special if r"\.+()|[]{}^$".contains(special) => format!(r"\{special}"),
         plain => plain.to_string(),
     };
-    let patterns: Vec<String> = globs.into_iter().map(|glob| glob.chars().map(translate).collect()).collect();
-    format!("request.userInfo.?username.orValue('').matches({})", quoted(&format!("^({})$", patterns.join("|"))))
+    let patterns: Vec<String> = globs
+        .into_iter()
+        .map(|glob| glob.chars().map(translate).collect())
+        .collect();
+    format!(
+        "request.userInfo.?username.orValue('').matches({})",
+        quoted(&format!("^({})$", patterns.join("|")))
+    )
 }
 
 fn is_argocd_kind(kinds: &str) -> String {
-    format!("(request.kind.kind in [{kinds}] && request.kind.group == '{}')", names::GROUP)
+    format!(
+        "(request.kind.kind in [{kinds}] && request.kind.group == '{}')",
+        names::GROUP
+    )
 }
 
 /// Any write to an object that Argo CD may manage. Its own kinds have another entry.
@@ -83,8 +96,18 @@ pub fn managed_object(tracking: &Tracking) -> String {
 
 /// Argo CD's write to an object that it manages. Applications have other entries.
 pub fn sync(config: &Config, tracking: &Tracking) -> String {
-    let by_argocd = user_matches(config.writers.argocd.patterns().chain(tracking.impersonated.iter().cloned()));
-    format!("{by_argocd} && !{} && ({IS_CRD} || {})", is_argocd_kind("'Application'"), tracking.is_marked())
+    let by_argocd = user_matches(
+        config
+            .writers
+            .argocd
+            .patterns()
+            .chain(tracking.impersonated.iter().cloned()),
+    );
+    format!(
+        "{by_argocd} && !{} && ({IS_CRD} || {})",
+        is_argocd_kind("'Application'"),
+        tracking.is_marked()
+    )
 }
 
 /// Applications have no status subresource, and their controller writes the status all the time.
@@ -108,7 +131,10 @@ pub fn would_roll_back(config: &Config) -> String {
         user_matches(config.writers.application_set.patterns()),
         // A blocked status patch would hold one of the application controller's workers for ever.
         format!("!{}", user_matches(config.writers.argocd.patterns())),
-        format!("oldObject.metadata.?annotations[?{}].hasValue()", quoted(names::OVERRIDES)),
+        format!(
+            "oldObject.metadata.?annotations[?{}].hasValue()",
+            quoted(names::OVERRIDES)
+        ),
         "!has(oldObject.metadata.deletionTimestamp)".to_owned(),
     ];
     if config.registration.owner.is_some() {
@@ -132,22 +158,34 @@ mod tests {
     #[test]
     fn a_username_stays_text() {
         let expression = user_matches([r#"a.b*"|(x"#.to_owned(), "c?".to_owned()]);
-        assert!(expression.ends_with(r#".matches("^(a\\.b.*\"\\|\\(x|c.)$")"#), "{expression}");
+        assert!(
+            expression.ends_with(r#".matches("^(a\\.b.*\"\\|\\(x|c.)$")"#),
+            "{expression}"
+        );
     }
 
     #[test]
     fn impersonated_accounts_count_only_while_impersonation_is_on_and_are_bounded() {
         let project = |count: usize| -> Project {
-            let accounts: Vec<_> = (0..count).map(|n| json!({"defaultServiceAccount": format!("sa{n}")})).collect();
+            let accounts: Vec<_> = (0..count)
+                .map(|n| json!({"defaultServiceAccount": format!("sa{n}")}))
+                .collect();
             serde_json::from_value(json!({"destinationServiceAccounts": accounts})).unwrap()
         };
         let patterns = |impersonation, count| {
             Vec::from_iter(
-                Tracking::new(&Settings { impersonation, ..Settings::default() }, [&project(count)]).impersonated,
+                Tracking::new(
+                    &Settings {
+                        impersonation,
+                        ..Settings::default()
+                    },
+                    [&project(count)],
+                )
+                .impersonated,
             )
         };
         assert!(patterns(false, 1).is_empty());
         assert_eq!(patterns(true, 1), ["system:serviceaccount:*:sa0"]);
-        assert_eq!(patterns(true, MOST_IMPERSONATED + 1), ["system:serviceaccount:*"]);
+        assert_eq!(patterns(true, MAX_IMPERSONATED + 1), ["system:serviceaccount:*"]);
     }
 }

@@ -51,18 +51,20 @@ impl Kind {
     pub fn watch(self, client: &Client, name: &str) -> impl Stream<Item = Option<Live>> + Send + use<> {
         let by_name = watcher::Config::default().fields(&format!("metadata.name={name}"));
         let mut listed = None;
-        watcher(self.api(client), by_name).default_backoff().filter_map(move |event| {
-            std::future::ready(match event {
-                Ok(watcher::Event::Apply(object)) => Some(Some(Live(object))),
-                Ok(watcher::Event::Delete(_)) => Some(None),
-                Ok(watcher::Event::InitDone) => Some(listed.take()),
-                Ok(watcher::Event::InitApply(object)) => {
-                    listed = Some(Live(object));
-                    None
-                }
-                Ok(watcher::Event::Init) | Err(_) => None,
+        watcher(self.api(client), by_name)
+            .default_backoff()
+            .filter_map(move |event| {
+                std::future::ready(match event {
+                    Ok(watcher::Event::Apply(object)) => Some(Some(Live(object))),
+                    Ok(watcher::Event::Delete(_)) => Some(None),
+                    Ok(watcher::Event::InitDone) => Some(listed.take()),
+                    Ok(watcher::Event::InitApply(object)) => {
+                        listed = Some(Live(object));
+                        None
+                    }
+                    Ok(watcher::Event::Init) | Err(_) => None,
+                })
             })
-        })
     }
 }
 
@@ -77,7 +79,11 @@ pub enum Switch {
 
 impl Switch {
     pub fn of(annotations: &BTreeMap<String, String>) -> Self {
-        match annotations.get(OFF).map(|value| value.trim().to_ascii_lowercase()).as_deref() {
+        match annotations
+            .get(OFF)
+            .map(|value| value.trim().to_ascii_lowercase())
+            .as_deref()
+        {
             None | Some("false") => Self::On,
             Some("all") => Self::AllOff,
             Some(_) => Self::Off,
@@ -96,7 +102,10 @@ impl Switch {
     pub fn keeps(self, entry: &Value) -> bool {
         match self {
             Self::On => true,
-            Self::Off => entry.get("name").and_then(Value::as_str).is_some_and(|name| OVERRIDE_ENTRIES.contains(&name)),
+            Self::Off => entry
+                .get("name")
+                .and_then(Value::as_str)
+                .is_some_and(|name| OVERRIDE_ENTRIES.contains(&name)),
             Self::AllOff => false,
         }
     }
@@ -111,13 +120,23 @@ impl Live {
     }
 
     pub fn entries(&self) -> &[Value] {
-        self.0.data.get("webhooks").and_then(Value::as_array).map_or(&[], Vec::as_slice)
+        self.0
+            .data
+            .get("webhooks")
+            .and_then(Value::as_array)
+            .map_or(&[], Vec::as_slice)
     }
 
     /// Each entry's `caBundle`, in PEM.
     pub fn bundles(&self) -> impl Iterator<Item = Vec<u8>> {
-        let decode = |entry: &Value| BASE64_STANDARD.decode(entry.pointer("/clientConfig/caBundle")?.as_str()?).ok();
-        self.entries().iter().map(move |entry| decode(entry).unwrap_or_default())
+        let decode = |entry: &Value| {
+            BASE64_STANDARD
+                .decode(entry.pointer("/clientConfig/caBundle")?.as_str()?)
+                .ok()
+        };
+        self.entries()
+            .iter()
+            .map(move |entry| decode(entry).unwrap_or_default())
     }
 
     /// Changes whenever its entries do.

@@ -57,14 +57,29 @@ impl Manifests<'_> {
         };
         let applications = |operations| vec![rule([names::GROUP], &["applications"], operations)];
         let syncs = conditions::sync(self.config, self.tracking);
-        let mut entries = vec![entry("syncs.driftgate.io", self.rules(&["*"], WRITES), &syncs, self.exclusions())];
+        let mut entries = vec![entry(
+            "syncs.driftgate.io",
+            self.rules(&["*"], WRITES),
+            &syncs,
+            self.exclusions(),
+        )];
 
         let ([open, closed], changed) = (OVERRIDE_ENTRIES, conditions::beyond_status());
         if self.config.overrides.fail_closed && !self.config.is_spoke() {
             let risky = conditions::would_roll_back(self.config);
             let fail = json!({"failurePolicy": "Fail"});
-            entries.push(entry(open, applications(WRITES), &format!("{changed} && !{risky}"), json!({})));
-            entries.push(entry(closed, applications(&["UPDATE"]), &format!("{risky} && {changed}"), fail));
+            entries.push(entry(
+                open,
+                applications(WRITES),
+                &format!("{changed} && !{risky}"),
+                json!({}),
+            ));
+            entries.push(entry(
+                closed,
+                applications(&["UPDATE"]),
+                &format!("{risky} && {changed}"),
+                fail,
+            ));
         } else {
             entries.push(entry(open, applications(WRITES), &changed, json!({})));
         }
@@ -78,16 +93,35 @@ impl Manifests<'_> {
             entry
         };
         let objects = self.rules(&["*", "*/scale"], WRITES_AND_DELETES);
-        let own_kinds = rule([names::GROUP], &["applications", "applicationsets", "appprojects"], WRITES_AND_DELETES);
+        let own_kinds = rule(
+            [names::GROUP],
+            &["applications", "applicationsets", "appprojects"],
+            WRITES_AND_DELETES,
+        );
         let leases = rule(["coordination.k8s.io"], &["leases"], &["CREATE"]);
         let only_canaries = json!({
             "namespaceSelector": {"matchLabels": {NAMESPACE_NAME: self.config.namespace}},
             "objectSelector": {"matchLabels": {canary::LABEL: self.config.registration.name}},
         });
         vec![
-            entry("objects.driftgate.io", objects, &conditions::managed_object(self.tracking), self.exclusions()),
-            entry("argocd.driftgate.io", vec![own_kinds], &conditions::beyond_status(), json!({})),
-            entry("canary.driftgate.io", vec![leases], "request.?dryRun.orValue(false)", only_canaries),
+            entry(
+                "objects.driftgate.io",
+                objects,
+                &conditions::managed_object(self.tracking),
+                self.exclusions(),
+            ),
+            entry(
+                "argocd.driftgate.io",
+                vec![own_kinds],
+                &conditions::beyond_status(),
+                json!({}),
+            ),
+            entry(
+                "canary.driftgate.io",
+                vec![leases],
+                "request.?dryRun.orValue(false)",
+                only_canaries,
+            ),
         ]
     }
 
@@ -108,14 +142,22 @@ impl Manifests<'_> {
     }
 
     fn entry(&self, kind: Kind, name: &str, rules: Vec<Value>, condition: &str) -> Value {
-        let Config { namespace, registration, url, .. } = self.config;
+        let Config {
+            namespace,
+            registration,
+            url,
+            ..
+        } = self.config;
         let mut client = match url {
             Some(url) => json!({"url": format!("{}{}", url.trim_end_matches('/'), kind.route())}),
             None => json!({"service": {
                 "namespace": namespace, "name": registration.name, "port": registration.port, "path": kind.route(),
             }}),
         };
-        json_patch::merge(&mut client, &json!({"caBundle": self.ca_bundle.map(|pem| BASE64_STANDARD.encode(pem))}));
+        json_patch::merge(
+            &mut client,
+            &json!({"caBundle": self.ca_bundle.map(|pem| BASE64_STANDARD.encode(pem))}),
+        );
         json!({
             "name": name,
             "clientConfig": client,
@@ -136,7 +178,11 @@ mod tests {
 
     fn entries(file: &str, switch: Switch) -> Vec<Value> {
         let config = Config::load(Some(file), []).unwrap();
-        let manifests = Manifests { config: &config, tracking: &Tracking::default(), ca_bundle: None };
+        let manifests = Manifests {
+            config: &config,
+            tracking: &Tracking::default(),
+            ca_bundle: None,
+        };
         Kind::ALL
             .iter()
             .flat_map(|kind| manifests.render(*kind, switch)["webhooks"].as_array().unwrap().clone())
@@ -144,7 +190,10 @@ mod tests {
     }
 
     fn names<'v>(entries: impl IntoIterator<Item = &'v Value>) -> Vec<&'v str> {
-        entries.into_iter().map(|entry| entry["name"].as_str().unwrap()).collect()
+        entries
+            .into_iter()
+            .map(|entry| entry["name"].as_str().unwrap())
+            .collect()
     }
 
     #[test]
@@ -154,7 +203,14 @@ mod tests {
             ("overrides: {failClosed: false}", &[]),
             ("{cluster: edge, argocdKubeconfig: hub}", &[]),
         ] {
-            assert_eq!(names(entries(file, Switch::On).iter().filter(|it| it["failurePolicy"] != "Ignore")), expected);
+            assert_eq!(
+                names(
+                    entries(file, Switch::On)
+                        .iter()
+                        .filter(|it| it["failurePolicy"] != "Ignore")
+                ),
+                expected
+            );
         }
     }
 
@@ -167,7 +223,14 @@ mod tests {
     #[test]
     fn listed_groups_leave_no_wildcard_group() {
         for entry in entries("registration: {apiGroups: ['', apps]}", Switch::On) {
-            assert!(entry["rules"].as_array().unwrap().iter().all(|rule| rule["apiGroups"] != json!(["*"])), "{entry}");
+            assert!(
+                entry["rules"]
+                    .as_array()
+                    .unwrap()
+                    .iter()
+                    .all(|rule| rule["apiGroups"] != json!(["*"])),
+                "{entry}"
+            );
         }
     }
 }

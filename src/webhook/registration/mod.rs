@@ -24,8 +24,9 @@ pub use manifests::Manifests;
 
 use super::certs::Certificates;
 use crate::argocd::names;
-use crate::cluster::{Context, describe, lease};
-use crate::decide::{Action, Entry};
+use crate::cluster::describe;
+use crate::entry::{Action, Entry};
+use crate::runtime::{Context, lease};
 
 /// When the entries were last known to be in place. It is there while they are off, so that the gap survives a restart.
 const OFF_SINCE: &str = "driftgate.io/off-since";
@@ -44,7 +45,9 @@ pub async fn run(context: Arc<Context>, certificates: Certificates) {
 /// Runs `work` except while driftgate is switched off, and starts it afresh each time.
 pub async fn while_on<F: Future<Output = ()>>(context: Arc<Context>, work: impl Fn(Arc<Context>) -> F) {
     let watch = Kind::Validating.watch(context.local.client(), &context.config.registration.name);
-    let mut states = watch.map(|live| live.is_none_or(|live| live.switch() == Switch::On)).boxed();
+    let mut states = watch
+        .map(|live| live.is_none_or(|live| live.switch() == Switch::On))
+        .boxed();
     // An admin who registers by hand need not let driftgate see the switch.
     let mut is_on = timeout(RETRY, states.next()).await.ok().flatten().unwrap_or(true);
     loop {
@@ -58,9 +61,17 @@ pub async fn while_on<F: Future<Output = ()>>(context: Arc<Context>, work: impl 
 }
 
 async fn keep_registered(context: &Context, certificates: &Certificates) {
-    let watches = Kind::ALL.map(|kind| kind.watch(context.local.client(), &context.config.registration.name).boxed());
+    let watches = Kind::ALL.map(|kind| {
+        kind.watch(context.local.client(), &context.config.registration.name)
+            .boxed()
+    });
     let mut changes = stream::select_all(watches);
-    let mut registrar = Registrar { context, applied: None, sent: Default::default(), intact_at: Timestamp::now() };
+    let mut registrar = Registrar {
+        context,
+        applied: None,
+        sent: Default::default(),
+        intact_at: Timestamp::now(),
+    };
     let (mut registered, mut due, mut last_error) = (None, Instant::now(), None);
     loop {
         let tracking = {
@@ -69,9 +80,14 @@ async fn keep_registered(context: &Context, certificates: &Certificates) {
         };
         let wanted = (tracking, certificates.bundle());
         if registered.as_ref() != Some(&wanted) || Instant::now() >= due {
-            let manifests = Manifests { config: &context.config, tracking: &wanted.0, ca_bundle: Some(&wanted.1) };
-            let outcome =
-                timeout(PATIENCE, registrar.register(&manifests)).await.unwrap_or_else(|late| Err(late.into()));
+            let manifests = Manifests {
+                config: &context.config,
+                tracking: &wanted.0,
+                ca_bundle: Some(&wanted.1),
+            };
+            let outcome = timeout(PATIENCE, registrar.register(&manifests))
+                .await
+                .unwrap_or_else(|late| Err(late.into()));
             if let Err(error) = outcome {
                 let error = describe(error);
                 if last_error.as_ref() != Some(&error) {
@@ -110,7 +126,9 @@ impl Registrar<'_> {
         for (index, kind) in Kind::ALL.into_iter().enumerate() {
             let live = kind.get(client, name).await?;
             let switch = live.as_ref().map(Live::switch).unwrap_or_default();
-            let off_since = live.as_ref().and_then(|live| live.0.annotations().get(OFF_SINCE)?.parse().ok());
+            let off_since = live
+                .as_ref()
+                .and_then(|live| live.0.annotations().get(OFF_SINCE)?.parse().ok());
             let mut manifest = manifests.render(kind, switch);
             let metadata = json!({
                 // An `off` that comes in between must win.
@@ -120,11 +138,16 @@ impl Registrar<'_> {
             });
             json_patch::merge(&mut manifest, &json!({"metadata": metadata}));
             // An apply that changes nothing is still a write in the audit log.
-            let Some(sent) = self.sent.get_mut(index).filter(|sent| **sent != manifest) else { continue };
+            let Some(sent) = self.sent.get_mut(index).filter(|sent| **sent != manifest) else {
+                continue;
+            };
             let params = PatchParams::apply(names::DRIFTGATE_MANAGER).force();
             let applied = kind.api(client).patch(name, &params, &Patch::Apply(&manifest)).await;
             let applied = Live(applied.with_context(|| format!("cannot apply the {} {name}", kind.name()))?);
-            json_patch::merge(&mut manifest, &json!({"metadata": {"resourceVersion": applied.0.resource_version()}}));
+            json_patch::merge(
+                &mut manifest,
+                &json!({"metadata": {"resourceVersion": applied.0.resource_version()}}),
+            );
             *sent = manifest;
             if live.as_ref().map(Live::edition) != Some(applied.edition()) {
                 tracing::info!(kind = kind.name(), ?switch, "registered");
@@ -141,10 +164,16 @@ impl Registrar<'_> {
         let (cluster, now) = (&self.context.config.cluster, Timestamp::now());
         // The API server needs a moment to notice.
         let gap = |since, why| Entry::gap(cluster, since, now + TICK, why);
-        let tampered = self.applied.as_ref().is_some_and(|last| Some(last.edition()) != found.map(Live::edition));
+        let tampered = self
+            .applied
+            .as_ref()
+            .is_some_and(|last| Some(last.edition()) != found.map(Live::edition));
         let entries = match (applied.switch(), off_since) {
             (Switch::On, Some(since)) => {
-                vec![gap(since, "driftgate was switched off"), Entry::own(Action::On, cluster, now, "Switched on")]
+                vec![
+                    gap(since, "driftgate was switched off"),
+                    Entry::own(Action::On, cluster, now, "Switched on"),
+                ]
             }
             (Switch::On, None) if tampered => {
                 vec![gap(self.intact_at, "the webhook configuration was changed or deleted")]
@@ -160,7 +189,10 @@ impl Registrar<'_> {
     async fn owner(&self) -> Result<OwnerReference> {
         let (client, config) = (self.context.local.client().clone(), &self.context.config);
         let owner = if let Some(role) = &config.registration.owner {
-            let role = Api::<ClusterRole>::all(client).get(role).await.context("cannot read registration.owner")?;
+            let role = Api::<ClusterRole>::all(client)
+                .get(role)
+                .await
+                .context("cannot read registration.owner")?;
             role.owner_ref(&())
         } else {
             let namespace = Api::<Namespace>::all(client).get(&config.namespace).await;

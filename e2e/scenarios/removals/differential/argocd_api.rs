@@ -16,13 +16,19 @@ pub struct PlayedArgoCdApi {
 
 impl PlayedArgoCdApi {
     pub fn start() -> Self {
-        let api = Self { port: Port::reserve(), answers: Arc::default() };
+        let api = Self {
+            port: Port::reserve(),
+            answers: Arc::default(),
+        };
         let listener = TcpListener::bind(api.port.to_string()).unwrap();
         let answers = api.answers.clone();
         thread::spawn(move || {
             for mut client in listener.incoming().flatten() {
-                let head: Vec<_> =
-                    BufReader::new(&client).lines().map_while(Result::ok).take_while(|it| !it.is_empty()).collect();
+                let head: Vec<_> = BufReader::new(&client)
+                    .lines()
+                    .map_while(Result::ok)
+                    .take_while(|it| !it.is_empty())
+                    .collect();
                 let app = head.first().and_then(|line| line.split('/').nth(4)).unwrap_or_default();
                 let body = answers.lock().unwrap().get(app).cloned().unwrap_or("{}".into());
                 let _ = write!(
@@ -52,6 +58,9 @@ impl PlayedArgoCdApi {
             "group": group, "kind": manifest["kind"], "namespace": metadata["namespace"], "name": metadata["name"],
             "targetState": manifest.to_string(),
         });
-        self.answers.lock().unwrap().insert(app.to_owned(), json!({"items": [item]}).to_string());
+        self.answers
+            .lock()
+            .unwrap()
+            .insert(app.to_owned(), json!({"items": [item]}).to_string());
     }
 }

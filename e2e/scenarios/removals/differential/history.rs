@@ -23,11 +23,17 @@ pub struct Options {
 
 impl Options {
     fn random(dice: &mut Dice) -> Self {
-        Self { server_side: dice.below(5) < 3, replace: dice.one_in(6) }
+        Self {
+            server_side: dice.below(5) < 3,
+            replace: dice.one_in(6),
+        }
     }
 
     fn to_json(self) -> Value {
-        json!([format!("ServerSideApply={}", self.server_side), format!("Replace={}", self.replace)])
+        json!([
+            format!("ServerSideApply={}", self.server_side),
+            format!("Replace={}", self.replace)
+        ])
     }
 }
 
@@ -44,7 +50,10 @@ pub struct Manifest {
 impl Manifest {
     /// As a diff sends it.
     pub fn normalized(&self) -> Self {
-        Self { uses_string_data: false, ..self.clone() }
+        Self {
+            uses_string_data: false,
+            ..self.clone()
+        }
     }
 }
 
@@ -96,13 +105,25 @@ impl History {
 
     pub fn new(seed: u64) -> Self {
         let mut dice = Dice(seed);
-        let kind =
-            dice.pick(&[&kinds::SECRET, &kinds::CONFIG_MAP, &kinds::DEPLOYMENT, &kinds::SERVICE, &kinds::WIDGET]);
+        let kind = dice.pick(&[
+            &kinds::SECRET,
+            &kinds::CONFIG_MAP,
+            &kinds::DEPLOYMENT,
+            &kinds::SERVICE,
+            &kinds::WIDGET,
+        ]);
         // The admission policies go by this ending.
         let policy = dice.pick(&["plain", "plain", "generated", "injected"]);
-        let mut git = Manifest { required: kind.required.len(), ..Manifest::default() };
+        let mut git = Manifest {
+            required: kind.required.len(),
+            ..Manifest::default()
+        };
         git.uses_string_data = kind.name == "Secret" && !dice.one_in(5);
-        for part in kind.optional().into_iter().filter(|part| !part.is_foreign() && part.name != "account policy") {
+        for part in kind
+            .optional()
+            .into_iter()
+            .filter(|part| !part.is_foreign() && part.name != "account policy")
+        {
             git.optional.extend((!dice.one_in(3)).then_some((part.name, 1)));
         }
         Self {
@@ -114,7 +135,11 @@ impl History {
             second_app: None,
             applied: BTreeMap::new(),
             has_installer: dice.below(3) < 2,
-            steps_with_driftgate: if dice.one_in(2) { Self::STEPS } else { 2 + dice.below(Self::STEPS - 4) },
+            steps_with_driftgate: if dice.one_in(2) {
+                Self::STEPS
+            } else {
+                2 + dice.below(Self::STEPS - 4)
+            },
             log: Vec::new(),
             dice,
         }
@@ -122,7 +147,10 @@ impl History {
 
     pub fn next_step(&mut self) -> Step {
         let step = self.choose();
-        self.log.push(format!("{step:?}\n      git: {:?}, ignoring {:?}", self.git, self.ignored));
+        self.log.push(format!(
+            "{step:?}\n      git: {:?}, ignoring {:?}",
+            self.git, self.ignored
+        ));
         step
     }
 
@@ -177,7 +205,12 @@ impl History {
     }
 
     fn part(&mut self, is_wanted: impl Fn(&Part) -> bool) -> &'static Part {
-        let parts: Vec<_> = self.kind.optional().into_iter().filter(|part| is_wanted(part)).collect();
+        let parts: Vec<_> = self
+            .kind
+            .optional()
+            .into_iter()
+            .filter(|part| is_wanted(part))
+            .collect();
         self.dice.pick(&parts)
     }
 
@@ -223,8 +256,10 @@ impl History {
 
     fn second_app_sync(&mut self) -> Step {
         let part = self.part(|part| !part.is_foreign() && part.name != "account policy");
-        let manifest =
-            self.second_app.get_or_insert_with(|| Manifest { optional: BTreeMap::new(), ..self.git.clone() });
+        let manifest = self.second_app.get_or_insert_with(|| Manifest {
+            optional: BTreeMap::new(),
+            ..self.git.clone()
+        });
         manifest.optional.insert(part.name, 1);
         Step::SecondAppSync(manifest.clone())
     }
@@ -237,7 +272,10 @@ impl History {
         if manager == PERSON && !part.is_foreign() && part.name != "account" && self.dice.one_in(2) {
             self.git.optional.insert(part.name, digit);
         }
-        Step::Edit { manager, change: part.with_value(digit) }
+        Step::Edit {
+            manager,
+            change: part.with_value(digit),
+        }
     }
 
     fn apply(&mut self) -> Step {
@@ -245,13 +283,23 @@ impl History {
         let part = self.part(|part| part.name != "account policy");
         let digit = self.git.optional.get(part.name).copied().unwrap_or(1);
         let uses_string_data = self.kind.name == "Secret" && self.dice.one_in(2);
-        let manifest = self.applied.entry(manager).or_insert(Manifest { uses_string_data, ..Manifest::default() });
+        let manifest = self.applied.entry(manager).or_insert(Manifest {
+            uses_string_data,
+            ..Manifest::default()
+        });
         manifest.optional.insert(part.name, digit);
-        Step::Apply { manager, manifest: manifest.clone() }
+        Step::Apply {
+            manager,
+            manifest: manifest.clone(),
+        }
     }
 
     pub fn parts_of(&self, manifest: &Manifest) -> Vec<&'static Part> {
-        let optional = self.kind.optional().into_iter().filter(|part| manifest.optional.contains_key(part.name));
+        let optional = self
+            .kind
+            .optional()
+            .into_iter()
+            .filter(|part| manifest.optional.contains_key(part.name));
         self.kind.required[..manifest.required].iter().chain(optional).collect()
     }
 
@@ -270,7 +318,10 @@ impl History {
     pub fn render(&self, manifest: &Manifest, namespace: &str) -> Value {
         let mut object = self.kind.bare(namespace, &self.name);
         for part in self.parts_of(manifest) {
-            paths::merge(&mut object, &part.with_value(manifest.optional.get(part.name).copied().unwrap_or(1)));
+            paths::merge(
+                &mut object,
+                &part.with_value(manifest.optional.get(part.name).copied().unwrap_or(1)),
+            );
         }
         if self.kind.name == "Secret"
             && let Some(Value::Object(mut keys)) = object.as_object_mut().unwrap().remove("data")
@@ -278,7 +329,8 @@ impl History {
             if manifest.uses_string_data {
                 object["stringData"] = keys.into();
             } else {
-                keys.values_mut().for_each(|value| *value = BASE64_STANDARD.encode(value.as_str().unwrap()).into());
+                keys.values_mut()
+                    .for_each(|value| *value = BASE64_STANDARD.encode(value.as_str().unwrap()).into());
                 object["data"] = keys.into();
             }
         }
@@ -287,10 +339,17 @@ impl History {
 
     /// The Application as it is during `step`.
     pub fn application(&self, name: &str, step: &Step) -> Value {
-        let ignored = self.kind.optional().into_iter().filter(|part| self.ignored.contains(part.name));
+        let ignored = self
+            .kind
+            .optional()
+            .into_iter()
+            .filter(|part| self.ignored.contains(part.name));
         let mut rules: Vec<_> = ignored.flat_map(Part::paths).map(|path| paths::jq(&path)).collect();
         if self.git.uses_string_data {
-            rules = rules.iter().map(|rule| rule.replace(r#"["data"]"#, r#"["stringData"]"#)).collect();
+            rules = rules
+                .iter()
+                .map(|rule| rule.replace(r#"["data"]"#, r#"["stringData"]"#))
+                .collect();
         }
         let mut application = PlayedArgoCd::application(name);
         application["spec"]["destination"]["namespace"] = WITH.into();

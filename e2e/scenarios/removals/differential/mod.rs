@@ -38,7 +38,10 @@ struct Sides<T> {
 
 impl<T> Sides<T> {
     fn of(side: impl Fn(&str) -> T) -> Self {
-        Self { with: side(WITH), alone: side(ALONE) }
+        Self {
+            with: side(WITH),
+            alone: side(ALONE),
+        }
     }
 }
 
@@ -65,12 +68,20 @@ impl Run {
         let history = &self.history;
         let (app, manifest, options) = match &self.step {
             Step::Sync(options) => (history.name.clone(), &history.git, *options),
-            Step::SecondAppSync(manifest) => {
-                (self.second_app(), manifest, Options { replace: false, ..history.options })
-            }
+            Step::SecondAppSync(manifest) => (
+                self.second_app(),
+                manifest,
+                Options {
+                    replace: false,
+                    ..history.options
+                },
+            ),
             _ => return None,
         };
-        Some((PlayedArgoCd::tracked(&app, &history.render(manifest, namespace)), options))
+        Some((
+            PlayedArgoCd::tracked(&app, &history.render(manifest, namespace)),
+            options,
+        ))
     }
 }
 
@@ -95,7 +106,11 @@ impl Stage {
             "registration": {"excludeNamespaces": [ALONE], "timeout": "30s"},
         });
         let driftgate = driftgate_on(&cluster).config(&config.to_string()).start();
-        Self { driftgate, argocd_api, cluster }
+        Self {
+            driftgate,
+            argocd_api,
+            cluster,
+        }
     }
 
     fn round(&self, runs: &mut [&mut Run], has_driftgate: bool) {
@@ -147,23 +162,47 @@ impl Stage {
             let synced = runs.iter().filter_map(|run| run.synced(namespace));
             let is_due = |(_, options): &(Value, Options)| !options.replace && options.server_side == server_side;
             let items: Vec<_> = synced.filter(is_due).map(|(manifest, _)| manifest).collect();
-            let mut args = vec!["apply", "--field-manager=argocd-controller", "--validate=false", "--output=name"];
-            args.extend(if server_side { &["--server-side", "--force-conflicts"][..] } else { &[] });
-            self.cluster.kubectl_with(User::ArgoCd, &args, &json!({"apiVersion": "v1", "kind": "List", "items": items}))
+            let mut args = vec![
+                "apply",
+                "--field-manager=argocd-controller",
+                "--validate=false",
+                "--output=name",
+            ];
+            args.extend(if server_side {
+                &["--server-side", "--force-conflicts"][..]
+            } else {
+                &[]
+            });
+            self.cluster.kubectl_with(
+                User::ArgoCd,
+                &args,
+                &json!({"apiVersion": "v1", "kind": "List", "items": items}),
+            )
         };
         let outputs = thread::scope(|scope| {
             let start = |namespace| [false, true].map(|server_side| scope.spawn(move || apply(namespace, server_side)));
             let [with, alone] = [start(WITH), start(ALONE)].map(|started| started.map(|it| it.join().unwrap()));
             Sides { with, alone }
         });
-        for run in runs.iter_mut().filter(|run| run.synced(WITH).is_some_and(|(_, options)| !options.replace)) {
+        for run in runs
+            .iter_mut()
+            .filter(|run| run.synced(WITH).is_some_and(|(_, options)| !options.replace))
+        {
             let name = &run.history.name;
             run.refusals = Sides::of(|namespace| {
-                let outputs = if namespace == WITH { &outputs.with } else { &outputs.alone };
-                let is_applied =
-                    outputs.iter().flat_map(|it| it.stdout.lines()).any(|it| it.ends_with(&format!("/{name}")));
-                let errors =
-                    outputs.iter().flat_map(|it| it.stderr.lines()).filter(|it| it.contains(&format!("\"{name}\"")));
+                let outputs = if namespace == WITH {
+                    &outputs.with
+                } else {
+                    &outputs.alone
+                };
+                let is_applied = outputs
+                    .iter()
+                    .flat_map(|it| it.stdout.lines())
+                    .any(|it| it.ends_with(&format!("/{name}")));
+                let errors = outputs
+                    .iter()
+                    .flat_map(|it| it.stderr.lines())
+                    .filter(|it| it.contains(&format!("\"{name}\"")));
                 (!is_applied).then(|| errors.collect())
             });
         }
@@ -173,14 +212,27 @@ impl Stage {
         let replies = Sides::of(|namespace| self.write(run, namespace));
         let refusal = |reply: &Option<Reply>| reply.as_ref().filter(|it| !it.is_success()).map(|it| it.text.clone());
         if replies.with.is_some() {
-            run.refusals = Sides { with: refusal(&replies.with), alone: refusal(&replies.alone) };
+            run.refusals = Sides {
+                with: refusal(&replies.with),
+                alone: refusal(&replies.alone),
+            };
         }
         if matches!(run.step, Step::Repair) {
             run.failure = self.repair(run).err();
         }
-        let left = Sides::of(|namespace| match if namespace == WITH { &replies.with } else { &replies.alone } {
-            Some(reply) if reply.is_success() => reply.json(),
-            _ => self.cluster.admin().find(&run.history.kind.bare(namespace, &run.history.name)).unwrap_or_default(),
+        let left = Sides::of(|namespace| {
+            match if namespace == WITH {
+                &replies.with
+            } else {
+                &replies.alone
+            } {
+                Some(reply) if reply.is_success() => reply.json(),
+                _ => self
+                    .cluster
+                    .admin()
+                    .find(&run.history.kind.bare(namespace, &run.history.name))
+                    .unwrap_or_default(),
+            }
         });
         let verdict = if run.refusals.with.is_some() == run.refusals.alone.is_some() {
             run.oracle.judge(&run.history, &run.step, &run.live, &left)
@@ -188,8 +240,10 @@ impl Stage {
             run.oracle.judge_refusal(&run.history, &run.step, &run.refusals)
         };
         if let Err(why) = verdict {
-            run.failure =
-                Some(format!("{why}\n  found: {}\n  left:  {}\n  alone: {}", run.live.with, left.with, run.live.alone));
+            run.failure = Some(format!(
+                "{why}\n  found: {}\n  left:  {}\n  alone: {}",
+                run.live.with, left.with, run.live.alone
+            ));
         }
         if !matches!(run.step, Step::Diff) {
             run.live = left;
@@ -202,17 +256,28 @@ impl Stage {
         let client = |manager| self.cluster.client(User::Operator).manager(manager);
         let argocd = self.cluster.client(User::ArgoCd);
         match &run.step {
-            Step::Install { manager: FLUX, manifest } => Some(client(FLUX).apply(&history.render(manifest, namespace))),
+            Step::Install {
+                manager: FLUX,
+                manifest,
+            } => Some(client(FLUX).apply(&history.render(manifest, namespace))),
             Step::Install { manager, manifest } => Some(client(manager).create(&history.render(manifest, namespace))),
             Step::Apply { manager, manifest } => Some(client(manager).apply(&history.render(manifest, namespace))),
             Step::Edit { manager, change } => {
-                let mut object = if namespace == WITH { run.live.with.clone() } else { run.live.alone.clone() };
+                let mut object = if namespace == WITH {
+                    run.live.with.clone()
+                } else {
+                    run.live.alone.clone()
+                };
                 paths::merge(&mut object, change);
                 object.get("kind").is_some().then(|| client(manager).put(&object))
             }
             Step::Diff => {
                 let normalized = history.render(&history.git.normalized(), namespace);
-                Some(argocd.dry_run().apply(&PlayedArgoCd::tracked(&history.name, &normalized)))
+                Some(
+                    argocd
+                        .dry_run()
+                        .apply(&PlayedArgoCd::tracked(&history.name, &normalized)),
+                )
             }
             _ => match run.synced(namespace)? {
                 (manifest, Options { replace: true, .. }) => Some(super::replace(&argocd, &manifest)),
@@ -225,8 +290,12 @@ impl Stage {
     fn repair(&self, run: &Run) -> Result<(), String> {
         let history = &run.history;
         let manifest = PlayedArgoCd::tracked(&history.name, &history.render(&history.git, WITH));
-        self.argocd_api.declare(&history.name, history.kind.group, manifest.clone());
-        let first = self.driftgate.cli(User::Admin, &["repair", &history.name, "--yes"]).text();
+        self.argocd_api
+            .declare(&history.name, history.kind.group, manifest.clone());
+        let first = self
+            .driftgate
+            .cli(User::Admin, &["repair", &history.name, "--yes"])
+            .text();
         if first.contains("take it out of one of the two") || first.contains("Nothing to repair") {
             return Ok(());
         }
@@ -234,7 +303,10 @@ impl Stage {
         if first.contains("Repaired 1 of 1") && second.contains("Nothing to repair") {
             return Ok(());
         }
-        Err(format!("{first}\nand then\n{second}\n{}", self.cluster.admin().get(&manifest.api_path())))
+        Err(format!(
+            "{first}\nand then\n{second}\n{}",
+            self.cluster.admin().get(&manifest.api_path())
+        ))
     }
 }
 
@@ -263,7 +335,13 @@ fn random_histories_differ_only_in_what_git_dropped() {
     let mut runs: Vec<_> = (first..first + setting("E2E_HISTORIES", 50)).map(start).collect();
     for has_driftgate in [true, false] {
         loop {
-            let last_step = |run: &Run| if has_driftgate { run.history.steps_with_driftgate } else { History::STEPS };
+            let last_step = |run: &Run| {
+                if has_driftgate {
+                    run.history.steps_with_driftgate
+                } else {
+                    History::STEPS
+                }
+            };
             let is_due =
                 |run: &&mut Run| run.failure.is_none() && !run.oracle.is_over && run.history.log.len() < last_step(run);
             let mut due: Vec<_> = runs.iter_mut().filter(is_due).collect();
@@ -280,12 +358,28 @@ fn random_histories_differ_only_in_what_git_dropped() {
     let failed: Vec<_> = runs.iter().filter(|run| run.failure.is_some()).collect();
     for Run { history, failure, .. } in failed.iter().take(FAILURES_SHOWN) {
         let steps = history.log.join("\n  ");
-        let History { name, kind, steps_with_driftgate, options, .. } = history;
-        println!("\n{} {name}, {options:?}, with driftgate for {steps_with_driftgate} steps:\n  {steps}", kind.name);
+        let History {
+            name,
+            kind,
+            steps_with_driftgate,
+            options,
+            ..
+        } = history;
+        println!(
+            "\n{} {name}, {options:?}, with driftgate for {steps_with_driftgate} steps:\n  {steps}",
+            kind.name
+        );
         println!("  {}", failure.as_deref().unwrap_or_default());
     }
     for Run { history, failure, .. } in &failed {
-        println!("{}: {}", history.name, failure.as_deref().and_then(|why| why.lines().next()).unwrap_or_default());
+        println!(
+            "{}: {}",
+            history.name,
+            failure
+                .as_deref()
+                .and_then(|why| why.lines().next())
+                .unwrap_or_default()
+        );
     }
     let removals: usize = runs.iter().map(|run| run.oracle.removals()).sum();
     println!(
@@ -295,5 +389,8 @@ fn random_histories_differ_only_in_what_git_dropped() {
     );
     println!("{} ended early", runs.iter().filter(|run| run.oracle.is_over).count());
     assert!(failed.is_empty());
-    assert!(removals >= runs.len() / 5, "a driftgate that removes nothing does no harm either");
+    assert!(
+        removals >= runs.len() / 5,
+        "a driftgate that removes nothing does no harm either"
+    );
 }

@@ -40,10 +40,16 @@ impl Oracle {
     ) -> Result<(), String> {
         let with = paths::scalars(&left.with);
         let alone = paths::scalars(&left.alone);
-        let differing: Vec<_> =
-            with.keys().chain(alone.keys()).filter(|path| with.get(*path) != alone.get(*path)).collect();
+        let differing: Vec<_> = with
+            .keys()
+            .chain(alone.keys())
+            .filter(|path| with.get(*path) != alone.get(*path))
+            .collect();
         let mut removed = Vec::new();
-        for path in differing.iter().filter(|path| !self.settled.iter().any(|known| paths::is_within(path, known))) {
+        for path in differing
+            .iter()
+            .filter(|path| !self.settled.iter().any(|known| paths::is_within(path, known)))
+        {
             let values = format!("with driftgate {:?}, alone {:?}", with.get(*path), alone.get(*path));
             // The manual states the cases in which driftgate keeps a field that Argo CD alone deletes.
             let is_kept = with.get(*path) == paths::scalars(&found.with).get(*path);
@@ -68,7 +74,8 @@ impl Oracle {
                 self.removed.extend(part);
                 self.settled.insert(path);
             }
-            self.settled.retain(|known| differing.iter().any(|path| paths::is_within(path, known)));
+            self.settled
+                .retain(|known| differing.iter().any(|path| paths::is_within(path, known)));
         }
         self.note(history, step, found, left);
         Ok(())
@@ -85,17 +92,23 @@ impl Oracle {
         // A write may be valid only with a part that git has dropped and that driftgate has rightly removed.
         let is_other_object = !self.settled.is_empty();
         let was_put_back = refusals.alone.is_some() && may_be_caused_by_stamp(history, step);
-        if is_other_object || was_put_back { Ok(()) } else { Err(format!("refused on one side only: {refusals:?}")) }
+        if is_other_object || was_put_back {
+            Ok(())
+        } else {
+            Err(format!("refused on one side only: {refusals:?}"))
+        }
     }
 
     fn note(&mut self, history: &History, step: &Step, found: &Sides<Value>, left: &Sides<Value>) {
         match step {
             Step::Sync(_) | Step::Repair => {
-                self.declared.extend(history.parts_of(&history.git).iter().map(|part| part.name));
+                self.declared
+                    .extend(history.parts_of(&history.git).iter().map(|part| part.name));
                 self.returned.clear();
             }
             Step::SecondAppSync(manifest) => {
-                self.declared.extend(history.parts_of(manifest).iter().map(|part| part.name));
+                self.declared
+                    .extend(history.parts_of(manifest).iter().map(|part| part.name));
             }
             Step::Apply { manager: FLUX, .. } if flux_leaves_a_sign(&found.with) => self.is_flux_running = true,
             Step::Edit { manager, .. } | Step::Apply { manager, .. }
@@ -114,8 +127,16 @@ impl Oracle {
             Step::SecondAppSync(manifest) => manifest,
             _ => return None,
         };
-        let part = history.kind.optional().into_iter().chain(history.kind.required).find(|part| part.holds(path))?;
-        let is_declared_now = history.parts_of(manifest).iter().any(|declared| declared.name == part.name);
+        let part = history
+            .kind
+            .optional()
+            .into_iter()
+            .chain(history.kind.required)
+            .find(|part| part.holds(path))?;
+        let is_declared_now = history
+            .parts_of(manifest)
+            .iter()
+            .any(|declared| declared.name == part.name);
         (self.declared.contains(part.name) && !is_declared_now).then_some(part)
     }
 
@@ -130,20 +151,36 @@ impl Oracle {
         let is_active = |manager: &str| {
             manager == OPERATOR || self.returned.contains(manager) || (manager == FLUX && self.is_flux_running)
         };
-        let entries = found.alone["metadata"]["managedFields"].as_array().into_iter().flatten();
+        let entries = found.alone["metadata"]["managedFields"]
+            .as_array()
+            .into_iter()
+            .flatten();
         let mut owners = entries.filter(|entry| paths::owned(entry).iter().any(|path| part.holds(path)));
         let active = owners.find(|entry| is_active(entry["manager"].as_str().unwrap()));
         let reasons = [
             (history.ignored.contains(part.name), "a rule ignores it"),
-            (found.with["metadata"]["annotations"]["driftgate.io/removals"] == "off", "removals are off"),
-            (history.second_app.is_some() || matches!(step, Step::SecondAppSync(_)), "two apps have the object"),
+            (
+                found.with["metadata"]["annotations"]["driftgate.io/removals"] == "off",
+                "removals are off",
+            ),
+            (
+                history.second_app.is_some() || matches!(step, Step::SecondAppSync(_)),
+                "two apps have the object",
+            ),
             (history.is_partial(&history.git), "the manifest is partial"),
             (
-                part.name == "account" && history.parts_of(&history.git).iter().any(|it| it.name == "account policy"),
+                part.name == "account"
+                    && history
+                        .parts_of(&history.git)
+                        .iter()
+                        .any(|it| it.name == "account policy"),
                 "a policy sets it",
             ),
         ];
-        let reason = reasons.into_iter().find(|(holds, _)| *holds).map(|(_, why)| why.to_owned());
+        let reason = reasons
+            .into_iter()
+            .find(|(holds, _)| *holds)
+            .map(|(_, why)| why.to_owned());
         reason.or_else(|| Some(format!("{} owns it", active?["manager"])))
     }
 }
@@ -172,7 +209,10 @@ fn looks_stamped(history: &History, object: &Value) -> bool {
 /// An apply that stops naming a map deletes its unowned keys too, unless a stamp holds the map.
 fn is_unowned_key(path: &str, object: &Value) -> bool {
     // Whoever applies a Secret's `stringData` owns no key of `data`.
-    let mut entries = object["metadata"]["managedFields"].as_array().cloned().unwrap_or_default();
+    let mut entries = object["metadata"]["managedFields"]
+        .as_array()
+        .cloned()
+        .unwrap_or_default();
     for fields in entries.iter_mut().filter_map(|entry| entry["fieldsV1"].as_object_mut()) {
         fields.remove("f:stringData");
     }

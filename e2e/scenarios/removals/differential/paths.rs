@@ -7,12 +7,15 @@ use serde_json::Value;
 const ITEM_KEYS: [&str; 4] = ["port", "mountPath", "host", "name"];
 
 pub fn is_within(path: &str, outer: &str) -> bool {
-    path.strip_prefix(outer).is_some_and(|rest| rest.is_empty() || rest.starts_with(' '))
+    path.strip_prefix(outer)
+        .is_some_and(|rest| rest.is_empty() || rest.starts_with(' '))
 }
 
 fn item_word(item: &Value) -> String {
     let text = |value: &Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
-    let key = ITEM_KEYS.iter().find_map(|key| Some(format!("{key}={}", text(item.get(key)?))));
+    let key = ITEM_KEYS
+        .iter()
+        .find_map(|key| Some(format!("{key}={}", text(item.get(key)?))));
     key.unwrap_or_else(|| format!("={}", text(item)))
 }
 
@@ -20,17 +23,29 @@ fn item_word(item: &Value) -> String {
 pub fn scalars(object: &Value) -> BTreeMap<String, Value> {
     let mut found = BTreeMap::new();
     for path in ["data", "spec", "metadata labels", "metadata annotations"] {
-        collect(path, path.split(' ').fold(object, |value, name| &value[name]), &mut found);
+        collect(
+            path,
+            path.split(' ').fold(object, |value, name| &value[name]),
+            &mut found,
+        );
     }
-    found.retain(|path, _| !["last-applied", "tracking-id", "clusterIP"].iter().any(|word| path.contains(word)));
+    found.retain(|path, _| {
+        !["last-applied", "tracking-id", "clusterIP"]
+            .iter()
+            .any(|word| path.contains(word))
+    });
     found
 }
 
 fn collect(at: &str, value: &Value, found: &mut BTreeMap<String, Value>) {
     match value {
         Value::Null => {}
-        Value::Object(map) => map.iter().for_each(|(name, part)| collect(&format!("{at} {name}"), part, found)),
-        Value::Array(items) => items.iter().for_each(|item| collect(&format!("{at} {}", item_word(item)), item, found)),
+        Value::Object(map) => map
+            .iter()
+            .for_each(|(name, part)| collect(&format!("{at} {name}"), part, found)),
+        Value::Array(items) => items
+            .iter()
+            .for_each(|item| collect(&format!("{at} {}", item_word(item)), item, found)),
         scalar => drop(found.insert(at.to_owned(), scalar.clone())),
     }
 }

@@ -5,8 +5,10 @@ use serde_json::{Value, json};
 
 use super::ALONE;
 
-pub const API_SERVER_FLAGS: [&str; 2] =
-    ["--feature-gates=MutatingAdmissionPolicy=true", "--runtime-config=admissionregistration.k8s.io/v1beta1=true"];
+pub const API_SERVER_FLAGS: [&str; 2] = [
+    "--feature-gates=MutatingAdmissionPolicy=true",
+    "--runtime-config=admissionregistration.k8s.io/v1beta1=true",
+];
 
 struct Policy {
     name: &'static str,
@@ -50,7 +52,14 @@ const POLICIES: [Policy; 4] = [
 
 pub fn install(cluster: &Cluster) {
     let admin = cluster.admin();
-    for Policy { name, resources, operations, condition, patch } in POLICIES {
+    for Policy {
+        name,
+        resources,
+        operations,
+        condition,
+        patch,
+    } in POLICIES
+    {
         let object = |kind: &str, spec: Value| json!({"apiVersion": "admissionregistration.k8s.io/v1beta1", "kind": kind, "metadata": {"name": name}, "spec": spec});
         let rule = json!({"apiGroups": ["*"], "apiVersions": ["*"], "operations": operations, "resources": resources});
         let policy = json!({
@@ -60,11 +69,17 @@ pub fn install(cluster: &Cluster) {
             "mutations": [{"patchType": "JSONPatch", "jsonPatch": {"expression": format!("[{patch}]")}}],
         });
         admin.create(&object("MutatingAdmissionPolicy", policy)).ok();
-        admin.create(&object("MutatingAdmissionPolicyBinding", json!({"policyName": name}))).ok();
+        admin
+            .create(&object("MutatingAdmissionPolicyBinding", json!({"policyName": name})))
+            .ok();
     }
     let probe = objects::deployment(ALONE, "probe-injected", "web:1");
-    until("the last policy to act", || admin.dry_run().create(&probe).text.contains("runAsNonRoot"));
+    until("the last policy to act", || {
+        admin.dry_run().create(&probe).text.contains("runAsNonRoot")
+    });
     let mut probe = super::kinds::WIDGET.bare(ALONE, "probe-injected");
     probe["metadata"]["labels"] = json!({"tier": "t"});
-    until("the policies to know Widgets", || admin.dry_run().create(&probe).text.contains("mesh"));
+    until("the policies to know Widgets", || {
+        admin.dry_run().create(&probe).text.contains("mesh")
+    });
 }

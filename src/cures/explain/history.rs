@@ -1,0 +1,158 @@
+//! Who wrote a value: the ledger knows for certain, and `managedFields` give a hint.
+
+use serde_json::Value;
+
+use super::diff_path::{DiffPath, Side};
+use super::report::Author;
+use crate::argocd::{Writer, names};
+use crate::entry::{Action, Change, Entry, Outcome};
+use crate::fields::{ManagedEntry, Object, Shape};
+
+/// How the field managers of tools that people run begin. A browser's is `Mozilla`, and Lens's `node-fetch`.
+const HAND_TOOLS: [&str; 11] = [
+    "kubectl",
+    "argocd-server",
+    "k9s",
+    "headlamp",
+    "dashboard",
+    "Mozilla",
+    "node-fetch",
+    "curl",
+    "OpenAPI-Generator",
+    "Terraform",
+    "before-first-apply",
+];
+
+pub fn is_hand_tool(manager: &str) -> bool {
+    HAND_TOOLS.iter().any(|tool| manager.starts_with(tool)) || matches!(manager, "helm" | "oc")
+}
+
+/// A write by somebody other than a sync.
+#[derive(Clone, Debug)]
+pub struct Edit {
+    pub author: Author,
+    /// A person or a pipeline made it, not a controller.
+    pub by_hand: bool,
+    /// The ledger saw this very value change.
+    pub witnessed: bool,
+}
+
+impl Edit {
+    pub fn of_entry(entry: &Entry) -> Self {
+        let is_person = entry.writer == Some(Writer::Other) && !entry.user.iter().any(|it| it.starts_with("system:"));
+        let author = Author {
+            user: entry.user.clone(),
+            manager: entry.manager.clone(),
+            time: Some(entry.time),
+        };
+        Self {
+            author,
+            by_hand: is_person || entry.manager.as_deref().is_some_and(is_hand_tool),
+            witnessed: true,
+        }
+    }
+
+    pub fn of_owner(owner: &ManagedEntry) -> Self {
+        let time = owner.time.and_then(|time| time.parse().ok());
+        let author = Author {
+            user: None,
+            manager: Some(owner.manager.to_string()),
+            time,
+        };
+        Self {
+            author,
+            by_hand: is_hand_tool(&owner.manager),
+            witnessed: false,
+        }
+    }
+}
+
+/// The writes to one object that may have been stored, newest first.
+pub struct History<'a> {
+    writes: Vec<&'a Entry>,
+}
+
+/// The application controller also rewrites Applications for its own reasons, under another field manager.
+fn is_sync(entry: &Entry) -> bool {
+    let tidies = entry.object.group == names::GROUP && entry.manager.as_deref() == Some(names::CONTROLLER_MANAGER);
+    entry.writer == Some(Writer::ArgoCd) && !(tidies && entry.action == Action::Update)
+}
+
+impl<'a> History<'a> {
+    pub fn new(entries: &'a [Entry]) -> Self {
+        let counts = |entry: &&Entry| {
+            matches!(
+                entry.action,
+                Action::Create | Action::Update | Action::Delete | Action::Gap
+            ) && !matches!(entry.outcome, Outcome::Denied | Outcome::NotStored)
+        };
+        let mut writes: Vec<_> = entries.iter().filter(counts).collect();
+        // What came before its creation happened to another object of that name.
+        if let Some(creation) = writes.iter().position(|entry| entry.action == Action::Create) {
+            writes.truncate(creation + 1);
+        }
+        Self { writes }
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = &'a Entry> {
+        self.writes.iter().copied()
+    }
+
+    pub fn since_sync(&self) -> impl Iterator<Item = &'a Entry> {
+        self.all().take_while(|entry| !is_sync(entry))
+    }
+
+    /// Whether the ledger has the last sync and every write after it.
+    pub fn is_complete(&self) -> bool {
+        // An entry with a count stands for several writes, and has the changes of only one.
+        let is_whole = |entry: &Entry| entry.action != Action::Gap && entry.omitted == 0 && entry.count.is_none();
+        self.all().any(is_sync) && self.since_sync().all(is_whole)
+    }
+
+    pub fn has_all_writes_of(&self, owner: &Author) -> bool {
+        self.is_complete() && self.since_sync().any(|entry| entry.manager == owner.manager)
+    }
+
+    pub fn deletion(&self) -> Option<Edit> {
+        let last = self.all().find(|entry| entry.action != Action::Gap);
+        last.filter(|entry| entry.action == Action::Delete).map(Edit::of_entry)
+    }
+
+    /// The newest write since the last sync that changed the value at `spot`. `hidden` says that it is redacted.
+    ///
+    /// A person's comes first, since a controller may only have reacted to it.
+    pub fn edit_of(&self, spot: &DiffPath, hidden: bool) -> Option<Edit> {
+        let path = spot.path();
+        let touches = |change: &Change| {
+            if !path.starts_with(&change.path) {
+                return change.path.starts_with(&path);
+            }
+            let inside = DiffPath(spot.0.iter().skip(change.path.steps().len()).cloned().collect());
+            let find = |value| inside.find(Side::Live, value).or_else(|| inside.find(Side::Git, value));
+            let (before, after): (Option<&Value>, _) = (find(&change.before), find(&change.after));
+            before != after || (hidden && after.is_some())
+        };
+        let is_edit = |entry: &&Entry| entry.action != Action::Gap && entry.changes.iter().any(touches);
+        self.since_sync()
+            .filter(is_edit)
+            .map(Edit::of_entry)
+            .min_by_key(|edit| !edit.by_hand)
+    }
+}
+
+pub fn is_argocd(owner: &ManagedEntry) -> bool {
+    names::may_write_records(&owner.manager)
+}
+
+/// Whoever took the value at `spot` from Argo CD, or the atomic list that it is in.
+pub fn owner_of(spot: &DiffPath, live: &Object, shape: &Shape) -> Option<Edit> {
+    let path = spot.path();
+    let owners: Vec<_> = live
+        .meta
+        .managed_fields
+        .iter()
+        .filter(|it| it.fields().covers(&path, shape))
+        .collect();
+    let newest = owners.iter().max_by_key(|owner| owner.time)?;
+    (!owners.iter().any(|owner| is_argocd(owner))).then(|| Edit::of_owner(newest))
+}

@@ -1,0 +1,177 @@
+//! Fields that a person added, and that Argo CD's diff passes over.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde_json::Value;
+
+use super::history::{Edit, History, is_argocd, is_hand_tool};
+use super::report::{Cause, Difference, Finding};
+use super::{App, Comparison, cure};
+use crate::argocd::{Declared, has_stamp, names};
+use crate::entry::{Action, Redactor};
+use crate::fields::{FieldSet, ManagedEntry, Object, Path, Shape};
+
+const MAX_FIELDS: usize = 100;
+/// These may have made the object before Argo CD took it over, and then own its defaults too.
+const INSTALLERS: [&str; 6] = [
+    "kubectl-create",
+    "kubectl-client-side-apply",
+    "kubectl",
+    "helm",
+    "Terraform",
+    "before-first-apply",
+];
+
+/// What `kubectl rollout restart` and Argo CD's own restart leave behind is nobody's concern.
+fn is_routine(path: &Path) -> bool {
+    let last = path.steps().last().and_then(|step| step.as_field()).unwrap_or_default();
+    last == "kubectl.kubernetes.io/restartedAt"
+        || path
+            .as_annotation()
+            .is_some_and(|key| key == names::LAST_APPLIED || names::is_bookkeeping(key))
+}
+
+/// One finding for each author. `known` are the findings that already account for some paths.
+pub fn findings(
+    app: &App,
+    live: &Object,
+    history: &History,
+    comparison: Option<Comparison>,
+    known: &[Finding],
+    redactor: Redactor,
+) -> Vec<Finding> {
+    let (declared, shape) = (Declared::of(live), Shape::of([live]));
+    let target = comparison.and_then(|it| serde_json::from_str::<Value>(it.target).ok());
+    let redactor = target
+        .as_ref()
+        .map_or(redactor, |target| redactor.with_manifest(target));
+    let added = added_by_hand(live, history);
+    let is_unseen = |path: &Path| {
+        let text = redactor.path(path).to_string();
+        let mut below = known
+            .iter()
+            .flat_map(|it| &it.differences)
+            .filter_map(|it| it.path.strip_prefix(&text));
+        let is_known = below.any(|rest| rest.is_empty() || rest.starts_with(['.', '[']));
+        let is_declared = match &target {
+            Some(target) => path.get(target).is_some(),
+            None => !declared.is_known() || declared.covers(path, &shape),
+        };
+        !is_known && !is_declared && !is_routine(path)
+    };
+    let mut findings = Vec::<Finding>::new();
+    let unseen = added.iter().filter(|(path, _)| is_unseen(path));
+    for (index, (path, edit, value)) in unseen
+        .filter_map(|(path, edit)| Some((path, edit, live.get(path)?)))
+        .enumerate()
+    {
+        let author = Some(edit.author.clone());
+        let at = findings
+            .iter()
+            .position(|finding| finding.author == author)
+            .unwrap_or_else(|| {
+                findings.push(Finding {
+                    author,
+                    ..cure::hand_added(app.replaces(live))
+                });
+                findings.len() - 1
+            });
+        let Some(finding) = findings.get_mut(at) else { continue };
+        if index < MAX_FIELDS {
+            let live = Some(redactor.value(path, Some(value)));
+            finding.differences.push(Difference {
+                path: redactor.path(path).to_string(),
+                git: None,
+                live,
+            });
+        } else {
+            finding.omitted += 1;
+        }
+    }
+    findings
+}
+
+/// An edit can look like an addition: under server-side apply it takes its field out of Argo CD's record, and the stamp
+/// of a Replace lacks most fields. Unless the ledger can tell, it is the likeliest reason for being OutOfSync.
+pub fn add_without_git(findings: &mut Vec<Finding>, unseen: Vec<Finding>, app: &App, live: &Object, history: &History) {
+    let is_stamped = app.replaces(live) || has_stamp(live);
+    let changes = history.since_sync().flat_map(|entry| &entry.changes);
+    let new: BTreeSet<_> = changes
+        .filter(|it| is_stamped && it.before.is_null())
+        .map(|it| it.path.to_string())
+        .collect();
+    for finding in unseen {
+        let is_addition = if is_stamped {
+            finding.differences.iter().all(|it| new.contains(&it.path))
+        } else {
+            let is_witnessed = finding.author.as_ref().is_some_and(|author| author.user.is_some());
+            is_witnessed || history.is_complete() || !app.applies_server_side(live)
+        };
+        if is_addition {
+            findings.push(finding);
+        } else {
+            findings.retain(|other| other.cause != Cause::Unknown);
+            let Finding {
+                author,
+                differences,
+                omitted,
+                ..
+            } = finding;
+            let differences = differences
+                .into_iter()
+                .map(|it| Difference { live: None, ..it })
+                .collect();
+            findings.push(Finding {
+                author,
+                differences,
+                omitted,
+                ..cure::suspected_edit(is_stamped)
+            });
+        }
+    }
+}
+
+/// Paths that a person's write brought in, and that neither git nor a controller has had since or before.
+fn added_by_hand(live: &Object, history: &History) -> BTreeMap<Path, Edit> {
+    let mut taken = FieldSet::EMPTY;
+    live.meta
+        .managed_fields
+        .iter()
+        .filter(|owner| is_argocd(owner))
+        .for_each(|owner| taken.merge(owner.fields()));
+    let mut newest = BTreeMap::new();
+    for entry in history.all().filter(|entry| entry.action == Action::Update) {
+        for change in &entry.changes {
+            let edit = Some(Edit::of_entry(entry)).filter(|edit| edit.by_hand && !change.after.is_null());
+            let slot = newest.entry(change.path.clone()).or_insert(edit);
+            // Overwriting a declared value takes it out of Argo CD's record, so that it looks added afterwards.
+            slot.take_if(|_| change.declared);
+        }
+    }
+    let is_editor = |owner: &&ManagedEntry| {
+        is_hand_tool(&owner.manager) && !INSTALLERS.contains(&&*owner.manager) && owner.subresource.is_empty()
+    };
+    for owner in live.meta.managed_fields.iter().filter(is_editor) {
+        let is_whole = |path: &Path| {
+            owner.fields().at(path).is_some_and(FieldSet::is_leaf)
+                || path.steps().last().is_some_and(|it| it.as_field().is_none())
+        };
+        for path in owner.fields().outline().into_iter().filter(is_whole) {
+            newest.entry(path).or_insert_with(|| Some(Edit::of_owner(owner)));
+        }
+    }
+    let mut added: BTreeMap<_, _> = newest
+        .into_iter()
+        .filter_map(|(path, edit)| Some((path, edit?)))
+        .collect();
+    // Paths are sorted, so those inside another follow it directly.
+    let mut outer: Option<Path> = None;
+    added.retain(|path, _| {
+        let is_inner = outer.as_ref().is_some_and(|outer| path.starts_with(outer));
+        if !is_inner {
+            outer = Some(path.clone());
+        }
+        !is_inner && !taken.touches(path)
+    });
+    added
+}

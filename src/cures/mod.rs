@@ -1,0 +1,17 @@
+//! The cures, one module each. All are pure: they are given what was read, and say what to write.
+//!
+//! | Cure | Runs in | What it ends |
+//! |---|---|---|
+//! | [`overrides`] | `decide::mutate` | An Application's owner undoing Image Updater |
+//! | [`removals`] | `decide::mutate` | Fields that stay live after git has dropped them |
+//! | [`unlock`] | `decide::mutate` | The guard and self-heal standing in the way of a hotfix |
+//! | [`refresh`] | A loop of the sidecar | Changes that Argo CD does not notice |
+//! | [`rescue`] | A loop of the sidecar | Retries of a sync that can no longer succeed |
+//! | [`explain`] | A loop, the API and the page | OutOfSync with an empty diff |
+
+pub(crate) mod explain;
+pub(crate) mod overrides;
+pub(crate) mod refresh;
+pub(crate) mod removals;
+pub(crate) mod rescue;
+pub(crate) mod unlock;

@@ -1,0 +1,97 @@
+//! The override note: the annotation that says which keys to keep, and what the template had for them.
+//!
+//! It holds no override's value. That is the live one, so an update made while driftgate was down is kept too.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::argocd::Tool;
+
+const VERSION: u32 = 1;
+
+/// What the template has for a key.
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Base {
+    /// The owner has not written since the override began.
+    Unknown,
+    Absent,
+    Entry(Value),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
+pub struct Override {
+    /// Names the source within the Application that carries the note.
+    pub source: String,
+    pub tool: Tool,
+    pub key: String,
+    pub base: Base,
+    /// The template's Kustomize entry that the updater replaced with one under another key.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub displaced: Option<String>,
+    /// Keys of one image in one source end together.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub image: Option<String>,
+    pub by: String,
+    pub at: Timestamp,
+}
+
+impl Override {
+    pub fn ends_with(&self, other: &Self) -> bool {
+        (&self.source, self.tool) == (&other.source, other.tool)
+            && (self.key == other.key || (self.image.is_some() && self.image == other.image))
+    }
+}
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum BadNote {
+    #[error("the override note is damaged")]
+    Damaged,
+    #[error("the override note has format {0}, from a later driftgate")]
+    Newer(u32),
+}
+
+#[derive(Deserialize, Serialize)]
+struct Note<T> {
+    v: u32,
+    #[serde(default)]
+    overrides: T,
+}
+
+pub fn read(text: &str) -> Result<Vec<Override>, BadNote> {
+    let note: Note<Value> = serde_json::from_str(text).map_err(|_| BadNote::Damaged)?;
+    match note.v {
+        VERSION => serde_json::from_value(note.overrides).map_err(|_| BadNote::Damaged),
+        0 => Err(BadNote::Damaged),
+        newer => Err(BadNote::Newer(newer)),
+    }
+}
+
+/// The same overrides always give the same text. Anything else would wake the owner for ever.
+pub fn write(overrides: &[Override]) -> Option<String> {
+    (!overrides.is_empty())
+        .then(|| serde_json::to_string(&Note { v: VERSION, overrides }).ok())
+        .flatten()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Stored in users' clusters. It must read for ever.
+    const FORMAT_1: &str = r#"{"v":1,"overrides":[{"source":"name=web","tool":"kustomize","key":"a.io/web","base":"absent","displaced":"web:1","image":"a.io/web","by":"u","at":"2027-01-05T09:30:00Z"},{"source":"ref=x","tool":"helm","key":"image.tag","base":{"entry":{"name":"image.tag","value":"1"}},"by":"u","at":"2027-01-05T09:30:00Z"}]}"#;
+
+    #[test]
+    fn format_1_reads_and_writes_back_the_same() {
+        assert_eq!(write(&read(FORMAT_1).unwrap()).as_deref(), Some(FORMAT_1));
+    }
+
+    #[test]
+    fn a_later_format_is_not_mistaken_for_damage() {
+        assert_eq!(read(r#"{"v":2,"other":[]}"#), Err(BadNote::Newer(2)));
+        for text in ["", "[]", r#"{"v":1,"overrides":[{}]}"#] {
+            assert_eq!(read(text), Err(BadNote::Damaged));
+        }
+    }
+}

@@ -1,0 +1,107 @@
+//! Live fields that git lacks. Nothing says that git ever had them, so they are only listed.
+
+use serde::Serialize;
+use serde_json::Value;
+
+use super::Git;
+use crate::argocd::Declared;
+use crate::cures::removals::builtin;
+use crate::cures::removals::live::Live;
+use crate::cures::removals::owners::{Owner, OwnerClass, Owners};
+use crate::fields::{FieldSet, Path};
+use crate::k8s;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Leftover {
+    pub path: Path,
+    pub managers: Vec<String>,
+    /// One of the managers is a controller, or anything else that is not listed as stale.
+    pub in_use: bool,
+}
+
+pub(super) fn find(live: &Live, owners: &Owners, git: Git, is_synced: bool) -> Vec<Leftover> {
+    let content = live.object.content();
+    let mut walk = Walk {
+        live,
+        owners,
+        git,
+        is_synced,
+        found: Vec::new(),
+    };
+    walk.visit(
+        &Path::default(),
+        &FieldSet::of_value(&content, live.shape),
+        Some(git.paths),
+        &content,
+    );
+    // The sync that is due removes what is on record.
+    if !walk.is_synced {
+        let recorded = Declared::of(live.object).union().into_owned();
+        walk.found.retain(|leftover| !recorded.touches(&leftover.path));
+    }
+    walk.found
+}
+
+struct Walk<'w> {
+    live: &'w Live<'w>,
+    owners: &'w Owners<'w>,
+    git: Git<'w>,
+    is_synced: bool,
+    found: Vec<Leftover>,
+}
+
+impl Walk<'_> {
+    fn visit(&mut self, at: &Path, present: &FieldSet, declared: Option<&FieldSet>, value: &Value) {
+        for (step, part) in present.children() {
+            let path = at.join(step.clone());
+            let Some(value) = step.get(value).filter(|_| !self.live.protected.holds(&path)) else {
+                continue;
+            };
+            match declared.and_then(|set| set.child(step)) {
+                Some(inner) if inner.is_leaf() && (part.is_leaf() || value.is_array()) => self.check_zero(path, value),
+                None if part.is_leaf() || !self.live.is_collection(&path) => self.check(path),
+                inner => self.visit(&path, part, inner, value),
+            }
+        }
+    }
+
+    /// Argo CD's diff takes `hostNetwork: false` for an absent field, and so accepts a live `true`.
+    fn check_zero(&mut self, path: Path, value: &Value) {
+        let is_unset = path.get(self.git.manifest).is_some_and(k8s::is_zero) && !k8s::is_zero(value);
+        if is_unset && self.is_synced && builtin::is_built_in(self.live.object) && !builtin::is_map_key(&path) {
+            self.check(path);
+        }
+    }
+
+    fn check(&mut self, path: Path) {
+        let object = self.live.object;
+        let owners: Vec<_> = self
+            .owners
+            .iter()
+            .filter(|owner| owner.owns(&path, self.live))
+            .collect();
+        // Argo CD's own entries hold a custom resource's defaults, which only its CRD tells from a leftover.
+        let knows_defaults = !self.live.is_custom(&path) || self.live.schema.is_some();
+        let is_telling = |owner: &&Owner| {
+            let is_argocd = matches!(owner.class, OwnerClass::ArgoCd | OwnerClass::Record);
+            let leaves = self
+                .live
+                .tree
+                .at(&path)
+                .map(|value| value.leaves(&path))
+                .unwrap_or_default();
+            (knows_defaults || !is_argocd)
+                && !self.live.is_default(&path)
+                && leaves
+                    .iter()
+                    .any(|(leaf, _)| owner.owns(leaf, self.live) && !self.live.is_default(leaf))
+        };
+        let is_alias = builtin::alias(object, &path).is_some_and(|alias| self.git.paths.touches(&alias));
+        if !is_alias && (builtin::is_item(&path) || builtin::is_map_key(&path) || owners.iter().any(is_telling)) {
+            let in_use = owners.iter().any(|owner| owner.class == OwnerClass::Active);
+            let managers = owners.iter().map(|owner| owner.manager.to_owned()).collect();
+            self.found.push(Leftover { path, managers, in_use });
+        }
+    }
+}

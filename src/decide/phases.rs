@@ -1,0 +1,54 @@
+//! The two phases of admission.
+
+use jiff::Timestamp;
+
+use super::record;
+use crate::admission::{Decision, Draft, Request, Write, notes};
+use crate::argocd::Snapshot;
+use crate::cures::{overrides, removals, unlock};
+use crate::fields::{Object, SchemaNode};
+
+/// Applies the cures that change a write. It knows no CRD, so it removes nothing but metadata from a custom resource.
+pub fn mutate(request: &Request, snapshot: &Snapshot, now: Timestamp) -> Decision {
+    mutate_with(request, None, snapshot, now)
+}
+
+/// Whether [`mutate_with`] can use the schema of the object's CRD.
+pub(crate) fn needs_schema(request: &Request, snapshot: &Snapshot, now: Timestamp) -> bool {
+    request
+        .old_object
+        .as_ref()
+        .is_some_and(|old| removals::is_custom_group(old.group()))
+        && Write::new(request, None, snapshot, now).is_some_and(|write| removals::may_need_help(&write))
+}
+
+pub(crate) fn mutate_with(
+    request: &Request,
+    schema: Option<&SchemaNode>,
+    snapshot: &Snapshot,
+    now: Timestamp,
+) -> Decision {
+    let decide = || {
+        let write = Write::new(request, None, snapshot, now)?;
+        let removals = removals::decide(&write, schema);
+        let is_needed = removals.is_some() || write.is_application();
+        let Some(mut draft) = Draft::new(request.object.as_ref().filter(|_| is_needed)?) else {
+            return Some(notes::discard_forged(&write));
+        };
+        if let Some(edits) = removals {
+            edits.apply(&mut draft);
+        }
+        if write.is_application() {
+            unlock::apply(&write, &mut draft);
+            overrides::apply(&write, &mut draft);
+        }
+        Some(draft.finish(&write))
+    };
+    decide().unwrap_or_default().for_request(request)
+}
+
+/// Records the final object's changes and gives the guard's verdict. A Scale needs its `parent`, the scaled object.
+pub fn validate(request: &Request, parent: Option<&Object>, snapshot: &Snapshot, now: Timestamp) -> Decision {
+    let decide = || record::decide(&Write::new(request, parent, snapshot, now)?);
+    decide().unwrap_or_default().for_request(request)
+}

@@ -1,0 +1,19 @@
+//! The ledger's entry: what it holds, what it must not hold, and how it reads.
+//!
+//! 1. A decision or a loop makes an [`Entry`]. Every value goes through the [`Redactor`] on its way in.
+//! 2. An entry about a write carries [`Evidence`] until settling has found out whether the write was stored.
+//! 3. A reader gets it as JSON, as [`csv`] rows, or in the words of [`summary`] with a [`line_diff`] of each change.
+//!
+//! The one risk is a credential in a value, a path or a message. Nothing downstream redacts again.
+
+pub(crate) mod csv;
+mod evidence;
+mod format;
+pub(crate) mod line_diff;
+pub(crate) mod redact;
+pub(crate) mod summary;
+
+pub use evidence::{Evidence, MAX_MARKS, Mark, Role, State};
+pub use format::{Action, Change, Entry, JsonValue, ObjectRef, Outcome, OwnerChange, SyncOrigin, Verdict};
+pub(crate) use format::{RawChange, RawEntry, is_default};
+pub use redact::Redactor;

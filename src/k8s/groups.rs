@@ -1,0 +1,35 @@
+//! Which API groups are Kubernetes' own.
+
+const STRATEGIC_MERGE_GROUPS: [&str; 14] = [
+    "",
+    "admissionregistration.k8s.io",
+    "apps",
+    "autoscaling",
+    "batch",
+    "certificates.k8s.io",
+    "coordination.k8s.io",
+    "discovery.k8s.io",
+    "networking.k8s.io",
+    "node.k8s.io",
+    "policy",
+    "rbac.authorization.k8s.io",
+    "scheduling.k8s.io",
+    "storage.k8s.io",
+];
+
+/// Whether Argo CD compares the group's kinds by strategic merge. It treats every other like a custom resource, even
+/// some that are [built in](is_built_in), such as CRDs themselves.
+pub fn has_strategic_merge(group: &str) -> bool {
+    STRATEGIC_MERGE_GROUPS.contains(&group)
+}
+
+/// Whether Kubernetes itself defines the group. Argo CD has Go types for these, and normalises through them.
+pub fn is_built_in(group: &str) -> bool {
+    const OF_CRDS: [&str; 4] = [
+        "gateway.networking.k8s.io",
+        "snapshot.storage.k8s.io",
+        "autoscaling.k8s.io",
+        "policy.networking.k8s.io",
+    ];
+    !group.contains('.') || (group.ends_with(".k8s.io") && !OF_CRDS.contains(&group))
+}

@@ -1,0 +1,65 @@
+//! The snapshot, as the watches write it and everything else reads it.
+
+use std::ops::Deref;
+use std::sync::Arc;
+
+use parking_lot::RwLock;
+use tokio::sync::broadcast;
+
+use crate::argocd::{AppId, Application, Snapshot};
+
+pub struct Shared {
+    /// A change copies it only while a reader has that version, and the copy shares the Applications.
+    snapshot: RwLock<Arc<Snapshot>>,
+    app_changes: broadcast::Sender<AppId>,
+}
+
+impl Shared {
+    pub fn new(snapshot: Snapshot) -> Self {
+        Self {
+            snapshot: RwLock::new(Arc::new(snapshot)),
+            app_changes: broadcast::Sender::new(4096),
+        }
+    }
+
+    /// The present version. It holds no lock, so a slow reader delays neither the watches nor other readers.
+    pub fn read(&self) -> impl Deref<Target = Snapshot> {
+        Arc::clone(&self.snapshot.read())
+    }
+
+    pub fn app(&self, id: &AppId) -> Option<Arc<Application>> {
+        self.read().apps.get(id).cloned()
+    }
+
+    /// Names each Application that was added, changed or removed. A reader that lags must look at them all.
+    pub fn app_changes(&self) -> broadcast::Receiver<AppId> {
+        self.app_changes.subscribe()
+    }
+
+    pub(super) fn set_app(&self, id: AppId, app: Option<Application>) {
+        self.change(|snapshot| match app {
+            Some(app) => snapshot.apps.insert(Arc::new(app)),
+            None => snapshot.apps.remove(&id),
+        });
+        // It fails only when nobody is listening.
+        let _ = self.app_changes.send(id);
+    }
+
+    pub(super) fn change(&self, change: impl FnOnce(&mut Snapshot)) {
+        change(Arc::make_mut(&mut self.snapshot.write()));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::Case;
+
+    #[test]
+    fn a_reader_keeps_its_version_and_holds_up_no_change() {
+        let shared = Shared::new(Case::new().snapshot());
+        let earlier = shared.read();
+        shared.set_app(AppId::new("argocd", "shop"), None);
+        assert_eq!((earlier.apps.count(), shared.read().apps.count()), (1, 0));
+    }
+}

@@ -1,0 +1,66 @@
+//! What settling reads from the ledger, and what it writes back.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::entry::{Evidence, Outcome, State};
+use crate::fields::Digest;
+
+/// An entry that has no `seq` yet.
+#[derive(Clone, Debug)]
+pub struct Unsettled {
+    pub id: i64,
+    pub time: Timestamp,
+    /// Anything but pending only needs its `seq`.
+    pub outcome: Outcome,
+    pub drift: bool,
+    pub evidence: Option<Evidence>,
+}
+
+/// What an object was last known to be.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(default)]
+pub struct LastKnownState {
+    /// The resourceVersion that the last settled attempts started from.
+    pub version: u64,
+    pub time: Timestamp,
+    pub basis: Digest,
+    /// After those attempts, if it is known.
+    pub state: Option<State>,
+    pub runs: Vec<FoldedRun>,
+}
+
+/// A controller's like writes, which one entry stands for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
+pub struct FoldedRun {
+    pub routine: Digest,
+    pub id: i64,
+    pub count: i64,
+    pub since: Timestamp,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Settled {
+    pub id: i64,
+    pub outcome: Outcome,
+    /// How many more admission calls it took than one.
+    pub retries: i64,
+    pub run: Option<FoldedRun>,
+}
+
+#[derive(Debug, Default)]
+pub struct Settlement {
+    pub settled: Vec<Settled>,
+    /// Entries that another now stands for.
+    pub folded: Vec<i64>,
+    /// Entries that found their object changed, and since when it may have been.
+    pub gaps: Vec<(i64, Timestamp)>,
+    /// By uid.
+    pub heads: Vec<(String, LastKnownState)>,
+}
+
+impl Settlement {
+    pub fn is_empty(&self) -> bool {
+        self.settled.is_empty() && self.folded.is_empty() && self.gaps.is_empty() && self.heads.is_empty()
+    }
+}

@@ -1,0 +1,86 @@
+//! Tells an app's developers, once, why it is still OutOfSync after a successful sync.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::{SignedDuration, Timestamp};
+use prometheus_client::metrics::counter::Counter;
+
+#[doc(hidden)]
+pub use crate::old_paths::sidecar_explain::*;
+
+use crate::argocd::{AppId, Application};
+use crate::config::{Cure, CureMode};
+use crate::cures::explain::Cause;
+use crate::cures::explain::stuck::{Sightings, is_stuck};
+use crate::entry::{Action, Entry};
+use crate::ledger::{self, Filter};
+use crate::runtime;
+use crate::runtime::Context;
+
+const TICK: Duration = Duration::from_secs(3);
+/// Each explanation costs Argo CD and the API server a few large reads.
+const MAX_IN_A_TICK: usize = 3;
+/// A new leader, or a new commit that changes nothing here, does not repeat what was said within this time.
+const QUIET_FOR: SignedDuration = SignedDuration::from_hours(24);
+
+pub async fn run(context: Arc<Context>) {
+    let told: Counter = context
+        .metrics
+        .metric("explanations", "Apps told why they stay OutOfSync after a sync");
+    let mut sightings = Sightings::default();
+    loop {
+        tokio::time::sleep(TICK).await;
+        let mode = |app: &Application| context.config.mode(Cure::Explain, &app.subject(""));
+        let can_see = |app: &Application| app.deploys_here(&context.config) || context.config.argocd_url.is_some();
+        let mut stuck: Vec<_> = context
+            .snapshot
+            .read()
+            .apps
+            .iter()
+            .filter(|app| is_stuck(app))
+            .cloned()
+            .collect();
+        stuck.retain(|app| can_see(app) && mode(app) != CureMode::Off);
+        for app in sightings.step(&stuck, MAX_IN_A_TICK) {
+            match tell(&context, &app.id, mode(app) == CureMode::Observe).await {
+                Ok(was_new) => drop(told.inc_by(was_new.into())),
+                Err(error) => {
+                    tracing::warn!(app = %app.id, %error, "cannot explain an app that stays OutOfSync");
+                    sightings.try_later(&app.id);
+                }
+            }
+        }
+    }
+}
+
+/// False if there was nothing new to say.
+async fn tell(context: &Context, app: &AppId, observed: bool) -> anyhow::Result<bool> {
+    let (explanation, now) = (
+        runtime::explain::explain(context, app, runtime::explain::Extent::OutOfSync).await?,
+        Timestamp::now(),
+    );
+    // An app that only waits for its next sync is not stuck, and drift has an Event of its own.
+    if explanation
+        .causes()
+        .iter()
+        .all(|cause| matches!(cause, Cause::NotSynced | Cause::HandEdit | Cause::Missing))
+    {
+        return Ok(false);
+    }
+    let entry = Entry::own(Action::Explain, &context.config.cluster, now, explanation.headline()).about_app(app);
+    let since = Some(now.checked_sub(QUIET_FOR)?);
+    let filter = Filter {
+        app: Some(app.clone()),
+        action: Some(Action::Explain),
+        since,
+        limit: Some(1),
+        ..Filter::default()
+    };
+    let last = ledger::in_time(context.ledger.query(&filter)).await?.pop();
+    if last.is_some_and(|last| (&last.message, last.observed) == (&entry.message, observed)) {
+        return Ok(false);
+    }
+    ledger::in_time(context.ledger.append([Entry { observed, ..entry }])).await?;
+    Ok(true)
+}

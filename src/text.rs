@@ -1,0 +1,90 @@
+//! Makes other people's text fit to stand in a message, a table or a terminal.
+
+use std::borrow::Cow;
+use std::fmt::Display;
+
+/// Controls can move a terminal's cursor, and the marks of direction can make a line read as another.
+fn is_unprintable(c: char) -> bool {
+    c.is_control() || matches!(c, '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+/// The text on one line, with whatever cannot be printed spelt out: `\n`, `\u{1b}`.
+pub fn printable(text: &str) -> Cow<'_, str> {
+    if !text.contains(is_unprintable) {
+        return text.into();
+    }
+    let mut spelt = String::with_capacity(text.len());
+    for c in text.chars() {
+        if is_unprintable(c) {
+            spelt.extend(c.escape_default());
+        } else {
+            spelt.push(c);
+        }
+    }
+    spelt.into()
+}
+
+/// Like [`printable`], in at most `most` characters. The middle goes, since both ends of a path or URL say more.
+pub fn clipped(text: &str, most: usize) -> String {
+    let text = printable(text);
+    let length = text.chars().count();
+    if length <= most {
+        return text.into_owned();
+    }
+    let (head, tail) = (most / 2, most.saturating_sub(most / 2 + 1));
+    text.chars()
+        .take(head)
+        .chain(['…'])
+        .chain(text.chars().skip(length - tail))
+        .collect()
+}
+
+/// The first `most` items, and how many more there are.
+pub fn first_few(items: impl ExactSizeIterator<Item = impl Display>, most: usize) -> String {
+    let more = items.len().saturating_sub(most);
+    let shown = items
+        .take(most)
+        .map(|item| item.to_string())
+        .collect::<Vec<_>>()
+        .join(", ");
+    if more == 0 {
+        shown
+    } else {
+        format!("{shown} and {more} more")
+    }
+}
+
+/// As many of the items as fit in about `room` characters, and how many more there are.
+pub fn listed(items: &[impl Display], room: usize) -> String {
+    let mut text = String::new();
+    for (index, item) in items.iter().enumerate() {
+        let item = clipped(&item.to_string(), room);
+        if index > 0 && text.len() + item.len() > room {
+            return format!("{text} and {} more", items.len() - index);
+        }
+        text.extend([if index > 0 { ", " } else { "" }, &item]);
+    }
+    text
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn controls_are_spelt_out() {
+        assert_eq!(printable("é\n\u{1b}[2J\u{202e}"), r"é\n\u{1b}[2J\u{202e}");
+    }
+
+    #[test]
+    fn long_text_keeps_both_ends() {
+        assert_eq!(clipped("äbcdefghï", 5), "äb…hï");
+        assert_eq!(clipped("äbcde", 5), "äbcde");
+    }
+
+    #[test]
+    fn a_list_counts_what_it_leaves_out() {
+        assert_eq!(listed(&["one", "two", "three", "four"], 10), "one, two and 2 more");
+        assert_eq!(listed(&["one", "two"], 10), "one, two");
+    }
+}
