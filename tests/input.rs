@@ -113,10 +113,8 @@ fn every_way_to_save_a_review_means_the_same() {
 #[test]
 fn bad_input_is_named_with_its_fix() {
     let good = YAML_REVIEW.as_bytes();
-    let (nested, broken) = (
-        "[".repeat(100_000),
-        YAML_REVIEW.replace("{on: aHVudGVyMw==}", "{aHVudGVy: 1, aHVudGVy: 2}"),
-    );
+    let nested = "[".repeat(100_000);
+    let broken = YAML_REVIEW.replace("{on: aHVudGVyMw==}", "{aHVudGVy: 1, aHVudGVy: 2}");
     let cases = [
         (refusal("gaurd: deny", good, &[]), "did you mean `guard`"),
         (refusal("ledger: {wait: 20}", good, &[]), "ledger.wait"),

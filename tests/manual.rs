@@ -108,7 +108,8 @@ fn every_command_and_flag_is_listed() {
         } else {
             ""
         };
-        let (name, about) = (command.get_name(), command.get_about().unwrap());
+        let name = command.get_name();
+        let about = command.get_about().unwrap();
         write!(page, "\n## {name}\n\n{about}.{also}\n{}", flag_table(own)).unwrap();
     }
     assert_current("docs/commands.md", &page);
@@ -158,24 +159,21 @@ fn every_config_key_is_listed_with_its_default() {
 #[test]
 fn every_chart_value_is_listed() {
     let values = fs::read_to_string(root("charts/driftgate/values.yaml")).unwrap();
-    let (mut page, mut keys, mut comment) = (
-        String::from("\n| Value | Default | Meaning |\n|---|---|---|\n"),
-        Vec::new(),
-        Vec::new(),
-    );
+    let mut page = String::from("\n| Value | Default | Meaning |\n|---|---|---|\n");
+    let mut keys = Vec::new();
+    let mut comment = Vec::new();
     let mut explained_depth = usize::MAX;
     for line in values.lines().filter(|line| !line.is_empty()) {
         if let Some(text) = line.trim_start().strip_prefix('#') {
             comment.push(text.trim());
             continue;
         }
-        let (depth, (key, default)) = (
-            (line.len() - line.trim_start().len()) / 2,
-            line.trim().split_once(':').unwrap(),
-        );
+        let depth = (line.len() - line.trim_start().len()) / 2;
+        let (key, default) = line.trim().split_once(':').unwrap();
         keys.truncate(depth);
         keys.push(key);
-        let (key, meaning) = (keys.join("."), std::mem::take(&mut comment).join(" "));
+        let key = keys.join(".");
+        let meaning = std::mem::take(&mut comment).join(" ");
         if depth <= explained_depth {
             explained_depth = if meaning.is_empty() { usize::MAX } else { depth };
         }
@@ -213,10 +211,8 @@ fn every_annotation_is_listed() {
 
 #[test]
 fn every_link_leads_somewhere_and_the_readme_lists_every_page() {
-    let (pages, readme) = (
-        files(&root("docs"), "md"),
-        fs::read_to_string(root("README.md")).unwrap(),
-    );
+    let pages = files(&root("docs"), "md");
+    let readme = fs::read_to_string(root("README.md")).unwrap();
     for (path, _) in &pages {
         let link = format!("(docs/{})", path.file_name().unwrap().display());
         assert!(readme.contains(&link), "the README has no link {link}");

@@ -71,7 +71,8 @@ impl Draft {
 
     /// If the edits have undone the whole write, undoes its change of owners too. Only then is nothing stored.
     pub fn make_no_op_if_undone(&mut self, old: &Value) {
-        let (owners, mut undone) = (Path::of(["metadata", "managedFields"]), self.object.clone());
+        let owners = Path::of(["metadata", "managedFields"]);
+        let mut undone = self.object.clone();
         match owners.get(old) {
             Some(before) => drop(owners.set(&mut undone, before.clone())),
             None => drop(owners.remove(&mut undone)),
@@ -86,7 +87,8 @@ impl Draft {
     /// Removals are spelled out. A positional diff would remove a list item by rewriting all those after it, and so
     /// put their values in the audit log.
     pub fn patch(&self) -> Option<Patch> {
-        let (mut rest, mut operations) = (self.sent.clone(), Vec::new());
+        let mut rest = self.sent.clone();
+        let mut operations = Vec::new();
         for path in &self.removed {
             operations.push(PatchOperation::Remove(RemoveOperation {
                 path: pointer(path, &rest)?,
@@ -95,7 +97,12 @@ impl Draft {
         }
         operations.extend(json_patch::diff(&rest, &self.object).0);
         let mut patched = self.sent.clone();
-        (json_patch::patch(&mut patched, &operations).is_ok() && patched == self.object).then_some(Patch(operations))
+        json_patch::patch(&mut patched, &operations).ok()?;
+        if patched == self.object {
+            Some(Patch(operations))
+        } else {
+            None
+        }
     }
 
     pub fn finish(self, write: &Write) -> Decision {
@@ -117,7 +124,9 @@ impl Draft {
             mut entries, warnings, ..
         } = self;
         // A new object has no uid yet, so an entry about it could never be settled. A stale copy is never stored.
-        entries.retain(|_| write.old().is_some() && !write.is_stale());
+        if write.old().is_none() || write.is_stale() {
+            entries.clear();
+        }
         for entry in &mut entries {
             write.redactor().paths_of(entry);
             entry.evidence = Some(write.evidence(Role::Rider, (entry.action, &entry.message)));
@@ -125,14 +134,15 @@ impl Draft {
         Decision {
             denial: None,
             warnings,
-            patch: (!patch.is_empty()).then_some(patch),
+            patch: Some(patch).filter(|patch| !patch.is_empty()),
             entries,
         }
     }
 }
 
 fn pointer(path: &Path, root: &Value) -> Option<PointerBuf> {
-    let (mut pointer, mut value) = (PointerBuf::new(), root);
+    let mut pointer = PointerBuf::new();
+    let mut value = root;
     for step in path.steps() {
         match step.as_field() {
             Some(name) => pointer.push_back(name),

@@ -25,7 +25,7 @@ pub(crate) fn discard_forged(write: &Write) -> Decision {
         .map(remove)
         .collect();
     Decision {
-        patch: (!operations.is_empty()).then_some(Patch(operations)),
+        patch: Some(Patch(operations)).filter(|patch| !patch.is_empty()),
         ..Decision::default()
     }
 }

@@ -82,7 +82,8 @@ impl<'a> Request<'a> {
     /// Reads the request out of a whole AdmissionReview.
     pub fn parse(body: &'a [u8]) -> Result<Self, BadReview> {
         let text = str::from_utf8(body).map_err(|_| BadReview::Encoding)?;
-        let (mut version, mut request) = (None, None);
+        let mut version = None;
+        let mut request = None;
         let member = |scanner: &mut Scanner<'a>, name: Cow<str>| {
             match &*name {
                 "apiVersion" => version = Some(scanner.text()?),
@@ -101,8 +102,15 @@ impl<'a> Request<'a> {
 
     /// None if it lacks its uid or its operation.
     fn read(scanner: &mut Scanner<'a>) -> Result<Option<Self>, BadJson> {
-        let (mut uid, mut operation, mut resource, mut sub_resource, mut user_info) = Default::default();
-        let (mut object, mut old_object, mut dry_run, mut options) = (None, None, None, None);
+        let mut uid = None;
+        let mut operation = None;
+        let mut resource = Resource::default();
+        let mut sub_resource = Cow::default();
+        let mut user_info = UserInfo::default();
+        let mut object = None;
+        let mut old_object = None;
+        let mut dry_run = None;
+        let mut options = None;
         scanner.members(|scanner, name| {
             match &*name {
                 "uid" => uid = Some(scanner.text()?),
@@ -183,15 +191,14 @@ pub struct Response<'a> {
 
 impl<'a> Response<'a> {
     pub fn allow(uid: &'a str) -> Self {
-        let (warnings, audit_annotations) = Default::default();
         Self {
             uid,
             allowed: true,
             status: None,
             patch_type: None,
             patch: None,
-            warnings,
-            audit_annotations,
+            warnings: Vec::new(),
+            audit_annotations: BTreeMap::new(),
         }
     }
 

@@ -11,6 +11,9 @@ use crate::entry::{Action, Entry, Evidence, Redactor, Role, SyncOrigin};
 use crate::fields::{ManagedEntry, Object};
 use crate::k8s::object_url;
 
+/// These are recorded even if no app manages them.
+const ARGOCD_KINDS: [&str; 3] = ["Application", "ApplicationSet", "AppProject"];
+
 pub(crate) struct Write<'a> {
     pub request: &'a Request<'a>,
     pub snapshot: &'a Snapshot,
@@ -65,16 +68,17 @@ impl<'a> Write<'a> {
             Writer::classify(&snapshot.config.writers, username, manager, impersonated)
         };
         // The sync that adopts an existing object brings the mark with it.
-        let adopter = || {
+        let adopting_app = || {
             snapshot
                 .app_of(request.object.as_ref()?)
-                .filter(|app| writer_for(Some(app)) == Writer::ArgoCd)
+                .filter(|app| writer_for(Some(app)).sends_git())
         };
-        let app = snapshot.app_of(subject).or_else(adopter);
-        let always = ["Application", "ApplicationSet", "AppProject"]
-            .iter()
-            .any(|kind| subject.is(names::GROUP, kind));
-        (always || app.is_some()).then(|| Self {
+        let app = snapshot.app_of(subject).or_else(adopting_app);
+        let is_argocds_own = ARGOCD_KINDS.iter().any(|kind| subject.is(names::GROUP, kind));
+        if app.is_none() && !is_argocds_own {
+            return None;
+        }
+        Some(Self {
             request,
             snapshot,
             now,
@@ -124,7 +128,7 @@ impl<'a> Write<'a> {
 
     /// Whether somebody is likely to be reading the answer.
     pub fn is_by_person(&self) -> bool {
-        self.writer == Writer::Other && (!self.username().starts_with("system:") || self.is_through_argocd_server())
+        self.writer.is_person(self.username()) || (self.writer.may_be_person() && self.is_through_argocd_server())
     }
 
     pub fn ignored(&self) -> Ignored<'a> {
@@ -139,17 +143,11 @@ impl<'a> Write<'a> {
 
     /// A pending entry that says who did what to which object.
     pub fn entry(&self, action: Action) -> Entry {
-        let itself = || {
-            self.is_application()
-                .then(|| AppId::new(&self.subject.meta.namespace, &self.subject.meta.name))
+        let app = match self.app {
+            Some(app) => Some(app.id.clone()),
+            None if self.is_application() => Some(AppId::new(&self.subject.meta.namespace, &self.subject.meta.name)),
+            None => None,
         };
-        let sync = self.app.filter(|_| self.writer == Writer::ArgoCd).and_then(|app| {
-            let started_by = app.running()?.started_by().to_owned();
-            Some(SyncOrigin {
-                revision: app.running_revisions().join(","),
-                started_by,
-            })
-        });
         Entry {
             time: self.now,
             cluster: self.config().cluster.clone(),
@@ -157,19 +155,33 @@ impl<'a> Write<'a> {
             groups: self.request.user_info.groups.clone(),
             manager: self.manager.map(str::to_owned),
             writer: Some(self.writer),
-            app: self.app.map(|app| app.id.clone()).or_else(itself),
+            app,
             action,
             object: self.key().into(),
             subresource: self.request.sub_resource.to_string(),
-            sync,
+            sync: self.sync_origin(),
             review: self.request.uid.to_string(),
             ..Entry::default()
         }
     }
 
+    /// None unless this write is part of a sync.
+    fn sync_origin(&self) -> Option<SyncOrigin> {
+        if !self.writer.sends_git() {
+            return None;
+        }
+        let app = self.app?;
+        let started_by = app.running()?.started_by().to_owned();
+        Some(SyncOrigin {
+            revision: app.running_revisions().join(","),
+            started_by,
+        })
+    }
+
     /// `intent` is whatever makes this request differ from the same user's others.
     pub fn evidence(&self, role: Role, intent: impl Hash) -> Evidence {
-        let (key, meta) = (&self.snapshot.digest_key, &self.subject.meta);
+        let key = &self.snapshot.digest_key;
+        let meta = &self.subject.meta;
         Evidence {
             role,
             uid: meta.uid.to_string(),

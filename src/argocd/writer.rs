@@ -44,6 +44,54 @@ impl Writer {
     }
 }
 
+/// What each kind of writer may do. No match here has a wildcard, so a new kind does not compile until each has an answer.
+#[deny(clippy::wildcard_enum_match_arm)]
+impl Writer {
+    /// Whether the guard may warn of its drift, or deny it. The others keep the cluster running.
+    pub(crate) fn is_guarded(self) -> bool {
+        match self {
+            Self::Other => true,
+            Self::ArgoCd | Self::ApplicationSet | Self::Updater | Self::System | Self::Driftgate => false,
+        }
+    }
+
+    /// Whether what it writes comes from git, and so is never drift.
+    pub(crate) fn sends_git(self) -> bool {
+        match self {
+            Self::ArgoCd => true,
+            Self::ApplicationSet | Self::Updater | Self::System | Self::Driftgate | Self::Other => false,
+        }
+    }
+
+    /// Whether it may start or end an unlock. One in a template would renew itself for ever.
+    pub(crate) fn may_unlock(self) -> bool {
+        match self {
+            Self::Other => true,
+            Self::ArgoCd | Self::ApplicationSet | Self::Updater | Self::System | Self::Driftgate => false,
+        }
+    }
+
+    /// Whether one entry may stand for its repeated writes to undeclared fields, unless it is a person.
+    pub(crate) fn may_be_folded(self) -> bool {
+        match self {
+            Self::System | Self::Other => true,
+            Self::ArgoCd | Self::ApplicationSet | Self::Updater | Self::Driftgate => false,
+        }
+    }
+
+    /// Whether this user is a person, going by the name alone. Kubernetes gives `system:` to all its own identities.
+    pub(crate) fn is_person(self, username: &str) -> bool {
+        self.may_be_person() && !username.starts_with("system:")
+    }
+
+    pub(crate) fn may_be_person(self) -> bool {
+        match self {
+            Self::Other => true,
+            Self::ArgoCd | Self::ApplicationSet | Self::Updater | Self::System | Self::Driftgate => false,
+        }
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -2,121 +2,123 @@
 
 use serde_json::Value;
 
+use super::changes::{ChangedPath, Changes, Operation};
 use crate::admission::Write;
 use crate::argocd::{self, Declared, Writer, names};
 use crate::cures::unlock;
-use crate::fields::{Difference, FieldSet, Object, Path, Shape, diff_values};
+use crate::fields::{FieldSet, Object, Path, Shape, diff_values};
 
 #[derive(Debug, Default)]
 pub(super) struct Drift {
-    pub deletion: bool,
+    pub is_deletion: bool,
     /// Changed paths that git declares and no rule ignores.
     pub declared: Vec<Path>,
     /// The tracking mark and the two records, where they changed.
     pub bookkeeping: Vec<Path>,
-    /// The records changed, but declare all that they did before.
-    pub records_only_grew: bool,
-    /// New fields that git does not declare, and that no sync will remove.
+    /// New fields that git does not declare, and that no sync will remove. They get a warning, but are no drift.
     pub additions: Vec<Path>,
-}
-
-/// Nothing departs from git once Argo CD has stopped caring, or has seen the object leave git.
-fn can_drift(write: &Write) -> bool {
-    let wanted = write.app.is_some_and(|app| {
-        !app.deleting
-            && !app
-                .resources
-                .get(write.key())
-                .is_some_and(|listed| listed.requires_pruning)
-    });
-    wanted && write.writer != Writer::ArgoCd && !argocd::is_hook(write.subject)
+    /// `driftgate repair` has only added to the records.
+    is_repair: bool,
 }
 
 impl Drift {
+    pub fn of(write: &Write, changes: &Changes) -> Self {
+        match changes.operation {
+            _ if !can_drift(write) => Self::default(),
+            Operation::Create { .. } => Self::default(),
+            Operation::Delete { .. } => Self {
+                is_deletion: true,
+                ..Self::default()
+            },
+            Operation::Scale { .. } => Self::of_scale(write, changes),
+            Operation::Update { new, .. } => Self::of_update(write, changes, new),
+        }
+    }
+
     pub fn is_drift(&self) -> bool {
-        self.deletion || !self.declared.is_empty() || !self.bookkeeping.is_empty()
+        self.is_deletion || !self.declared.is_empty() || (!self.bookkeeping.is_empty() && !self.is_repair)
     }
 
-    pub fn of_deletion(write: &Write) -> Self {
-        Self {
-            deletion: can_drift(write),
-            ..Self::default()
-        }
-    }
-
-    pub fn of_scale(write: &Write, difference: &Difference, declared: bool, shape: &Shape) -> Self {
-        let scaled = || {
-            let mut parent = write.subject.to_value()?;
-            difference
-                .path
-                .set(&mut parent, difference.after.as_deref()?.clone())
-                .then_some(parent)
-        };
+    fn of_scale(write: &Write, changes: &Changes) -> Self {
         // A Scale has no managedFields, so the request's manager stands in for the new owner.
-        let by_manager = write
-            .manager
-            .or((write.writer == Writer::System).then_some("kube-controller-manager"));
-        let mut paths = vec![difference.path.clone()];
-        paths.retain(|_| {
-            declared && can_drift(write) && !by_manager.is_some_and(|it| write.ignored().names_manager(it))
-        });
-        Self {
-            declared: not_ignored(write, paths, scaled, shape),
-            ..Self::default()
-        }
-    }
-
-    /// `flags` says which differences were declared. `records` is the declared set before, and after if it changed.
-    pub fn of_update(
-        write: &Write,
-        differences: &[Difference],
-        flags: &[bool],
-        records: (&Declared, Option<&Declared>),
-        shape: &Shape,
-    ) -> Self {
-        let Some(new) = write.request.object.as_ref().filter(|_| can_drift(write)) else {
+        let manager = match write.manager {
+            None if write.writer == Writer::System => Some("kube-controller-manager"),
+            named => named,
+        };
+        let Some(replicas) = changes.paths.iter().find(|changed| changed.is_declared) else {
             return Self::default();
         };
-        let (was, is) = records;
+        if manager.is_some_and(|manager| write.ignored().names_manager(manager)) {
+            return Self::default();
+        }
+        let scaled = || {
+            let mut parent = write.subject.to_value()?;
+            let is_set = replicas.path.set(&mut parent, replicas.after.as_deref()?.clone());
+            if is_set { Some(parent) } else { None }
+        };
+        Self {
+            declared: not_ignored(write, vec![replicas.path.clone()], scaled, &changes.shape),
+            ..Self::default()
+        }
+    }
+
+    fn of_update(write: &Write, changes: &Changes, new: &Object) -> Self {
+        let before = &changes.records.before;
+        let is_mark = |path: &Path| write.snapshot.settings.is_mark(path, write.subject);
         let ignored = write.ignored();
         let mut drift = Self::default();
-        for (Difference { path, before, after }, &declared) in differences.iter().zip(flags) {
-            let is_record = path.as_annotation() == Some(names::LAST_APPLIED);
-            if unlock::explains(write, path) {
-                continue;
-            }
-            if write.snapshot.settings.is_mark(path, write.subject) || (is_record && was.last_applied.is_some()) {
+        for changed in changes
+            .paths
+            .iter()
+            .filter(|changed| !unlock::explains(write, &changed.path))
+        {
+            let path = &changed.path;
+            let is_record = path.as_annotation() == Some(names::LAST_APPLIED) && before.last_applied.is_some();
+            if is_mark(path) || is_record {
                 drift.bookkeeping.push(path.clone());
-            } else if !declared {
-                drift
-                    .additions
-                    .extend((before.is_none() && !is_transient(path)).then(|| path.clone()));
-            } else if !(before.is_some() && after.is_some() && ignored.by_manager(new, path, shape)) {
-                drift.declared.push(path.clone());
+            } else if changed.is_declared {
+                // A rule that names a manager covers the values that it changes, and not what it removes.
+                let is_new_value = changed.before.is_some() && changed.after.is_some();
+                if !(is_new_value && ignored.by_manager(new, path, &changes.shape)) {
+                    drift.declared.push(path.clone());
+                }
+            } else if changed.before.is_none() && !is_transient(path) {
+                drift.additions.push(path.clone());
             }
         }
-        drift.declared = not_ignored(write, drift.declared, || for_ignore_rules(write, new), shape);
-        if let Some(is) = is {
-            drift.note_records(differences, was, is);
+        drift.declared = not_ignored(write, drift.declared, || for_ignore_rules(write, new), &changes.shape);
+
+        if let Some(after) = &changes.records.after {
+            if edits_apply_entry(&changes.paths, before, after) {
+                drift.bookkeeping.push(Path::of(["metadata", "managedFields"]));
+            }
+            drift.is_repair = write.manager == Some(names::DRIFTGATE_MANAGER)
+                && !drift.bookkeeping.iter().any(is_mark)
+                && before.union().difference(&after.union()).is_empty();
         }
-        if !drift.additions.is_empty() && (!was.is_known() || a_sync_removes_additions(write, new)) {
+        if !drift.additions.is_empty() && (!before.is_known() || a_sync_removes_additions(write, new)) {
             drift.additions.clear();
         }
         drift
     }
+}
 
-    fn note_records(&mut self, differences: &[Difference], was: &Declared, is: &Declared) {
-        // An edit takes the edited path out of the Apply entry. Any other loss is an edit of the record itself.
-        let edited: FieldSet = differences.iter().map(|difference| difference.path.clone()).collect();
-        let lost = was
-            .applied
-            .as_ref()
-            .map(|set| set.difference(is.applied.as_ref().unwrap_or(&FieldSet::EMPTY)));
-        if lost.is_some_and(|lost| lost.along(&edited) != lost) {
-            self.bookkeeping.push(Path::of(["metadata", "managedFields"]));
-        }
-        self.records_only_grew = was.union().difference(&is.union()).is_empty();
-    }
+/// Nothing departs from git once Argo CD has stopped caring, or has seen the object leave git.
+fn can_drift(write: &Write) -> bool {
+    let Some(app) = write.app else { return false };
+    let has_left_git = app
+        .resources
+        .get(write.key())
+        .is_some_and(|listed| listed.requires_pruning);
+    !write.writer.sends_git() && !app.deleting && !has_left_git && !argocd::is_hook(write.subject)
+}
+
+/// An edit takes the edited path out of Argo CD's Apply entry. Any other loss is an edit of that record itself.
+fn edits_apply_entry(changed: &[ChangedPath], before: &Declared, after: &Declared) -> bool {
+    let Some(applied) = &before.applied else { return false };
+    let lost = applied.difference(after.applied.as_ref().unwrap_or(&FieldSet::EMPTY));
+    let edited: FieldSet = changed.iter().map(|changed| changed.path.clone()).collect();
+    lost.along(&edited) != lost
 }
 
 /// A rule may select by an object's status, but an Application's is too large to build.

@@ -1,9 +1,30 @@
-//! The decisions. Each reads only the review, the snapshot and the time, so it can be replayed offline.
+//! The answers to the API server's two calls. Each reads only the review, the snapshot and the time, so
+//! `driftgate review` can replay it without a cluster.
+//!
+//! [`mutate`] lets the cures edit the object. [`validate`] then sees the final object, and [`record`] takes it through
+//! four steps:
+//!
+//! 1. [`changes`]: which paths differ, and which of them git declares.
+//! 2. [`drift`]: which of those depart from git.
+//! 3. [`guard`]: whether to allow that, warn of it or deny it.
+//! 4. The ledger's entry, with the [`evidence`] that settling needs if the write may be stored.
+//!
+//! The one risk is a denial that locks somebody out. So the guard applies to one kind of writer only, and some writes
+//! pass in every mode.
 
+mod changes;
 mod drift;
+mod evidence;
 mod guard;
+mod guard_messages;
+mod owner_changes;
 mod phases;
 mod record;
+
+#[cfg(test)]
+mod guard_tests;
+#[cfg(test)]
+mod record_tests;
 
 pub use phases::{mutate, validate};
 pub(crate) use phases::{mutate_with, needs_schema};

@@ -15,40 +15,41 @@ pub fn mutate(request: &Request, snapshot: &Snapshot, now: Timestamp) -> Decisio
 
 /// Whether [`mutate_with`] can use the schema of the object's CRD.
 pub(crate) fn needs_schema(request: &Request, snapshot: &Snapshot, now: Timestamp) -> bool {
-    request
-        .old_object
-        .as_ref()
-        .is_some_and(|old| removals::is_custom_group(old.group()))
+    let old = request.old_object.as_ref();
+    old.is_some_and(|old| removals::is_custom_group(old.group()))
         && Write::new(request, None, snapshot, now).is_some_and(|write| removals::may_need_help(&write))
 }
 
+/// Like [`mutate`], with the schema of a custom resource.
 pub(crate) fn mutate_with(
     request: &Request,
     schema: Option<&SchemaNode>,
     snapshot: &Snapshot,
     now: Timestamp,
 ) -> Decision {
-    let decide = || {
-        let write = Write::new(request, None, snapshot, now)?;
-        let removals = removals::decide(&write, schema);
-        let is_needed = removals.is_some() || write.is_application();
-        let Some(mut draft) = Draft::new(request.object.as_ref().filter(|_| is_needed)?) else {
-            return Some(notes::discard_forged(&write));
-        };
-        if let Some(edits) = removals {
-            edits.apply(&mut draft);
-        }
-        if write.is_application() {
-            unlock::apply(&write, &mut draft);
-            overrides::apply(&write, &mut draft);
-        }
-        Some(draft.finish(&write))
+    let (Some(write), Some(object)) = (Write::new(request, None, snapshot, now), &request.object) else {
+        return Decision::default();
     };
-    decide().unwrap_or_default().for_request(request)
+    let removals = removals::decide(&write, schema);
+    // Most writes end here, before their object has been parsed.
+    if removals.is_none() && !write.is_application() {
+        return Decision::default();
+    }
+    let Some(mut draft) = Draft::new(object) else {
+        return notes::discard_forged(&write);
+    };
+    if let Some(edits) = removals {
+        edits.apply(&mut draft);
+    }
+    if write.is_application() {
+        unlock::apply(&write, &mut draft);
+        overrides::apply(&write, &mut draft);
+    }
+    draft.finish(&write).for_request(request)
 }
 
 /// Records the final object's changes and gives the guard's verdict. A Scale needs its `parent`, the scaled object.
 pub fn validate(request: &Request, parent: Option<&Object>, snapshot: &Snapshot, now: Timestamp) -> Decision {
-    let decide = || record::decide(&Write::new(request, parent, snapshot, now)?);
-    decide().unwrap_or_default().for_request(request)
+    let decision = Write::new(request, parent, snapshot, now).and_then(|write| record::decide(&write));
+    decision.unwrap_or_default().for_request(request)
 }

@@ -66,14 +66,12 @@ pub fn rows<V: JsonValue>(entry: &Entry<V>) -> String {
             .chain(own.map(Option::unwrap_or_default))
     };
     let mut writer = ::csv::Writer::from_writer(Vec::new());
-    for change in entry
-        .changes
-        .iter()
-        .map(Some)
-        .chain(entry.changes.is_empty().then_some(None))
-    {
-        // Writing to memory cannot fail.
-        let _ = writer.write_record(row(change));
+    // Writing to memory cannot fail.
+    for change in &entry.changes {
+        let _ = writer.write_record(row(Some(change)));
+    }
+    if entry.changes.is_empty() {
+        let _ = writer.write_record(row(None));
     }
     String::from_utf8_lossy(&writer.into_inner().unwrap_or_default()).into_owned()
 }

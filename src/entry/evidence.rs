@@ -17,7 +17,7 @@ pub enum Role {
     Delete,
     /// An update that removes a terminating object's last finalizer, and so the object.
     Finalize,
-    /// A mutation's entry. It shares the fate of the write that it changed.
+    /// A mutation. Its entry is stored if the write that it changed is.
     Rider,
 }
 
@@ -67,7 +67,7 @@ impl State {
 /// An attempt that changes more paths than this marks only the first.
 pub const MAX_MARKS: usize = 16;
 
-/// One path that the attempt changes.
+/// One path that the attempt changes, with the digests of its values. It has nothing to do with a tracking mark.
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
 pub struct Mark {
     pub path: Path,
@@ -89,7 +89,7 @@ pub struct Evidence {
     pub version: u64,
     /// Where to GET the object, in the API version of the attempt.
     pub url: String,
-    /// Digests compare only on the same basis: one key and one API version.
+    /// The digests' scope. Two compare only if they were made with the same key, of the same API version.
     pub basis: Digest,
     pub user: Digest,
     /// The same for each time that the API server tries one request.
@@ -102,7 +102,7 @@ pub struct Evidence {
     pub after: Option<State>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub marks: Vec<Mark>,
-    /// The same for each of a controller's writes to the same undeclared paths.
+    /// The key for folding: it is the same for each of a controller's writes to the same undeclared paths.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub routine: Option<Digest>,
 }

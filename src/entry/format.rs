@@ -1,52 +1,20 @@
 //! The ledger's entry. Its JSON is a public format: fields may be added, never changed or removed.
 
-use std::borrow::Cow;
 use std::fmt;
 
 use jiff::Timestamp;
 use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use super::Evidence;
+use super::{Evidence, JsonValue};
 use crate::argocd::{AppId, ResourceKey, Writer, names};
 use crate::fields::Path;
 
 /// An entry whose values are still JSON text. Parsed, a value can take eighty times as much memory.
 pub(crate) type RawEntry = Entry<Box<RawValue>>;
 pub(crate) type RawChange = Change<Box<RawValue>>;
-
-/// An object's value in an entry: parsed, or still as text.
-pub trait JsonValue: Default + DeserializeOwned + Serialize + Send {
-    fn json(&self) -> Cow<'_, str>;
-
-    /// About how much memory it takes once it is parsed. A map has room for eleven fields from the start.
-    fn parsed_bytes(&self) -> usize {
-        let json = self.json();
-        if json.starts_with('"') {
-            return json.len();
-        }
-        let cost = |byte| match byte {
-            b'{' => 640,
-            b'[' | b',' | b':' => 64,
-            _ => 1,
-        };
-        json.bytes().map(cost).sum()
-    }
-}
-
-impl JsonValue for Value {
-    fn json(&self) -> Cow<'_, str> {
-        self.to_string().into()
-    }
-}
-
-impl JsonValue for Box<RawValue> {
-    fn json(&self) -> Cow<'_, str> {
-        self.get().into()
-    }
-}
 
 /// What an entry is about.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Deserialize, Serialize)]
@@ -204,6 +172,11 @@ pub struct SyncOrigin {
     pub started_by: String,
 }
 
+/// A later release may have more kinds of writer or verdict, and shares the ledger during an upgrade.
+fn default_if_unknown<'de, D: Deserializer<'de>, T: DeserializeOwned + Default>(input: D) -> Result<T, D::Error> {
+    Ok(T::deserialize(Value::deserialize(input)?).unwrap_or_default())
+}
+
 pub(crate) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }
@@ -224,12 +197,13 @@ pub struct Entry<V = Value> {
     pub inferred_user: Option<String>,
     pub groups: Vec<String>,
     pub manager: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(skip_serializing_if = "Option::is_none", deserialize_with = "default_if_unknown")]
     pub writer: Option<Writer>,
     pub app: Option<AppId>,
     #[serde(rename = "operation")]
     pub action: Action,
     pub outcome: Outcome,
+    #[serde(deserialize_with = "default_if_unknown")]
     pub verdict: Verdict,
     pub drift: bool,
     pub object: ObjectRef,
@@ -356,5 +330,21 @@ impl Entry {
             object: ObjectRef::application(app),
             ..self
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn words_of_a_later_release_leave_the_rest_readable() {
+        let json = r#"{"user":"alice","writer":"new","operation":"new","outcome":"new","verdict":"new","new":1}"#;
+        let entry: Entry = serde_json::from_str(json).unwrap();
+        assert_eq!(entry.user.as_deref(), Some("alice"));
+        assert_eq!(
+            (entry.writer, entry.action, entry.outcome),
+            (None, Action::Other, Outcome::Unknown)
+        );
     }
 }

@@ -3,13 +3,14 @@
 use either::Either;
 use serde::de::IgnoredAny;
 use serde_transcode::Transcoder;
+use similar::{Algorithm, ChangeTag};
 
 use super::{Change, JsonValue};
 
 /// Unchanged lines shown on each side of a changed one.
 const CONTEXT: usize = 2;
-/// Past this many pairs of lines, the middle of two texts is shown as wholly replaced.
-const MAX_PAIRS: usize = 250_000;
+/// Aligning takes the square of this at worst. Past it, the middle of two texts is shown as wholly replaced.
+const MAX_ALIGNED_LINES: usize = 2000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Side {
@@ -58,15 +59,15 @@ impl Diff {
         }
     }
 
-    /// At most `most` lines, and one that counts the rest.
-    pub fn lines(&self, most: usize) -> impl Iterator<Item = Line> {
+    /// At most `max` lines, and one that counts the rest.
+    pub fn lines(&self, max: usize) -> impl Iterator<Item = Line> {
         let lines = in_context(align(&self.before, &self.after));
-        let rest = Some(lines.clone().count().saturating_sub(most)).filter(|rest| *rest > 1);
+        let rest = Some(lines.clone().count().saturating_sub(max)).filter(|rest| *rest > 1);
         let count = rest.map(|rest| Line {
             side: Side::Skipped,
             text: format!("… {rest} more lines"),
         });
-        let shown = lines.take(if rest.is_some() { most } else { usize::MAX });
+        let shown = lines.take(if rest.is_some() { max } else { usize::MAX });
         shown
             .map(|(side, text)| Line {
                 side,
@@ -126,7 +127,7 @@ fn align<'a>(before: &'a str, after: &'a str) -> impl Iterator<Item = (Side, &'a
     let [old_count, new_count] = [before_count, after_count].map(|count| count - head - tail);
     let old = before.lines().skip(head).take(old_count);
     let new = after.lines().skip(head).take(new_count);
-    let middle = if !is_hidden && (1..=MAX_PAIRS).contains(&old_count.saturating_mul(new_count)) {
+    let middle = if !is_hidden && old_count + new_count <= MAX_ALIGNED_LINES {
         Either::Left(by_common_lines(&old.collect::<Vec<_>>(), &new.collect::<Vec<_>>()).into_iter())
     } else {
         Either::Right(on(Side::Before, old).chain(on(Side::After, new)))
@@ -139,37 +140,16 @@ fn align<'a>(before: &'a str, after: &'a str) -> impl Iterator<Item = (Side, &'a
 
 /// Keeps a longest common subsequence.
 fn by_common_lines<'a>(before: &[&'a str], after: &[&'a str]) -> Vec<(Side, &'a str)> {
-    let width = after.len() + 1;
-    let mut common = vec![0_u32; (before.len() + 1) * width];
-    let from = |table: &[u32], i: usize, j: usize| table.get(i * width + j).copied().unwrap_or_default();
-    for (i, old) in before.iter().enumerate().rev() {
-        for (j, new) in after.iter().enumerate().rev() {
-            let skipping = from(&common, i + 1, j).max(from(&common, i, j + 1));
-            let length = if old == new {
-                from(&common, i + 1, j + 1) + 1
-            } else {
-                skipping
-            };
-            if let Some(cell) = common.get_mut(i * width + j) {
-                *cell = length;
-            }
-        }
-    }
-    let (mut i, mut j) = (0, 0);
-    let next = || {
-        let (side, line) = match (before.get(i), after.get(j)) {
-            (Some(old), Some(new)) if old == new => (Side::Both, old),
-            (Some(old), None) => (Side::Before, old),
-            (Some(old), _) if from(&common, i + 1, j) >= from(&common, i, j + 1) => (Side::Before, old),
-            (_, new) => (Side::After, new?),
-        };
-        (i, j) = (
-            i + usize::from(side != Side::After),
-            j + usize::from(side != Side::Before),
-        );
-        Some((side, *line))
+    let operations = similar::capture_diff_slices(Algorithm::Myers, before, after);
+    let changes = operations
+        .iter()
+        .flat_map(|operation| operation.iter_changes(before, after));
+    let side = |tag| match tag {
+        ChangeTag::Delete => Side::Before,
+        ChangeTag::Insert => Side::After,
+        ChangeTag::Equal => Side::Both,
     };
-    std::iter::from_fn(next).collect()
+    changes.map(|change| (side(change.tag()), change.value())).collect()
 }
 
 /// Puts one skipped line in place of each run of lines that are far from any change.
@@ -185,8 +165,10 @@ fn in_context<'a>(
         let was_skipping = std::mem::replace(&mut is_skipping, !is_near);
         if is_near {
             Some(line)
+        } else if was_skipping {
+            None
         } else {
-            (!was_skipping).then_some((Side::Skipped, "…"))
+            Some((Side::Skipped, "…"))
         }
     })
 }
@@ -198,13 +180,13 @@ mod tests {
 
     use super::*;
 
-    fn shown(before: Value, after: Value, most: usize) -> Vec<String> {
+    fn shown(before: Value, after: Value, max: usize) -> Vec<String> {
         let diff = Diff::of_change(&Change {
             before,
             after,
             ..Change::default()
         });
-        diff.lines(most)
+        diff.lines(max)
             .map(|line| format!("{}{}", line.side.sign(), line.text))
             .collect()
     }

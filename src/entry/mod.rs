@@ -12,8 +12,10 @@ mod format;
 pub(crate) mod line_diff;
 pub(crate) mod redact;
 pub(crate) mod summary;
+mod value;
 
 pub use evidence::{Evidence, MAX_MARKS, Mark, Role, State};
-pub use format::{Action, Change, Entry, JsonValue, ObjectRef, Outcome, OwnerChange, SyncOrigin, Verdict};
+pub use format::{Action, Change, Entry, ObjectRef, Outcome, OwnerChange, SyncOrigin, Verdict};
 pub(crate) use format::{RawChange, RawEntry, is_default};
 pub use redact::Redactor;
+pub use value::JsonValue;

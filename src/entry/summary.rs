@@ -24,7 +24,11 @@ pub fn who<V>(entry: &Entry<V>) -> Option<String> {
 
 /// None for an entry that is about no object.
 pub fn object<V>(entry: &Entry<V>) -> Option<String> {
-    (!entry.object.kind.is_empty()).then(|| entry.object.key().to_string())
+    if entry.object.kind.is_empty() {
+        None
+    } else {
+        Some(entry.object.key().to_string())
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -36,46 +40,62 @@ pub enum Tone {
 
 /// What sets the entry apart from an ordinary stored write.
 pub fn badges<V>(entry: &Entry<V>) -> Vec<(Tone, String)> {
-    let outcome = match entry.outcome {
-        Outcome::Stored | Outcome::Gap => None,
-        Outcome::Denied => Some((Tone::Denied, entry.outcome.to_string())),
-        other => Some((Tone::Quiet, other.to_string())),
-    };
-    let drift = (entry.drift && entry.outcome != Outcome::Denied).then(|| (Tone::Drift, "drift".into()));
-    let observed = entry.observed.then(|| (Tone::Quiet, "observed only".into()));
-    let count = entry
-        .count
-        .filter(|count| *count > 1)
-        .map(|count| (Tone::Quiet, format!("×{count}")));
-    [drift, outcome, observed, count].into_iter().flatten().collect()
+    let mut badges = Vec::new();
+    if entry.drift && entry.outcome != Outcome::Denied {
+        badges.push((Tone::Drift, "drift".into()));
+    }
+    match entry.outcome {
+        Outcome::Stored | Outcome::Gap => {}
+        Outcome::Denied => badges.push((Tone::Denied, entry.outcome.to_string())),
+        other => badges.push((Tone::Quiet, other.to_string())),
+    }
+    if entry.observed {
+        badges.push((Tone::Quiet, "observed only".into()));
+    }
+    if let Some(count @ 2..) = entry.count {
+        badges.push((Tone::Quiet, format!("×{count}")));
+    }
+    badges
 }
 
 /// How the write came about.
 pub fn circumstances<V>(entry: &Entry<V>) -> Vec<String> {
-    let sync = entry.sync.as_ref().map(|sync| {
-        let short = |revision: &str| {
-            revision
-                .chars()
-                .take(if revision.len() == 40 { 7 } else { 40 })
-                .collect()
-        };
-        let revisions: Vec<String> = sync.revision.split(',').map(short).collect();
-        format!("sync of {}, started by {}", revisions.join(", "), sync.started_by)
-    });
-    let through = entry.inferred_user.as_ref().and(entry.user.as_deref()).map(short_user);
-    [
-        through.map(|account| format!("through {account}")),
-        entry.manager.as_ref().map(|manager| format!("with {manager}")),
-        (!entry.subresource.is_empty()).then(|| format!("via /{}", entry.subresource)),
-        sync,
-        entry.since.map(|since| format!("since {}", time(since))),
-        Some(&entry.cluster)
-            .filter(|it| !matches!(it.as_str(), "" | "in-cluster"))
-            .map(|it| format!("on {it}")),
-    ]
-    .into_iter()
-    .flatten()
-    .collect()
+    let mut phrases = Vec::new();
+    if let (Some(_), Some(account)) = (&entry.inferred_user, &entry.user) {
+        phrases.push(format!("through {}", short_user(account)));
+    }
+    if let Some(manager) = &entry.manager {
+        phrases.push(format!("with {manager}"));
+    }
+    if !entry.subresource.is_empty() {
+        phrases.push(format!("via /{}", entry.subresource));
+    }
+    if let Some(sync) = &entry.sync {
+        let revisions: Vec<_> = sync.revision.split(',').map(short_revision).collect();
+        phrases.push(format!(
+            "sync of {}, started by {}",
+            revisions.join(", "),
+            sync.started_by
+        ));
+    }
+    if let Some(since) = entry.since {
+        phrases.push(format!("since {}", time(since)));
+    }
+    if !matches!(entry.cluster.as_str(), "" | "in-cluster") {
+        phrases.push(format!("on {}", entry.cluster));
+    }
+    phrases
+}
+
+/// A commit is shortened as git does. Anything else is a tag or a chart's version.
+fn short_revision(revision: &str) -> String {
+    const COMMIT_LENGTH: usize = 40;
+    let length = if revision.len() == COMMIT_LENGTH {
+        7
+    } else {
+        COMMIT_LENGTH
+    };
+    revision.chars().take(length).collect()
 }
 
 /// The changes that tell a reader something, declared ones first. Last-applied only repeats the others.

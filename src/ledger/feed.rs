@@ -166,13 +166,13 @@ impl Feed {
         let sql = self.interest.sql(&self.ledger.dialect.entry_columns());
         let query = sqlx::query(AssertSqlSafe(sql)).bind(position).bind(end);
         let entry = |row: &AnyRow| {
-            let repeats = matches!(self.interest, Interest::NoRepeats)
-                .then(|| row.try_get("repeats"))
-                .transpose()?;
-            row::entry(row).map(|entry| Entry {
-                count: repeats.filter(|it| *it > 1).or(entry.count),
-                ..entry
-            })
+            let mut entry = row::entry(row)?;
+            if matches!(self.interest, Interest::NoRepeats)
+                && let repeats @ 2.. = row.try_get::<i64, _>("repeats")?
+            {
+                entry.count = Some(repeats);
+            }
+            Ok(entry)
         };
         let entries = query
             .fetch_all(&self.ledger.reader)

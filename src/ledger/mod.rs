@@ -1,5 +1,12 @@
 //! The ledger: what happened, in SQLite or PostgreSQL. `docs/ledger.md` describes it.
 //!
+//! 1. The [`Recorder`] queues entries and commits them in groups. Each gets an `id`, and is pending.
+//! 2. The settle loop reads those, and writes back each one's outcome and its `seq`, the order of settling.
+//! 3. A [`Feed`] follows `seq` for a loop, and a [`Filter`] searches by time for a person. Both read in batches.
+//! 4. Retention deletes the oldest.
+//!
+//! The one risk is a reader that skips an entry. So ids become visible in order, and so do the values of `seq`.
+//!
 //! The SQL is the same for both databases, apart from the few lines that ask for the [`Dialect`].
 
 mod append;

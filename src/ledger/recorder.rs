@@ -17,13 +17,14 @@ use crate::metrics::{Counter, Gauge, Metrics, gauge_value};
 
 const MAX_GROUP: usize = 1024;
 /// A commit costs as much as ten entries, so in a rush the next one waits this long at most for its group to fill.
-const GATHERING: Duration = Duration::from_millis(4);
+const MAX_WAIT_FOR_GROUP: Duration = Duration::from_millis(4);
 /// How long one group is retried. Past that it is dropped, in case the group itself is what the database refuses.
-const PATIENCE: Duration = Duration::from_mins(5);
+const COMMIT_TIMEOUT: Duration = Duration::from_mins(5);
 
 #[derive(Clone)]
 pub struct Recorder(Arc<Inner>);
 
+/// What the recorder shares with the task that commits.
 struct Inner {
     config: Arc<Config>,
     dialect: Dialect,
@@ -122,7 +123,7 @@ impl Recorder {
         self.wait_for(ticket, limit).await
     }
 
-    /// The number to wait for, if waiting is worth it.
+    /// Returns the count of `done` at which these rows will have been committed. None if nobody should wait for that.
     fn join(&self, rows: Vec<Row>) -> Option<u64> {
         let mut queue = self.0.queue.lock();
         let before = queue.joined;
@@ -139,7 +140,11 @@ impl Recorder {
         }
         self.0.queued_bytes.set(gauge_value(queue.bytes));
         self.0.arrived.notify_one();
-        (queue.joined > before && !queue.behind).then_some(queue.joined)
+        if queue.joined > before && !queue.behind {
+            Some(queue.joined)
+        } else {
+            None
+        }
     }
 
     async fn wait_for(&self, ticket: u64, limit: Duration) -> bool {
@@ -160,9 +165,10 @@ async fn commit_groups(inner: Arc<Inner>, ledger: Ledger) {
             inner.arrived.notified().await;
             continue;
         }
-        let (count, bytes) = (group.len(), group.iter().map(Row::size).sum::<usize>());
+        let count = group.len();
+        let bytes = group.iter().map(Row::size).sum::<usize>();
         group.extend(loss.map(|loss| Row::new(loss.gap(&inner.config.cluster), inner.dialect)));
-        let committed = commit_patiently(&inner, &ledger, &group).await;
+        let committed = commit_with_retries(&inner, &ledger, &group).await;
 
         if committed {
             inner.recorded.inc_by(group.len() as u64);
@@ -184,13 +190,13 @@ async fn commit_groups(inner: Arc<Inner>, ledger: Ledger) {
             queue.rows.len()
         };
         inner.done.send_modify(|done| *done += count as u64);
-        gather(&inner, count + waiting).await;
+        wait_for_group(&inner, count + waiting).await;
     }
 }
 
 /// Waits briefly for as many rows as there have just been `writers` at once. So a lone writer never waits.
-async fn gather(inner: &Inner, writers: usize) {
-    let deadline = Instant::now() + GATHERING.min(inner.config.ledger.wait.0 / 4);
+async fn wait_for_group(inner: &Inner, writers: usize) {
+    let deadline = Instant::now() + MAX_WAIT_FOR_GROUP.min(inner.config.ledger.wait.0 / 4);
     while inner.queue.lock().rows.len() < writers.min(MAX_ROWS) {
         if timeout_at(deadline, inner.arrived.notified()).await.is_err() {
             return;
@@ -198,12 +204,13 @@ async fn gather(inner: &Inner, writers: usize) {
     }
 }
 
-async fn commit_patiently(inner: &Inner, ledger: &Ledger, group: &[Row]) -> bool {
-    let (start, mut pause) = (Instant::now(), Duration::from_millis(50));
+async fn commit_with_retries(inner: &Inner, ledger: &Ledger, group: &[Row]) -> bool {
+    let start = Instant::now();
+    let mut pause = Duration::from_millis(50);
     while let Err(error) = in_time(ledger.commit(group)).await {
         inner.errors.inc();
         tracing::warn!(%error, entries = group.len(), "cannot record");
-        if start.elapsed() > PATIENCE {
+        if start.elapsed() > COMMIT_TIMEOUT {
             return false;
         }
         sleep(pause).await;

@@ -8,7 +8,7 @@ use sqlx::AssertSqlSafe;
 use super::{Dialect, Ledger, Result, in_time};
 use crate::config;
 
-const AT_ONCE: i64 = 250;
+const ROWS_AT_ONCE: i64 = 250;
 const PAUSE: Duration = Duration::from_millis(10);
 /// About what a row's other columns and its index entries take.
 const ROW_OVERHEAD: i64 = 300;
@@ -41,8 +41,8 @@ impl Ledger {
         let counters = "DELETE FROM counters WHERE name IN (SELECT name FROM counters WHERE time < $1 LIMIT $2)";
         self.delete_all(counters, cutoff.min(ago(COUNTERS_KEPT))).await?;
 
-        let most = i64::try_from(limits.max_size.0).unwrap_or(i64::MAX);
-        let by_size = self.free(in_time(self.size_past(most)).await? - most).await?;
+        let max_bytes = i64::try_from(limits.max_size.0).unwrap_or(i64::MAX);
+        let by_size = self.free(in_time(self.size_past(max_bytes)).await? - max_bytes).await?;
         Ok(Trimmed { by_age, by_size })
     }
 
@@ -58,10 +58,10 @@ impl Ledger {
         Ok(sqlx::query_scalar(sql).fetch_one(&self.reader).await?)
     }
 
-    /// PostgreSQL counts freed space too, so past `most` the rows have to be measured.
-    async fn size_past(&self, most: i64) -> Result<i64> {
+    /// PostgreSQL counts freed space too, so past `max_bytes` the rows have to be measured.
+    async fn size_past(&self, max_bytes: i64) -> Result<i64> {
         let size = self.size().await?;
-        if size <= most || self.dialect == Dialect::Sqlite {
+        if size <= max_bytes || self.dialect == Dialect::Sqlite {
             return Ok(size);
         }
         let sql = format!(
@@ -82,7 +82,7 @@ impl Ledger {
                 self.dialect.stored_bytes()
             );
             let oldest: Vec<(i64, i64)> = sqlx::query_as(AssertSqlSafe(sql))
-                .bind(AT_ONCE)
+                .bind(ROWS_AT_ONCE)
                 .fetch_all(&self.reader)
                 .await?;
             let needed = oldest.into_iter().take_while(|(_, size)| {
@@ -100,7 +100,7 @@ impl Ledger {
     async fn delete_all(&self, sql: &'static str, bound: i64) -> Result<u64> {
         let mut deleted = 0;
         loop {
-            let query = sqlx::query(sql).bind(bound).bind(AT_ONCE);
+            let query = sqlx::query(sql).bind(bound).bind(ROWS_AT_ONCE);
             match in_time(async { Ok(query.execute(&self.writer).await?.rows_affected()) }).await? {
                 0 => return Ok(deleted),
                 more => deleted += more,

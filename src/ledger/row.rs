@@ -49,7 +49,10 @@ impl Compressed {
 impl Row {
     pub fn new(entry: Entry, dialect: Dialect) -> Self {
         let mut body = json(&entry);
-        let compressed = (dialect == Dialect::Sqlite).then(|| Compressed::take(&mut body).unwrap_or_default());
+        let compressed = match dialect {
+            Dialect::Sqlite => Some(Compressed::take(&mut body).unwrap_or_default()),
+            Dialect::Postgres => None,
+        };
         let evidence = entry.evidence.as_ref().map(json).unwrap_or_default();
         let Entry {
             time,
@@ -194,7 +197,7 @@ pub(super) fn entry<V: JsonValue>(row: &AnyRow) -> Result<Entry<V>> {
     let entry = body(row).unwrap_or_else(unreadable);
     let number = |name| {
         row.try_get::<i64, _>(name)
-            .map(|number| (number != 0).then_some(number))
+            .map(|number| Some(number).filter(|number| *number != 0))
     };
     Ok(Entry {
         id: row.try_get("id")?,

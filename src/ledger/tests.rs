@@ -183,7 +183,8 @@ async fn a_feed_hands_out_what_is_of_interest(ledger: &Ledger) {
     let read = async |interest: Interest| {
         let name = format!("{interest:?}");
         Feed::new(ledger, &name).commit(start).await;
-        let (mut feed, mut all) = (Feed::new(ledger, &name).of(interest), Vec::new());
+        let mut feed = Feed::new(ledger, &name).of(interest);
+        let mut all = Vec::new();
         while feed.position() < ledger.last_seq().await.unwrap() {
             all.extend(
                 feed.next()
@@ -290,13 +291,15 @@ async fn an_overflow_becomes_a_gap(ledger: &Ledger) {
     let recorder = Recorder::start(ledger.clone(), config, &Metrics::default());
     recorder.record((0..500).map(|_| entry("flood"))).await;
     assert!(recorder.flush(Duration::from_mins(1)).await);
-    let (kept, gaps) = (named(ledger, "flood").await.len(), named(ledger, "").await);
+    let kept = named(ledger, "flood").await.len();
+    let gaps = named(ledger, "").await;
     assert_eq!((gaps.len(), gaps[0].outcome), (1, Outcome::Gap));
     assert_eq!(kept + usize::try_from(gaps[0].count.unwrap()).unwrap(), 500);
 }
 
 async fn retention_takes_the_oldest(ledger: &Ledger) {
-    let (mut limits, now) = (Config::default().ledger, Timestamp::now());
+    let mut limits = Config::default().ledger;
+    let now = Timestamp::now();
     let old = Entry {
         time: now - SignedDuration::from_hours(91 * 24),
         ..entry("old")

@@ -2,236 +2,209 @@
 
 use std::collections::HashMap;
 
-use jiff::Timestamp;
-use serde_json::Value;
-
+use super::GetResult;
+use super::attempt::Attempt;
 use crate::entry::{Evidence, MAX_MARKS, Mark, Role, State};
-use crate::fields::{Digest, DigestKey, Object, Path};
-
-#[derive(Clone, Debug)]
-pub struct Attempt {
-    pub id: i64,
-    pub time: Timestamp,
-    pub drift: bool,
-    pub evidence: Evidence,
-    /// The memory that the paths of its marks take.
-    pub mark_bytes: usize,
-    /// The ledger already shows it as not stored, in the belief that no write will follow.
-    pub written_off: bool,
-}
-
-impl Attempt {
-    pub fn is_rider(&self) -> bool {
-        self.evidence.role == Role::Rider
-    }
-}
-
-/// What a GET found.
-#[derive(Clone, Debug)]
-pub enum Live {
-    At(Version),
-    /// Nothing, or another object of the same name.
-    Gone,
-    /// driftgate may not look, or is set not to.
-    Hidden,
-}
-
-#[derive(Clone, Debug)]
-pub struct Version {
-    pub number: u64,
-    pub basis: Digest,
-    pub terminating: bool,
-    pub state: State,
-    /// Of the paths that the attempts change.
-    pub values: HashMap<Path, Digest>,
-}
-
-impl Live {
-    pub fn of<'p>(object: &Object, uid: &str, paths: impl Iterator<Item = &'p Path>, key: &DigestKey) -> Self {
-        if object.meta.uid != uid {
-            return Self::Gone;
-        }
-        let mut values = HashMap::new();
-        for path in paths {
-            if !values.contains_key(path) && !object.is_opaque_at(path) {
-                // A Scale says zero where its parent may say nothing.
-                let zero = Value::from(0);
-                let value = object
-                    .get(path)
-                    .or_else(|| path.is_under(&["spec", "replicas"]).then_some(&zero));
-                values.insert(path.clone(), Mark::digest(value, key));
-            }
-        }
-        Self::At(Version {
-            number: object.meta.resource_version.parse().unwrap_or_default(),
-            basis: key.of(&object.api_version),
-            terminating: object.meta.terminating,
-            state: State::of(object, Digest::default(), key),
-            values,
-        })
-    }
-}
+use crate::fields::{Digest, Path};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Finding {
-    /// The attempt with this id.
+pub(super) enum Finding {
+    /// The attempt with this id was stored.
     Stored(i64),
-    /// The object moved on, and is as it was.
+    /// The object has a new version with the same content, so none was.
     Unchanged,
-    /// The object moved on in a way that none of the attempts explains.
+    /// The object has changed in a way that none of the attempts explains, so none was.
     Bypassed,
-    /// The object has not moved, or does not exist yet.
+    /// The object is still at that version, or does not exist yet.
     NotYet,
     Unclear,
 }
 
-/// What came after the attempts: the reviews at later versions, oldest first, and the live object.
-pub struct Aftermath<'a, I> {
+/// What is known of the object after the attempts.
+pub(super) struct Afterwards<'a, I> {
+    /// The attempts on later versions, oldest first.
     pub later: I,
-    pub live: Option<&'a Live>,
+    /// A GET that was sent after the attempts.
+    pub get: Option<&'a GetResult>,
 }
 
-impl<'a, I: Iterator<Item = &'a Vec<Attempt>> + Clone> Aftermath<'a, I> {
-    /// `attempts` all started from `version`.
-    pub fn judge(&self, version: u64, attempts: &[Attempt]) -> Finding {
-        let writes = || attempts.iter().filter(|attempt| !attempt.is_rider());
-        let last_as = |role| {
-            writes()
-                .rfind(|it| it.evidence.role == role)
-                .map(|it| Finding::Stored(it.id))
-        };
-        // A uid is made afresh for each attempt to create, so any sign of it is proof.
-        if let Some(created) = last_as(Role::Create) {
-            return match self.live {
-                _ if self.later.clone().next().is_some() => created,
-                Some(Live::At(_)) => created,
-                Some(Live::Gone) => Finding::NotYet,
-                Some(Live::Hidden) | None => Finding::Unclear,
-            };
-        }
-        let next = self
-            .later
-            .clone()
-            .flatten()
-            .find(|attempt| !attempt.is_rider())
-            .map(|it| &it.evidence);
-        let (terminating, after) = match (next, self.live) {
-            (Some(next), _) => (next.was_terminating, next.before.map(|state| (next.basis, state))),
-            (None, Some(Live::At(live))) if live.number <= version => return Finding::NotYet,
-            (None, Some(Live::At(live))) => (live.terminating, Some((live.basis, live.state))),
-            (None, Some(Live::Gone)) => {
-                return last_as(Role::Delete)
-                    .or(last_as(Role::Finalize))
-                    .unwrap_or(Finding::Unclear);
-            }
-            (None, Some(Live::Hidden) | None) => return Finding::Unclear,
-        };
-        if let Some(deleted) = last_as(Role::Delete).filter(|_| terminating) {
-            return deleted;
-        }
-        let edits: Vec<_> = writes()
-            .filter(|attempt| attempt.evidence.role != Role::Delete)
-            .collect();
-        after
-            .and_then(|(basis, after)| by_state(&edits, basis, after))
-            .unwrap_or_else(|| self.by_marks(version, &edits))
-    }
-
-    /// Path by path, for when a write that we do not see, such as one to `/status`, came in between.
-    fn by_marks(&self, version: u64, edits: &[&Attempt]) -> Finding {
-        let mut known = HashMap::new();
-        let (mut shown, mut all_refuted) = (Vec::new(), true);
-        for attempt in edits {
-            let Evidence { marks, basis, .. } = &attempt.evidence;
-            let values: Vec<_> = (marks.iter())
-                .map(|mark| {
-                    *known
-                        .entry((&mark.path, basis))
-                        .or_insert_with(|| self.value(version, &mark.path, *basis))
-                })
-                .collect();
-            let telling = || marks.iter().zip(&values).filter(|(mark, _)| mark.before != mark.after);
-            let all = |side: fn(&Mark) -> Digest| {
-                telling().next().is_some()
-                    && telling().all(|(mark, value)| value.is_some_and(|it| it.digest == side(mark)))
-            };
-            if all(|mark| mark.after) {
-                shown.push(*attempt);
-            }
-            all_refuted &= all(|mark| mark.before) && values.iter().flatten().all(|value| value.is_certain);
-        }
-        match one_of(&shown) {
-            Some(finding) => finding,
-            None if edits.is_empty() => Finding::Unchanged,
-            None if all_refuted => Finding::Bypassed,
-            None => Finding::Unclear,
-        }
-    }
-
-    /// The value that `path` had just after `version`: what its next editor found, or else what is live.
-    fn value(&self, version: u64, path: &Path, basis: Digest) -> Option<Reading> {
-        let mut is_certain = true;
-        for Attempt { evidence, .. } in self.later.clone().flatten() {
-            let mark = evidence.marks.iter().find(|mark| mark.path == *path);
-            if let Some(mark) = mark.filter(|_| evidence.basis == basis) {
-                return Some(Reading {
-                    digest: mark.before,
-                    is_certain,
-                });
-            }
-            let may_overlap =
-                evidence.marks.len() == MAX_MARKS || evidence.marks.iter().any(|it| it.path.overlaps(path));
-            is_certain &= evidence.basis == basis && !may_overlap;
-        }
-        let Some(Live::At(live)) = self.live else { return None };
-        let digest = live
-            .values
-            .get(path)
-            .filter(|_| live.basis == basis && live.number > version)?;
-        Some(Reading {
-            digest: *digest,
-            is_certain,
-        })
-    }
+/// The object's next known version.
+struct NextVersion {
+    is_terminating: bool,
+    digest_scope: Digest,
+    state: Option<State>,
 }
 
+/// What one path held in the next version.
 #[derive(Clone, Copy)]
-struct Reading {
+struct NextValue {
     digest: Digest,
     /// False if a later write may have changed the value in a way that its marks do not show.
     is_certain: bool,
 }
 
-/// The usual case: the next version is exactly what one attempt asked for, or exactly what there was.
-fn by_state(edits: &[&Attempt], basis: Digest, next: State) -> Option<Finding> {
-    let comparable = || edits.iter().copied().filter(|attempt| attempt.evidence.basis == basis);
-    let has_content = |state: Option<State>| state.is_some_and(|state| state.content == next.content);
-    let has_owners = |state: Option<State>| state.is_some_and(|state| state.owners == next.owners);
-    let alike: Vec<_> = comparable()
-        .filter(|attempt| has_content(attempt.evidence.after))
-        .collect();
-    let same: Vec<_> = alike
-        .iter()
-        .copied()
-        .filter(|attempt| has_owners(attempt.evidence.after))
-        .collect();
-    if comparable().any(|attempt| has_content(attempt.evidence.before)) {
-        // Only a change of owners can have been stored.
-        let changed_owners = !comparable().any(|attempt| has_owners(attempt.evidence.before));
-        return Some(one_of(&same).filter(|_| changed_owners).unwrap_or(Finding::Unchanged));
+impl<'a, I: Iterator<Item = &'a Attempt> + Clone> Afterwards<'a, I> {
+    /// `attempts` all started from `version`.
+    pub fn judge(&self, version: u64, attempts: &[Attempt]) -> Finding {
+        let writes = || attempts.iter().filter(|attempt| !attempt.is_mutation());
+        let last_with = |role| writes().rfind(|attempt| attempt.evidence.role == role);
+        if let Some(creation) = last_with(Role::Create) {
+            return self.judge_creation(creation);
+        }
+
+        let next = match (self.next_write(), self.get) {
+            (Some(Attempt { evidence, .. }), _) => NextVersion {
+                is_terminating: evidence.was_terminating,
+                digest_scope: evidence.basis,
+                state: evidence.before,
+            },
+            (None, Some(GetResult::Found(live))) if live.version <= version => return Finding::NotYet,
+            (None, Some(GetResult::Found(live))) => NextVersion {
+                is_terminating: live.is_terminating,
+                digest_scope: live.digest_scope,
+                state: Some(live.state),
+            },
+            (None, Some(GetResult::Gone)) => {
+                let remover = last_with(Role::Delete).or(last_with(Role::Finalize));
+                return remover.map_or(Finding::Unclear, |attempt| Finding::Stored(attempt.id));
+            }
+            (None, Some(GetResult::Unavailable) | None) => return Finding::Unclear,
+        };
+        if next.is_terminating
+            && let Some(deletion) = last_with(Role::Delete)
+        {
+            return Finding::Stored(deletion.id);
+        }
+        let edits: Vec<_> = writes()
+            .filter(|attempt| attempt.evidence.role != Role::Delete)
+            .collect();
+        by_state(&edits, &next).unwrap_or_else(|| self.by_marks(version, &edits))
     }
-    one_of(&same).or_else(|| one_of(&alike))
+
+    /// The first later attempt that is a write of its own.
+    pub fn next_write(&self) -> Option<&'a Attempt> {
+        self.later.clone().find(|attempt| !attempt.is_mutation())
+    }
+
+    /// The API server makes a new uid for each attempt to create, so any later sign of that uid is proof.
+    fn judge_creation(&self, creation: &Attempt) -> Finding {
+        match self.get {
+            _ if self.later.clone().next().is_some() => Finding::Stored(creation.id),
+            Some(GetResult::Found(_)) => Finding::Stored(creation.id),
+            Some(GetResult::Gone) => Finding::NotYet,
+            Some(GetResult::Unavailable) | None => Finding::Unclear,
+        }
+    }
+
+    /// Path by path, for when a write that driftgate does not see, such as one to `/status`, came in between.
+    fn by_marks(&self, version: u64, edits: &[&Attempt]) -> Finding {
+        if edits.is_empty() {
+            return Finding::Unchanged;
+        }
+        let mut next_values = HashMap::new();
+        let mut matching = Vec::new();
+        let mut are_all_refuted = true;
+        for attempt in edits {
+            let Evidence {
+                marks,
+                basis: digest_scope,
+                ..
+            } = &attempt.evidence;
+            let mut compared = Vec::new();
+            for mark in marks {
+                let known = next_values.entry((&mark.path, digest_scope));
+                compared.push((
+                    mark,
+                    *known.or_insert_with(|| self.next_value(version, &mark.path, *digest_scope)),
+                ));
+            }
+            if all_hold(&compared, |mark| mark.after) {
+                matching.push(*attempt);
+            }
+            let is_certain = compared.iter().all(|(_, next)| next.is_none_or(|next| next.is_certain));
+            are_all_refuted &= is_certain && all_hold(&compared, |mark| mark.before);
+        }
+        match choose(&matching) {
+            Some(finding) => finding,
+            None if are_all_refuted => Finding::Bypassed,
+            None => Finding::Unclear,
+        }
+    }
+
+    /// The value that `path` had just after `version`: what its next editor found, or else what is live.
+    fn next_value(&self, version: u64, path: &Path, digest_scope: Digest) -> Option<NextValue> {
+        let mut is_certain = true;
+        for Attempt { evidence, .. } in self.later.clone() {
+            let is_comparable = evidence.basis == digest_scope;
+            if is_comparable && let Some(mark) = evidence.marks.iter().find(|mark| mark.path == *path) {
+                return Some(NextValue {
+                    digest: mark.before,
+                    is_certain,
+                });
+            }
+            let may_have_more_changes = evidence.marks.len() == MAX_MARKS;
+            let may_overlap = may_have_more_changes || evidence.marks.iter().any(|mark| mark.path.overlaps(path));
+            is_certain &= is_comparable && !may_overlap;
+        }
+        match self.get {
+            Some(GetResult::Found(live)) if live.digest_scope == digest_scope && live.version > version => {
+                Some(NextValue {
+                    digest: *live.values.get(path)?,
+                    is_certain,
+                })
+            }
+            _ => None,
+        }
+    }
 }
 
-/// Picks among attempts that would all have left the object as it is. Two users cannot be told apart.
-fn one_of(fitting: &[&Attempt]) -> Option<Finding> {
-    let any_fresh = fitting.iter().any(|attempt| !attempt.written_off);
-    let mut likely = fitting.iter().filter(|attempt| !(any_fresh && attempt.written_off));
+/// Whether the attempt changes some value, and each that it changes is next as its mark's `side` has it.
+fn all_hold(compared: &[(&Mark, Option<NextValue>)], side: fn(&Mark) -> Digest) -> bool {
+    let mut changing = compared.iter().filter(|(mark, _)| mark.before != mark.after).peekable();
+    changing.peek().is_some() && changing.all(|(mark, next)| next.is_some_and(|next| next.digest == side(mark)))
+}
+
+/// The usual case: the next version is exactly what one attempt asked for, or exactly what there was.
+fn by_state(edits: &[&Attempt], next_version: &NextVersion) -> Option<Finding> {
+    let next = next_version.state?;
+    let has_next_content = |state: Option<State>| state.is_some_and(|state| state.content == next.content);
+    let has_next_owners = |state: Option<State>| state.is_some_and(|state| state.owners == next.owners);
+    let comparable = || {
+        edits
+            .iter()
+            .copied()
+            .filter(|attempt| attempt.evidence.basis == next_version.digest_scope)
+    };
+
+    let with_content: Vec<_> = comparable()
+        .filter(|attempt| has_next_content(attempt.evidence.after))
+        .collect();
+    let mut with_content_and_owners = with_content.clone();
+    with_content_and_owners.retain(|attempt| has_next_owners(attempt.evidence.after));
+
+    let is_content_unchanged = comparable().any(|attempt| has_next_content(attempt.evidence.before));
+    if !is_content_unchanged {
+        return choose(&with_content_and_owners).or_else(|| choose(&with_content));
+    }
+    if comparable().any(|attempt| has_next_owners(attempt.evidence.before)) {
+        return Some(Finding::Unchanged);
+    }
+    // Only a change of owners can have been stored.
+    Some(choose(&with_content_and_owners).unwrap_or(Finding::Unchanged))
+}
+
+/// Chooses among attempts that would all have left the object as it is. None if there are none.
+///
+/// If they are the API server's retries of one request, the last was stored. Two users cannot be told apart.
+fn choose(matching: &[&Attempt]) -> Option<Finding> {
+    let has_recent = matching.iter().any(|attempt| !attempt.is_presumed_lost);
+    let mut likely = matching
+        .iter()
+        .filter(|attempt| !(has_recent && attempt.is_presumed_lost));
     let last = likely.next_back()?;
-    let is_one_request = likely.all(|attempt| attempt.evidence.intent == last.evidence.intent);
-    Some(if is_one_request {
-        Finding::Stored(last.id)
+    if likely.all(|attempt| attempt.evidence.intent == last.evidence.intent) {
+        Some(Finding::Stored(last.id))
     } else {
-        Finding::Unclear
-    })
+        Some(Finding::Unclear)
+    }
 }

@@ -24,6 +24,7 @@ pub struct LastKnownState {
     /// The resourceVersion that the last settled attempts started from.
     pub version: u64,
     pub time: Timestamp,
+    /// The scope of the digests in `state`.
     pub basis: Digest,
     /// After those attempts, if it is known.
     pub state: Option<State>,
@@ -33,12 +34,15 @@ pub struct LastKnownState {
 /// A controller's like writes, which one entry stands for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
 pub struct FoldedRun {
+    /// The key for folding, which these writes share.
     pub routine: Digest,
+    /// The entry that stands for them.
     pub id: i64,
     pub count: i64,
     pub since: Timestamp,
 }
 
+/// One entry's outcome.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Settled {
     pub id: i64,
@@ -48,6 +52,7 @@ pub struct Settled {
     pub run: Option<FoldedRun>,
 }
 
+/// What one step of settling has found. The ledger commits it whole.
 #[derive(Debug, Default)]
 pub struct Settlement {
     pub settled: Vec<Settled>,
@@ -55,7 +60,7 @@ pub struct Settlement {
     pub folded: Vec<i64>,
     /// Entries that found their object changed, and since when it may have been.
     pub gaps: Vec<(i64, Timestamp)>,
-    /// By uid.
+    /// The objects' new last known states, by uid.
     pub heads: Vec<(String, LastKnownState)>,
 }
 

@@ -6,7 +6,7 @@ use jiff::{SignedDuration, Timestamp};
 use proptest::prelude::*;
 use serde_json::{Value, json};
 
-use super::judge::Live;
+use super::GetResult;
 use super::tracker::Tracker;
 use super::{LastKnownState, Settled, Unsettled};
 use crate::entry::{Entry, Outcome, Role};
@@ -69,7 +69,8 @@ impl World {
                 ..Settled::default()
             },
         );
-        let (outcome, evidence) = (entry.outcome, entry.evidence);
+        let outcome = entry.outcome;
+        let evidence = entry.evidence;
         let entries = vec![Unsettled {
             id: self.ids,
             time: entry.time,
@@ -112,13 +113,14 @@ impl World {
         while self.case.now < end {
             self.case.now += SignedDuration::from_millis(50);
             let now = self.case.now;
-            for (uid, _) in self.tracker.looks(now, 10, |_| false) {
-                let (track, text) = (self.tracker.track(&uid).unwrap(), self.object.to_string());
+            for (uid, _) in self.tracker.take_due_gets(now, 10, |_| false) {
+                let attempts = self.tracker.object(&uid).unwrap();
+                let text = self.object.to_string();
                 self.gets += 1;
                 match Object::parse(&text) {
-                    _ if !self.may_get => track.see(now, Live::Hidden),
-                    Ok(object) => track.see_object(now, &object, &DigestKey::default()),
-                    Err(_) => track.see(now, Live::Gone),
+                    _ if !self.may_get => attempts.note_result(now, GetResult::Unavailable),
+                    Ok(object) => attempts.note_object(now, &object, &DigestKey::default()),
+                    Err(_) => attempts.note_result(now, GetResult::Gone),
                 }
             }
             let settlement = self.tracker.step(now);
@@ -297,7 +299,8 @@ proptest! {
 
     #[test]
     fn exactly_the_stored_writes_are_called_stored(rounds in rounds(), is_deleted: bool) {
-        let (mut world, mut stored) = (World::new(), Vec::new());
+        let mut world = World::new();
+        let mut stored = Vec::new();
         for (keys, winner, pause) in rounds {
             let race = |(writer, key): (usize, &usize)| {
                 let new = world.edited(["declared", "a", "b"][*key], &format!("{}", world.ids + 1));

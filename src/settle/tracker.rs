@@ -1,11 +1,12 @@
 //! Every object that has unsettled attempts.
 
-use std::collections::HashMap;
+use std::cmp::Reverse;
+use std::collections::{BTreeSet, HashMap};
 
 use jiff::Timestamp;
 
-use super::judge::Attempt;
-use super::track::Track;
+use super::attempt::Attempt;
+use super::object_attempts::ObjectAttempts;
 use super::{LastKnownState, Settled, Settlement, Unsettled};
 use crate::entry::Outcome;
 
@@ -14,17 +15,18 @@ const MAX_ATTEMPTS: usize = 40_000;
 const MAX_MARK_BYTES: usize = 16 << 20;
 
 #[derive(Debug, Default)]
-pub struct Tracker {
-    /// By uid.
-    tracks: HashMap<String, Track>,
-    /// Entries that have nothing to wait for.
+pub(crate) struct Tracker {
+    by_uid: HashMap<String, ObjectAttempts>,
+    /// Entries that have nothing to wait for, such as denials and gaps.
     ready: Vec<Settled>,
+    /// How many attempts there are in all.
     held: usize,
     mark_bytes: usize,
     last_id: i64,
 }
 
 impl Tracker {
+    /// Of the newest entry that has been added.
     pub fn last_id(&self) -> i64 {
         self.last_id
     }
@@ -33,6 +35,7 @@ impl Tracker {
         self.held
     }
 
+    /// How many more entries it can take.
     pub fn room(&self) -> usize {
         if self.mark_bytes < MAX_MARK_BYTES {
             MAX_ATTEMPTS.saturating_sub(self.held)
@@ -41,69 +44,53 @@ impl Tracker {
         }
     }
 
-    /// The objects among `entries` whose heads must be fetched before [`Self::add`].
+    /// The objects among `entries` whose last known states must be fetched before [`Self::add`].
     pub fn unknown_uids(&self, entries: &[Unsettled]) -> Vec<String> {
-        let uids = entries
-            .iter()
-            .filter_map(|entry| entry.evidence.as_ref())
-            .filter(|it| it.version > 0);
-        let mut uids: Vec<_> = uids
-            .map(|it| &it.uid)
-            .filter(|uid| !self.tracks.contains_key(*uid))
-            .collect();
-        uids.sort_unstable();
-        uids.dedup();
+        let all = entries.iter().filter_map(|entry| entry.evidence.as_ref());
+        // An object that is being created has none.
+        let unknown = all.filter(|evidence| evidence.version > 0 && !self.by_uid.contains_key(&evidence.uid));
+        let uids: BTreeSet<_> = unknown.map(|evidence| &evidence.uid).collect();
         uids.into_iter().cloned().collect()
     }
 
-    pub fn add(&mut self, entries: Vec<Unsettled>, heads: Vec<(String, LastKnownState)>) {
-        for (uid, head) in heads {
-            self.tracks.entry(uid).or_insert_with(|| Track::new(Some(head)));
+    pub fn add(&mut self, entries: Vec<Unsettled>, last_known_by_uid: Vec<(String, LastKnownState)>) {
+        for (uid, last_known) in last_known_by_uid {
+            self.by_uid
+                .entry(uid)
+                .or_insert_with(|| ObjectAttempts::after(last_known));
         }
-        for Unsettled {
-            id,
-            time,
-            outcome,
-            drift,
-            evidence,
-        } in entries
-        {
-            self.last_id = self.last_id.max(id);
-            match evidence.filter(|it| outcome == Outcome::Pending && !it.uid.is_empty()) {
-                Some(evidence) => {
-                    let track = self.tracks.entry(evidence.uid.clone()).or_default();
-                    let mark_bytes = evidence.marks.iter().map(|mark| mark.path.bytes()).sum();
-                    track.add(Attempt {
-                        id,
-                        time,
-                        drift,
-                        evidence,
-                        mark_bytes,
-                        written_off: false,
-                    });
-                    self.mark_bytes += mark_bytes;
-                    self.held += 1;
+        for entry in entries {
+            self.last_id = self.last_id.max(entry.id);
+            let outcome = match (entry.outcome, entry.evidence) {
+                (Outcome::Pending, Some(evidence)) if !evidence.uid.is_empty() => {
+                    self.add_attempt(Attempt::new(entry.id, entry.time, entry.drift, evidence));
+                    continue;
                 }
-                None if outcome == Outcome::Pending => {
-                    self.ready.push(Settled {
-                        id,
-                        outcome: Outcome::Unknown,
-                        ..Settled::default()
-                    });
-                }
-                None => self.ready.push(Settled {
-                    id,
-                    outcome,
-                    ..Settled::default()
-                }),
-            }
+                (Outcome::Pending, _) => Outcome::Unknown,
+                (known, _) => known,
+            };
+            self.ready.push(Settled {
+                id: entry.id,
+                outcome,
+                ..Settled::default()
+            });
         }
     }
 
-    pub fn track(&mut self, uid: &str) -> Option<&mut Track> {
-        self.tracks.get_mut(uid)
+    fn add_attempt(&mut self, attempt: Attempt) {
+        self.held += 1;
+        self.mark_bytes += attempt.mark_bytes;
+        self.by_uid
+            .entry(attempt.evidence.uid.clone())
+            .or_default()
+            .add(attempt);
     }
 
+    pub fn object(&mut self, uid: &str) -> Option<&mut ObjectAttempts> {
+        self.by_uid.get_mut(uid)
+    }
+
+    /// Settles all that can be settled.
     pub fn step(&mut self, now: Timestamp) -> Settlement {
         let mut out = Settlement {
             settled: std::mem::take(&mut self.ready),
@@ -111,34 +98,41 @@ impl Tracker {
         };
         self.held = 0;
         self.mark_bytes = 0;
-        self.tracks.retain(|uid, track| {
-            let head = track.step(now, &mut out);
-            out.heads.extend(head.map(|head| (uid.clone(), head)));
-            self.held += track.count();
-            self.mark_bytes += track.mark_bytes();
-            track.count() > 0
+        self.by_uid.retain(|uid, object| {
+            if let Some(last_known) = object.step(now, &mut out) {
+                out.heads.push((uid.clone(), last_known));
+            }
+            self.held += object.count();
+            self.mark_bytes += object.mark_bytes();
+            object.count() > 0
         });
-        self.tracks.shrink_to(self.tracks.len() * 2);
-        // One statement cannot change a row twice, and the later word is the right one.
+        self.by_uid.shrink_to(self.by_uid.len() * 2);
+        // An attempt can be presumed lost and found stored in one step. One SQL statement cannot change a row twice,
+        // so only the later outcome stays.
         out.settled.reverse();
         out.settled.sort_by_key(|settled| settled.id);
         out.settled.dedup_by_key(|settled| settled.id);
         out
     }
 
-    /// The uid and URL of up to `most` objects to GET now. Drift comes first, since a refresh waits for it.
-    pub fn looks(&mut self, now: Timestamp, most: usize, is_busy: impl Fn(&str) -> bool) -> Vec<(String, String)> {
-        let due = self
-            .tracks
+    /// The uid and URL of up to `max` objects to GET now. Drift comes first, since a refresh waits for it.
+    pub fn take_due_gets(
+        &mut self,
+        now: Timestamp,
+        max: usize,
+        is_busy: impl Fn(&str) -> bool,
+    ) -> Vec<(String, String)> {
+        let mut due: Vec<_> = self
+            .by_uid
             .iter_mut()
-            .filter(|(uid, track)| track.wants_look(now).is_some() && !is_busy(uid));
-        let mut due: Vec<_> = due.collect();
-        due.sort_by_cached_key(|(_, track)| track.urgency());
-        let look = |(uid, track): (&String, &mut Track)| {
-            let url = track.wants_look(now)?.to_owned();
-            track.note_asked(now);
+            .filter(|(uid, object)| object.due_get(now).is_some() && !is_busy(uid))
+            .collect();
+        due.sort_by_cached_key(|(_, object)| (Reverse(object.has_drift()), object.unfetched_since()));
+        let take = |(uid, object): (&String, &mut ObjectAttempts)| {
+            let url = object.due_get(now)?.to_owned();
+            object.note_get_sent(now);
             Some((uid.clone(), url))
         };
-        due.into_iter().take(most).filter_map(look).collect()
+        due.into_iter().take(max).filter_map(take).collect()
     }
 }

@@ -3,38 +3,12 @@
 
 use std::collections::{HashMap, VecDeque};
 
-use sqlx::any::AnyRow;
-use sqlx::{AssertSqlSafe, Row as _};
+use sqlx::AssertSqlSafe;
 
-use super::{Filter, SEARCHES};
+use super::Filter;
+use super::search::{Match, SEARCHES};
 use crate::entry::{Entry, JsonValue, Outcome};
-use crate::ledger::{BATCH_BYTES, Dialect, Ledger, Result, row};
-
-/// One entry, not yet read.
-#[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Match {
-    pub id: i64,
-    pub seq: Option<i64>,
-    pub(super) time: i64,
-    /// Of its JSON.
-    pub(super) bytes: usize,
-}
-
-impl Match {
-    pub(super) fn columns(dialect: Dialect) -> String {
-        format!("id, seq, time, {}", dialect.body_bytes())
-    }
-
-    pub(super) fn read(row: &AnyRow) -> Result<Self> {
-        let bytes = row.try_get::<i64, _>(3)?.try_into().unwrap_or_default();
-        Ok(Self {
-            id: row.try_get(0)?,
-            seq: row.try_get(1)?,
-            time: row.try_get(2)?,
-            bytes,
-        })
-    }
-}
+use crate::ledger::{BATCH_BYTES, Ledger, Result, row};
 
 pub(crate) struct Matches {
     ledger: Ledger,
@@ -58,7 +32,7 @@ impl Matches {
     pub(super) fn newest_first(ledger: &Ledger, filter: &Filter, found: Vec<Match>) -> Self {
         let is_full = found.len() == filter.limit() as usize;
         Self {
-            to_replace: is_full.then_some(0),
+            to_replace: if is_full { Some(0) } else { None },
             ..Self::new(ledger, filter, found)
         }
     }

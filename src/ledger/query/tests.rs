@@ -123,13 +123,11 @@ async fn check(url: &str) {
             .filter(|entry| matches(&filter, entry))
             .cloned()
             .collect();
-        let (mut fed, mut stretch) = (
-            Vec::new(),
-            Stretch {
-                more: true,
-                ..Stretch::default()
-            },
-        );
+        let mut fed = Vec::new();
+        let mut stretch = Stretch {
+            more: true,
+            ..Stretch::default()
+        };
         while stretch.more {
             stretch = ledger
                 .stretch(

@@ -1,0 +1,153 @@
+//! Which entries are wanted, and the SQL that says so.
+
+use jiff::Timestamp;
+
+use crate::argocd::{AppId, names};
+use crate::entry::Action;
+use crate::ledger::row;
+
+/// Which entries are wanted. What is left out matches all.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Filter {
+    pub cluster: Option<String>,
+    pub group: Option<String>,
+    /// In any case.
+    pub kind: Option<String>,
+    pub namespace: Option<String>,
+    pub name: Option<String>,
+    /// The app's objects, and the Application itself.
+    pub app: Option<AppId>,
+    /// The user that admission saw, or the one inferred.
+    pub user: Option<String>,
+    pub action: Option<Action>,
+    pub since: Option<Timestamp>,
+    pub until: Option<Timestamp>,
+    pub drift: bool,
+    /// Also the attempts that were not stored.
+    pub all: bool,
+    /// Only entries that are older than the one with this id, for the next page.
+    pub before: Option<i64>,
+    pub limit: Option<u32>,
+}
+
+#[derive(Clone)]
+pub(super) enum Argument {
+    Text(String),
+    Number(i64),
+}
+
+/// SQL in which each `?` stands for an argument. No user's text is ever part of the SQL.
+#[derive(Clone)]
+pub(super) struct Condition {
+    pub sql: String,
+    pub arguments: Vec<Argument>,
+    /// The index that holds just the rows that pass.
+    pub index: Option<&'static str>,
+}
+
+impl Condition {
+    pub fn numbers(sql: &str, numbers: &[i64]) -> Self {
+        Self {
+            sql: sql.into(),
+            arguments: numbers.iter().copied().map(Argument::Number).collect(),
+            index: None,
+        }
+    }
+
+    fn text(sql: &str, text: &str) -> Self {
+        Self {
+            sql: sql.into(),
+            arguments: vec![Argument::Text(row::column(text.into()))],
+            index: None,
+        }
+    }
+
+    /// For a column whose index leaves out its usual value, so that the usual write need not update it.
+    fn unless_usual(column: &'static str, text: &str, usual: &'static str) -> Self {
+        if text == usual {
+            return Self::text(&format!("{column} = ?"), text);
+        }
+        Self::text(&format!("{column} = ? AND {column} <> '{usual}'"), text).by(column)
+    }
+
+    fn by(self, index: &'static str) -> Self {
+        Self {
+            index: Some(index),
+            ..self
+        }
+    }
+}
+
+impl Filter {
+    pub(super) fn limit(&self) -> u32 {
+        self.limit.unwrap_or(100)
+    }
+
+    /// An entry matches if it meets all the conditions of one alternative. An `OR` would walk no index in order.
+    pub(super) fn alternatives(&self) -> Vec<Vec<Condition>> {
+        let mut alternatives = vec![self.plain_conditions()];
+        if let Some(app) = &self.app {
+            let its_objects = vec![Condition::text("app = ?", app.as_str()).by("app")];
+            let itself = vec![
+                Condition::text("name = ?", app.name()).by("name"),
+                Condition::text("namespace = ?", app.namespace()).by("namespace"),
+                Condition::text("kind = 'Application' AND api_group = ?", names::GROUP),
+                Condition::text("app <> ?", app.as_str()),
+            ];
+            alternatives = with_either(&alternatives, &[its_objects, itself]);
+        }
+        if let Some(user) = &self.user {
+            let seen = Condition::text("username = ?", user).by("user");
+            let inferred = Condition::text("inferred = ? AND inferred <> '' AND inferred <> username", user);
+            alternatives = with_either(&alternatives, &[vec![seen], vec![inferred.by("inferred")]]);
+        }
+        alternatives
+    }
+
+    /// The first with an index is the one to use, unless another is found to be narrower.
+    fn plain_conditions(&self) -> Vec<Condition> {
+        let mut all = Vec::new();
+        if let Some(name) = &self.name {
+            all.push(Condition::text("name = ?", name).by("name"));
+        }
+        if self.drift {
+            all.push(Condition::numbers("drift = 1", &[]).by("drift"));
+        }
+        if let Some(namespace) = &self.namespace {
+            all.push(Condition::text("namespace = ?", namespace).by("namespace"));
+        }
+        if let Some(kind) = &self.kind {
+            all.push(Condition::text("lower(kind) = lower(?)", kind).by("kind"));
+        }
+        if let Some(action) = self.action {
+            all.push(Condition::unless_usual("operation", &action.to_string(), "update"));
+        }
+        if let Some(group) = &self.group {
+            all.push(Condition::text("api_group = ?", group));
+        }
+        if let Some(cluster) = &self.cluster {
+            all.push(Condition::unless_usual("cluster", cluster, "in-cluster"));
+        }
+        if let Some(since) = self.since {
+            all.push(Condition::numbers("time >= ?", &[since.as_microsecond()]));
+        }
+        if let Some(until) = self.until {
+            all.push(Condition::numbers("time <= ?", &[until.as_microsecond()]));
+        }
+        if !self.all {
+            all.push(Condition::numbers("outcome <> 'not-stored'", &[]));
+        }
+        all
+    }
+}
+
+/// Each alternative, once with each of the `choices` added.
+fn with_either(alternatives: &[Vec<Condition>], choices: &[Vec<Condition>]) -> Vec<Vec<Condition>> {
+    let extended = |so_far: &Vec<Condition>| {
+        choices
+            .iter()
+            .map(|choice| [&so_far[..], choice].concat())
+            .collect::<Vec<_>>()
+    };
+    alternatives.iter().flat_map(extended).collect()
+}

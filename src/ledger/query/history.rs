@@ -1,0 +1,155 @@
+//! The questions that the API, the page and the loops put to the ledger.
+
+use jiff::SignedDuration;
+use sqlx::{AssertSqlSafe, Row as _};
+
+use super::filter::Condition;
+use super::search::{Match, SEARCHES};
+use super::{Filter, Matches};
+use crate::entry::{Entry, Outcome};
+use crate::ledger::{Ledger, Result, row};
+
+/// A stretch of the order in which entries were settled.
+#[derive(Debug, Default, serde::Deserialize, serde::Serialize)]
+pub struct Stretch {
+    /// Those that match, oldest first.
+    pub entries: Vec<Entry>,
+    /// Where the next stretch starts.
+    pub cursor: i64,
+    /// Whether there is a next one already.
+    pub more: bool,
+}
+
+/// How many entries of drift an app has in one step of time.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Tally {
+    pub step: i64,
+    pub app: String,
+    pub outcome: Outcome,
+    pub count: i64,
+}
+
+impl Ledger {
+    /// Newest first. It holds them all at once, whatever their size.
+    pub async fn query(&self, filter: &Filter) -> Result<Vec<Entry>> {
+        self.find(filter).await?.read_all().await
+    }
+
+    pub async fn entry(&self, id: i64) -> Result<Option<Entry>> {
+        Ok(self.find_id(id).await?.read_all().await?.pop())
+    }
+
+    /// Looks at as many settled entries past `cursor` as the filter's limit says.
+    pub async fn stretch(&self, filter: &Filter, cursor: i64) -> Result<Stretch> {
+        let (matches, stretch) = self.find_settled(filter, cursor).await?;
+        Ok(Stretch {
+            entries: matches.read_all().await?,
+            ..stretch
+        })
+    }
+
+    /// The entries of [`Self::query`], to be read in batches.
+    pub(crate) async fn find(&self, filter: &Filter) -> Result<Matches> {
+        let mut newer = None;
+        if let Some(id) = filter.before {
+            // The entry itself may have been folded into another since.
+            let nearest = sqlx::query_scalar("SELECT time FROM entries WHERE id <= $1 ORDER BY id DESC LIMIT 1");
+            let Some(time) = nearest.bind(id).fetch_optional(&self.reader).await? else {
+                return Ok(Matches::new(self, filter, Vec::new()));
+            };
+            newer = Some(Match {
+                id,
+                time,
+                ..Match::default()
+            });
+        }
+        Ok(Matches::newest_first(
+            self,
+            filter,
+            self.find_older(filter, newer).await?,
+        ))
+    }
+
+    pub(crate) async fn find_id(&self, id: i64) -> Result<Matches> {
+        let sql = format!("SELECT {} FROM entries WHERE id = $1", Match::columns(self.dialect));
+        let row = sqlx::query(AssertSqlSafe(sql))
+            .bind(id)
+            .fetch_optional(&self.reader)
+            .await?;
+        let found = row.iter().map(Match::read).collect::<Result<_>>()?;
+        Ok(Matches::new(
+            self,
+            &Filter {
+                all: true,
+                ..Filter::default()
+            },
+            found,
+        ))
+    }
+
+    /// The entries of [`Self::stretch`], to be read in batches, and the rest of the stretch.
+    pub(crate) async fn find_settled(&self, filter: &Filter, cursor: i64) -> Result<(Matches, Stretch)> {
+        let _turn = SEARCHES.acquire().await;
+        let sql = "SELECT COUNT(*), COALESCE(MAX(seq), 0) \
+            FROM (SELECT seq FROM entries WHERE seq > $1 ORDER BY seq LIMIT $2) AS next";
+        let query = sqlx::query_as(sql).bind(cursor).bind(i64::from(filter.limit()));
+        let (count, last): (i64, i64) = query.fetch_one(&self.reader).await?;
+        let mut found = Vec::new();
+        if count > 0 {
+            for mut conditions in filter.alternatives() {
+                conditions.push(Condition::numbers("seq > ? AND seq <= ?", &[cursor, last]));
+                found.extend(self.select_matches("seq", &conditions, "").await?);
+            }
+        }
+        found.sort_by_key(|it| it.seq);
+        let more = count > 0 && count == i64::from(filter.limit());
+        Ok((
+            Matches::new(self, filter, found),
+            Stretch {
+                entries: Vec::new(),
+                cursor: last.max(cursor),
+                more,
+            },
+        ))
+    }
+
+    /// Counts the settled drift that matches, in steps of `width` from 1970.
+    pub async fn tally_drift(&self, filter: &Filter, width: SignedDuration) -> Result<Vec<Tally>> {
+        let _turn = SEARCHES.acquire().await;
+        let columns = format!("time / {}, app, outcome, COUNT(*)", width.as_micros().max(1));
+        let mut tallies = Vec::new();
+        for conditions in (Filter {
+            drift: true,
+            all: false,
+            ..filter.clone()
+        })
+        .alternatives()
+        {
+            for row in self
+                .select(
+                    &columns,
+                    self.narrowest(&conditions).await?,
+                    &conditions,
+                    "GROUP BY 1, 2, 3",
+                )
+                .await?
+            {
+                let outcome = row::word(row.try_get(2)?);
+                tallies.push(Tally {
+                    step: row.try_get(0)?,
+                    app: row.try_get(1)?,
+                    outcome,
+                    count: row.try_get(3)?,
+                });
+            }
+        }
+        Ok(tallies)
+    }
+
+    /// Notes whom an entry's write was probably made for.
+    pub async fn infer_user(&self, id: i64, user: &str) -> Result<()> {
+        let query = sqlx::query("UPDATE entries SET inferred = $1 WHERE id = $2").bind(row::column(user.into()));
+        query.bind(id).execute(&self.writer).await?;
+        Ok(())
+    }
+}
