@@ -16,8 +16,8 @@ use crate::driftgate_on;
 use crate::load::{self, Load, Template, UNDECLARED, web};
 use crate::measure::{header, mebibytes};
 
-const PACE: u64 = 5000;
-const TIME: Duration = Duration::from_mins(1);
+const ENTRIES_PER_SECOND: u64 = 5000;
+const RUN_DURATION: Duration = Duration::from_mins(1);
 const OBJECTS: u64 = 1024;
 
 pub fn run() {
@@ -55,13 +55,14 @@ fn as_entries() {
         .block_on(async {
             let recorder = Recorder::start(Ledger::open(&url).await.unwrap(), Arc::default(), &metrics);
             let (start, mut sent) = (Instant::now(), 0);
-            while sent < PACE * TIME.as_secs() {
-                let due = u64::try_from(start.elapsed().min(TIME).as_millis()).unwrap() * PACE / 1000;
+            while sent < ENTRIES_PER_SECOND * RUN_DURATION.as_secs() {
+                let due =
+                    u64::try_from(start.elapsed().min(RUN_DURATION).as_millis()).unwrap() * ENTRIES_PER_SECOND / 1000;
                 recorder.record((sent..due).map(|number| edit(&model, number))).await;
                 sent = due;
                 tokio::time::sleep(Duration::from_millis(2)).await;
             }
-            assert!(recorder.flush(TIME).await);
+            assert!(recorder.flush(RUN_DURATION).await);
             start.elapsed()
         });
     let [recorded, dropped] = ["ledger_recorded", "ledger_dropped"].map(|it| metrics.metric::<Counter>(it, "").get());
@@ -82,8 +83,8 @@ fn as_reviews() {
     let load = Load {
         connections: 32,
         objects_each: OBJECTS / 32,
-        time: TIME,
-        pace: Some(PACE),
+        time: RUN_DURATION,
+        pace: Some(ENTRIES_PER_SECOND),
         allowed: true,
     };
     let figures = load.run(&mut driftgate, &template);

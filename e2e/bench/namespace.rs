@@ -10,7 +10,7 @@ use crate::load::dropped;
 use crate::measure::header;
 
 const OBJECTS: usize = 5000;
-const WINDOW: Duration = Duration::from_secs(5);
+const SAMPLE_WINDOW: Duration = Duration::from_secs(5);
 const MAX_WINDOWS: usize = 120;
 
 pub fn run() {
@@ -29,7 +29,7 @@ pub fn run() {
     cluster.admin().delete(&objects::namespace("shop")).ok();
     for _ in 0..MAX_WINDOWS {
         let (opened, before) = (Instant::now(), gets_of_config_maps(&cluster));
-        sleep(WINDOW);
+        sleep(SAMPLE_WINDOW);
         fastest = fastest.max((gets_of_config_maps(&cluster) - before) / opened.elapsed().as_secs_f64());
         if driftgate
             .metrics()

@@ -9,9 +9,9 @@ use driftgate_e2e::{ArgoCd, Cluster, Driftgate, Peer, Repo, User, isolation, obj
 use serde_json::{Value, json};
 
 /// A change that takes longer than this to show counts as missed.
-const PATIENCE: Duration = Duration::from_secs(10);
+const DETECTION_TIMEOUT: Duration = Duration::from_secs(10);
 /// Longer than a change's three signals take.
-const SETTLE: Duration = Duration::from_secs(6);
+const SIGNALS_WAIT: Duration = Duration::from_secs(6);
 const OBJECTS_PER_APP: usize = 10;
 
 struct Bench {
@@ -76,7 +76,7 @@ impl Bench {
             self.cluster.admin().create(&application).ok();
             self.argocd.wait_until_idle(app, "Synced");
         }
-        sleep(SETTLE);
+        sleep(SIGNALS_WAIT);
     }
 
     fn edit(&self, object: &Value, value: usize) {
@@ -94,7 +94,7 @@ impl Bench {
         };
         let before = sent();
         work();
-        sleep(SETTLE);
+        sleep(SIGNALS_WAIT);
         sent() - before
     }
 
@@ -104,7 +104,7 @@ impl Bench {
         write();
         while self.argocd.app(app)["status"]["sync"]["status"] != "OutOfSync" {
             sleep(Duration::from_millis(10));
-            if start.elapsed() > PATIENCE {
+            if start.elapsed() > DETECTION_TIMEOUT {
                 return None;
             }
         }
@@ -184,12 +184,12 @@ fn storm(bench: &Bench) {
 
 /// Whatever the other parts have deployed, and one app that is left OutOfSync.
 fn rest(bench: &Bench) {
-    const LENGTH: Duration = Duration::from_mins(1);
+    const IDLE_DURATION: Duration = Duration::from_mins(1);
     bench.deploy(&["rest".into()], |_| {});
     bench.edit(&settings("rest", 0), 0);
-    sleep(SETTLE);
+    sleep(SIGNALS_WAIT);
     println!(
-        "rest     {LENGTH:?}: {} signals",
-        bench.signals_during(|| sleep(LENGTH.saturating_sub(SETTLE)))
+        "rest     {IDLE_DURATION:?}: {} signals",
+        bench.signals_during(|| sleep(IDLE_DURATION.saturating_sub(SIGNALS_WAIT)))
     );
 }

@@ -6,8 +6,8 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use driftgate::decide::Action;
 use driftgate::ledger::Ledger;
 use driftgate_e2e::{
-    Apply, ArgoCd, Cluster, Driftgate, Entry, Http, Peer, PlayedArgoCd, Process, Repo, Scratch, User, objects, until,
-    until_some, with_peers,
+    Apply, ArgoCd, Checks, Cluster, Driftgate, Entry, Http, Peer, PlayedArgoCd, Process, Repo, Scratch, User, check,
+    objects, until, until_some, with_peers,
 };
 use serde_json::{Value, json};
 
@@ -38,15 +38,19 @@ fn the_ledger_can_be_read_in_every_way() {
         cluster,
     };
 
-    stage.blame_names_the_user_beside_each_field();
-    stage.kinds_and_times_are_taken_as_kubectl_takes_them();
-    stage.a_deleted_object_shows_its_last_state();
-    stage.the_person_behind_the_ui_is_inferred();
-    stage.following_misses_and_repeats_nothing();
-    stage.a_storm_of_drift_makes_few_events();
-    stage.pages_csv_and_the_feed_agree();
-    stage.the_export_has_each_settled_entry_across_a_restart();
-    stage.a_long_history_comes_whole();
+    let mut checks = Checks::default();
+    check!(
+        checks,
+        stage.blame_names_the_user_beside_each_field(),
+        stage.kinds_and_times_are_taken_as_kubectl_takes_them(),
+        stage.a_deleted_object_shows_its_last_state(),
+        stage.the_person_behind_the_ui_is_inferred(),
+        stage.following_misses_and_repeats_nothing(),
+        stage.a_storm_of_drift_makes_few_events(),
+        stage.pages_csv_and_the_feed_agree(),
+        stage.the_export_has_each_settled_entry_across_a_restart(),
+        stage.a_long_history_comes_whole()
+    );
 }
 
 fn ids(entries: &[Entry]) -> Vec<i64> {
@@ -351,6 +355,7 @@ impl Stage {
 }
 
 #[test]
+#[ignore = "needs real Argo CD"]
 fn a_person_is_inferred_from_real_argocds_events() {
     with_peers(&[Peer::ArgoCd], || {
         let cluster = Cluster::start();

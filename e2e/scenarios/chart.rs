@@ -4,8 +4,8 @@ use std::fs;
 use std::process::Command;
 
 use driftgate_e2e::{
-    Apply, ArgoCd, Cluster, Driftgate, Output, Peer, PlayedArgoCd, PodPorts, Repo, Scratch, User, objects, run, tools,
-    until, with_peers,
+    Apply, ArgoCd, Checks, Cluster, Driftgate, Output, Peer, PlayedArgoCd, PodPorts, Repo, Scratch, User, check,
+    objects, run, tools, until, with_peers,
 };
 use serde_json::{Value, json};
 
@@ -87,15 +87,26 @@ fn helm_installs_it_and_takes_it_away() {
     namespace["metadata"]["labels"] = json!({"pod-security.kubernetes.io/enforce": "restricted"});
     cluster.admin().create(&namespace).ok();
 
-    the_api_server_accepts_each_variant(&cluster);
+    let mut checks = Checks::default();
+    check!(checks, the_api_server_accepts_each_variant(&cluster));
     let driftgate = install(&cluster, json!({}));
-    let pod = the_pod_is_admitted_and_the_service_finds_its_ports(&cluster);
-    the_main_job_runs_under_the_charts_account(&cluster, &argocd, &driftgate, &settings);
-    the_alerts_and_the_dashboard_name_real_metrics(&driftgate);
-    the_account_cannot_list_or_change_workloads(&cluster);
-    the_cli_looks_for_the_pod(&cluster, &driftgate, &pod);
-    doctor_names_a_missing_permission(&cluster, &driftgate);
-    nothing_fails_closed_without_the_namespaces_role(&cluster, &argocd, driftgate);
+    let pod = checks.run("the pod and its Service", || {
+        the_pod_is_admitted_and_the_service_finds_its_ports(&cluster)
+    });
+    check!(
+        checks,
+        the_main_job_runs_under_the_charts_account(&cluster, &argocd, &driftgate, &settings),
+        the_alerts_and_the_dashboard_name_real_metrics(&driftgate),
+        the_account_cannot_list_or_change_workloads(&cluster)
+    );
+    if let Some(pod) = pod {
+        check!(checks, the_cli_looks_for_the_pod(&cluster, &driftgate, &pod));
+    }
+    check!(
+        checks,
+        doctor_names_a_missing_permission(&cluster, &driftgate),
+        nothing_fails_closed_without_the_namespaces_role(&cluster, &argocd, driftgate)
+    );
 
     cluster
         .helm(User::Admin, &["uninstall", "driftgate", "--namespace=driftgate"])
@@ -339,6 +350,7 @@ fn nothing_fails_closed_without_the_namespaces_role(
 }
 
 #[test]
+#[ignore = "needs real Argo CD"]
 fn argocd_installs_it_and_self_heal_leaves_it_off() {
     with_peers(&[Peer::ArgoCd], || {
         let cluster = Cluster::start().with_controllers(&["garbagecollector"]);

@@ -10,8 +10,8 @@ use std::{fs, thread};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use driftgate_e2e::{
-    Apply, Authority, Balancer, Cluster, Driftgate, Entry, Http, Metrics, PlayedArgoCd, Postgres, Scratch, User,
-    objects, run, until,
+    Apply, Authority, Balancer, Checks, Cluster, Driftgate, Entry, Http, Metrics, PlayedArgoCd, Postgres, Scratch,
+    User, objects, run, until,
 };
 use jiff::Timestamp;
 use serde_json::Value;
@@ -19,7 +19,7 @@ use serde_json::Value;
 use crate::registration::{CONFIGURATIONS, finding};
 use crate::{driftgate_on, set_data};
 
-const PACE: Duration = Duration::from_millis(100);
+const WRITE_INTERVAL: Duration = Duration::from_millis(100);
 const MAX_WRITES: usize = 6000;
 /// Of an unoptimised build, and half of the chart's limit.
 const MAX_MEMORY_KIB: u64 = 256 << 10;
@@ -72,7 +72,7 @@ impl Writes {
                     .ok();
                 self.log.lock().unwrap().push(sent..=Timestamp::now());
                 drop(turn);
-                thread::sleep(PACE);
+                thread::sleep(WRITE_INTERVAL);
             }
         };
         thread::scope(|scope| {
@@ -95,7 +95,7 @@ impl Writes {
 
     /// Runs `fault`, and waits until the ledger accounts for each write meanwhile. Returns how many it lacks.
     #[track_caller]
-    fn unseen_in(&self, name: &str, ledger: &str, fault: impl FnOnce()) -> usize {
+    fn count_unseen(&self, name: &str, ledger: &str, fault: impl FnOnce()) -> usize {
         let first = self.count();
         fault();
         self.wait_for(5);
@@ -128,18 +128,24 @@ impl Writes {
         unseen
     }
 
-    /// Like [`Self::unseen_in`], for a fault that must cost no call and no entry.
-    #[track_caller]
-    fn lossless(&self, name: &str, ledger: &str, fault: impl FnOnce()) {
+    /// Checks a fault that may cost entries, as long as a gap covers them. None if that check fails.
+    fn unseen_in(&self, checks: &mut Checks, name: &str, ledger: &str, fault: impl FnOnce()) -> Option<usize> {
+        checks.run(name, || self.count_unseen(name, ledger, fault))
+    }
+
+    /// Checks a fault that must cost no call and no entry.
+    fn lossless(&self, checks: &mut Checks, name: &str, ledger: &str, fault: impl FnOnce()) {
         let failed_calls = || {
             let metrics = Metrics {
                 text: self.cluster.admin().http().get("/metrics").text,
             };
             metrics.sum("apiserver_admission_webhook_fail_open_count", &[])
         };
-        let before = failed_calls();
-        assert_eq!(self.unseen_in(name, ledger, fault), 0, "{name} lost entries");
-        assert!(failed_calls() <= before, "{name} failed a call");
+        checks.run(name, || {
+            let before = failed_calls();
+            assert_eq!(self.count_unseen(name, ledger, fault), 0, "{name} lost entries");
+            assert!(failed_calls() <= before, "{name} failed a call");
+        });
     }
 }
 
@@ -209,8 +215,9 @@ fn two_replicas_on_postgresql_outlast_each_fault() {
     until("the first replica to lead", || leads(&first));
     let (at_first, at_second) = (first.server_url(), second.server_url());
 
+    let mut checks = Checks::default();
     writes.during(|| {
-        writes.lossless("rotate the CA", &at_first, || {
+        writes.lossless(&mut checks, "rotate the CA", &at_first, || {
             cluster.admin().delete(SECRET).ok();
             let secret = driftgate_e2e::until_some("a new Secret", || cluster.admin().find(SECRET));
             let new_ca = BASE64_STANDARD
@@ -218,7 +225,7 @@ fn two_replicas_on_postgresql_outlast_each_fault() {
                 .unwrap();
             await_rotation(&cluster, &[&first, &second], &String::from_utf8(new_ca).unwrap());
         });
-        writes.lossless("stop PostgreSQL for 30 s", &at_first, || {
+        writes.lossless(&mut checks, "stop PostgreSQL for 30 s", &at_first, || {
             let stopped = Instant::now();
             postgres.stop();
             assert!(finding(&first, "ledger", ""), "the webhook goes on without its ledger");
@@ -229,16 +236,16 @@ fn two_replicas_on_postgresql_outlast_each_fault() {
         assert_memory_is_bounded(&mut first);
         assert_memory_is_bounded(&mut second);
 
-        writes.unseen_in("kill a replica", &at_first, || {
+        writes.unseen_in(&mut checks, "kill a replica", &at_first, || {
             second.kill();
             writes.wait_for(5);
             second.start_again();
         });
-        writes.unseen_in("kill the leader", &at_second, || {
+        writes.unseen_in(&mut checks, "kill the leader", &at_second, || {
             first.kill();
             until("the other replica to lead", || leads(&second));
         });
-        writes.unseen_in("restart the API server", &at_second, || {
+        writes.unseen_in(&mut checks, "restart the API server", &at_second, || {
             let _turn = writes.turn.lock();
             cluster.restart_api_server();
         });
@@ -287,21 +294,27 @@ fn one_replica_on_sqlite_outlasts_each_fault() {
         .start();
     let ledger = driftgate.server_url();
 
+    let mut checks = Checks::default();
     writes.during(|| {
-        writes.lossless("supply a broken certificate, then one of a new CA", &ledger, || {
-            dir.write("tls.crt", "not a certificate");
-            until("it to notice", || {
-                driftgate.metrics().sum("driftgate_certificate_reload_failing", &[]) > 0.0
-            });
-            assert!(
-                finding(&driftgate, "certificate", "holds no certificate"),
-                "the last good one is still served"
-            );
-            let authority = Authority::new("second");
-            supply(&authority);
-            await_rotation(&cluster, &[&driftgate], &authority.certificate());
-        });
-        writes.unseen_in("hang the process", &ledger, || {
+        writes.lossless(
+            &mut checks,
+            "break the certificate, then change the CA",
+            &ledger,
+            || {
+                dir.write("tls.crt", "not a certificate");
+                until("it to notice", || {
+                    driftgate.metrics().sum("driftgate_certificate_reload_failing", &[]) > 0.0
+                });
+                assert!(
+                    finding(&driftgate, "certificate", "holds no certificate"),
+                    "the last good one is still served"
+                );
+                let authority = Authority::new("second");
+                supply(&authority);
+                await_rotation(&cluster, &[&driftgate], &authority.certificate());
+            },
+        );
+        writes.unseen_in(&mut checks, "hang the process", &ledger, || {
             driftgate.process("serve").pause();
             writes.wait_for(2);
             driftgate.process("serve").resume();
@@ -309,7 +322,7 @@ fn one_replica_on_sqlite_outlasts_each_fault() {
         if !can_mount {
             return eprintln!("SKIPPED a full disk: it needs Linux, and root or unprivileged user namespaces");
         }
-        let unseen = writes.unseen_in("fill the disk", &ledger, || {
+        let unseen = writes.unseen_in(&mut checks, "fill the disk", &ledger, || {
             let ballast = format!("/proc/{}/root{disk}/ballast", driftgate.process("serve").pid());
             assert_eq!(
                 fs::write(&ballast, vec![0; 32 << 20]).unwrap_err().kind(),
@@ -320,7 +333,7 @@ fn one_replica_on_sqlite_outlasts_each_fault() {
             });
             fs::remove_file(ballast).unwrap();
         });
-        assert!(unseen > 0, "what was dropped cannot be in the ledger");
+        assert_ne!(unseen, Some(0), "what was dropped cannot be in the ledger");
     });
     driftgate.wait_until_ready();
     assert_memory_is_bounded(&mut driftgate);

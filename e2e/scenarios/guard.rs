@@ -1,7 +1,8 @@
 //! What `deny` refuses, what it must never refuse, and how it is lifted.
 
 use driftgate_e2e::{
-    Apply, ArgoCd, Cluster, Driftgate, Peer, PlayedArgoCd, Reply, Repo, User, objects, until, until_some, with_peers,
+    Apply, ArgoCd, Checks, Cluster, Driftgate, Peer, PlayedArgoCd, Reply, Repo, User, check, objects, until,
+    until_some, with_peers,
 };
 use serde_json::{Value, json};
 
@@ -59,21 +60,31 @@ fn deny_stops_people_and_nothing_that_a_cluster_needs() {
         cluster,
     };
 
+    let mut checks = Checks::default();
     for (name, how) in [("client", Apply::ClientSide), ("server", Apply::ServerSide)] {
         let web = objects::deployment("shop", name, "web:1");
         stage.argocd.sync("shop", &web, how);
-        stage.people_are_refused(&web);
-        stage.syncs_and_restarts_are_admitted(&web, how);
-        stage.an_autoscaler_is_admitted(&web);
+        checks.run(&format!("people_are_refused, {name}-side"), || {
+            stage.people_are_refused(&web);
+        });
+        checks.run(&format!("syncs_and_restarts_are_admitted, {name}-side"), || {
+            stage.syncs_and_restarts_are_admitted(&web, how);
+        });
+        checks.run(&format!("an_autoscaler_is_admitted, {name}-side"), || {
+            stage.an_autoscaler_is_admitted(&web);
+        });
     }
-    stage.ignored_fields_are_admitted();
-    stage.garbage_and_finalizers_go();
-    stage.a_namespace_can_be_deleted();
-    stage.a_scope_only_warns();
-    stage.breaking_glass_is_on_the_record();
-    stage.an_unlock_lifts_deny_until_it_is_ended();
-    stage.a_pause_holds_against_the_owner_until_it_expires();
-    stage.an_unlock_that_nobody_hears_changes_nothing();
+    check!(
+        checks,
+        stage.ignored_fields_are_admitted(),
+        stage.garbage_and_finalizers_go(),
+        stage.a_namespace_can_be_deleted(),
+        stage.a_scope_only_warns(),
+        stage.breaking_glass_is_on_the_record(),
+        stage.an_unlock_lifts_deny_until_it_is_ended(),
+        stage.a_pause_holds_against_the_owner_until_it_expires(),
+        stage.an_unlock_that_nobody_hears_changes_nothing()
+    );
 }
 
 #[track_caller]
@@ -329,6 +340,7 @@ impl Stage {
 }
 
 #[test]
+#[ignore = "needs real Argo CD"]
 fn a_pause_holds_against_a_real_parent_app() {
     with_peers(&[Peer::ArgoCd], || {
         let cluster = Cluster::start();
@@ -379,6 +391,7 @@ fn self_healing(name: &str, repo: &Repo) -> Value {
 }
 
 #[test]
+#[ignore = "needs real Argo CD"]
 fn a_hotfix_outlasts_real_self_heal_until_its_unlock_ends() {
     with_peers(&[Peer::ArgoCd], || {
         let cluster = Cluster::start();

@@ -2,7 +2,7 @@
 
 use std::thread;
 
-use driftgate_e2e::{ApiPath, Apply, Cluster, Driftgate, PlayedArgoCd, User, objects, until};
+use driftgate_e2e::{ApiPath, Apply, Checks, Cluster, Driftgate, PlayedArgoCd, User, check, objects, until};
 use serde_json::{Value, json};
 
 use crate::{assert_no_gap, driftgate_on, set_data, sets};
@@ -117,10 +117,14 @@ fn ordinary_life_is_recorded_without_a_gap() {
     argocd.sync("shop", &web, Apply::ClientSide);
     argocd.sync("shop", &held, Apply::ServerSide);
 
-    a_rollout_is_argo_cds_change(&cluster, &argocd, &driftgate, &web);
-    a_scale_is_an_update_of_the_parent(&cluster, &driftgate, &web);
-    a_finalized_deletion_keeps_the_last_state(&cluster, &driftgate, &held);
-    a_hand_edit_says_who_and_what(&cluster, &driftgate, &web);
+    let mut checks = Checks::default();
+    check!(
+        checks,
+        a_rollout_is_argo_cds_change(&cluster, &argocd, &driftgate, &web),
+        a_scale_is_an_update_of_the_parent(&cluster, &driftgate, &web),
+        a_finalized_deletion_keeps_the_last_state(&cluster, &driftgate, &held),
+        a_hand_edit_says_who_and_what(&cluster, &driftgate, &web)
+    );
 
     let history = driftgate.settled_history();
     assert_no_gap(&history);

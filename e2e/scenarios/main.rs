@@ -1,7 +1,9 @@
 //! driftgate's behaviour, seen from outside, on a real API server.
 //!
 //! A control plane costs several seconds of CPU, so related checks share one: a test sets the stage, then calls one
-//! function for each check.
+//! function for each check, through `Checks`, so that every failing one is reported.
+//!
+//! A test of the real Argo CD is `#[ignore]`d, and `e2e/README.md` says how to run those.
 
 mod audit;
 mod chart;

@@ -3,13 +3,13 @@
 use std::sync::Mutex;
 use std::thread;
 
-use driftgate_e2e::{Apply, Cluster, Driftgate, PlayedArgoCd, Postgres, User, objects, until};
+use driftgate_e2e::{Apply, Checks, Cluster, Driftgate, PlayedArgoCd, Postgres, User, check, objects, until};
 use serde_json::Value;
 
 use crate::{assert_no_gap, driftgate_on, set_data, sets};
 
 /// An answer waits for its commit only this long. The default is less than a busy test machine can promise.
-const PATIENT_LEDGER: &str = "ledger:\n  wait: 1s\n";
+const LONG_LEDGER_WAIT: &str = "ledger:\n  wait: 1s\n";
 const WRITES_BEFORE_THE_KILL: usize = 40;
 const MAX_WRITES_EACH: usize = 200;
 
@@ -19,15 +19,19 @@ fn an_outage_blocks_no_write_and_hides_none() {
     let argocd = PlayedArgoCd::install(&cluster);
     let maps = ["first", "second", "third"].map(|name| objects::config_map("shop", name, &[("colour", "blue")]));
     argocd.create_app("shop", &maps.each_ref());
-    let mut driftgate = driftgate_on(&cluster).config(PATIENT_LEDGER).start();
+    let mut driftgate = driftgate_on(&cluster).config(LONG_LEDGER_WAIT).start();
     for map in &maps {
         argocd.sync("shop", map, Apply::ServerSide);
     }
 
-    downtime_is_a_gap(&cluster, &argocd, &mut driftgate, &maps[0]);
-    answered_writes_survive_sigkill(&cluster, &mut driftgate, &maps);
+    let mut checks = Checks::default();
+    check!(
+        checks,
+        downtime_is_a_gap(&cluster, &argocd, &mut driftgate, &maps[0]),
+        answered_writes_survive_sigkill(&cluster, &mut driftgate, &maps)
+    );
     driftgate.stop();
-    it_starts_while_postgres_is_down(&cluster, &argocd, &maps[0]);
+    check!(checks, it_starts_while_postgres_is_down(&cluster, &argocd, &maps[0]));
 }
 
 fn it_starts_while_postgres_is_down(cluster: &Cluster, argocd: &PlayedArgoCd, map: &Value) {

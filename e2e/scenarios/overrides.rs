@@ -1,7 +1,7 @@
 //! Image Updater's choice survives the ApplicationSet controller.
 
 use driftgate_e2e::objects::{self, application_path};
-use driftgate_e2e::{Cluster, Driftgate, PlayedArgoCd, User, until};
+use driftgate_e2e::{Checks, Cluster, Driftgate, PlayedArgoCd, User, check, until};
 use serde_json::{Value, json};
 
 use crate::driftgate_on;
@@ -39,17 +39,23 @@ fn an_override_survives_its_application_set() {
         pinned: parameters("2.0"),
     };
 
+    let mut checks = Checks::default();
     for (name, shape) in [
         ("bare", kustomize(Value::Null)),
         ("listed", kustomize(images("1.0"))),
         ("chart", helm),
     ] {
-        only_a_new_image_in_the_template_wins(&cluster, &argocd, &mut driftgate, name, &shape);
+        checks.run(&format!("only_a_new_image_in_the_template_wins, {name}"), || {
+            only_a_new_image_in_the_template_wins(&cluster, &argocd, &mut driftgate, name, &shape);
+        });
     }
-    an_undeclared_image_is_not_kept(&cluster, &argocd);
-    an_override_is_listed_told_once_and_released(&cluster, &argocd, &driftgate);
-    an_updater_that_is_installed_later_is_followed(&cluster, &argocd);
-    only_the_owner_of_a_noted_app_fails_closed(&cluster, &argocd, &mut driftgate);
+    check!(
+        checks,
+        an_undeclared_image_is_not_kept(&cluster, &argocd),
+        an_override_is_listed_told_once_and_released(&cluster, &argocd, &driftgate),
+        an_updater_that_is_installed_later_is_followed(&cluster, &argocd),
+        only_the_owner_of_a_noted_app_fails_closed(&cluster, &argocd, &mut driftgate)
+    );
 }
 
 fn only_a_new_image_in_the_template_wins(

@@ -1,7 +1,7 @@
 //! The page, in a real browser.
 
 use driftgate_e2e::keys::{ENTER, TAB};
-use driftgate_e2e::{Apply, Browser, Cluster, Driftgate, Http, PlayedArgoCd, User, objects, until};
+use driftgate_e2e::{Apply, Browser, Checks, Cluster, Driftgate, Http, PlayedArgoCd, User, check, objects, until};
 use serde_json::json;
 
 use crate::{driftgate_on, set_data};
@@ -48,28 +48,36 @@ fn the_page_shows_history_as_text_to_those_who_may_see_it() {
     driftgate.stored_entry("the unlock", |entry| entry.operation == "unlock");
     driftgate.settled_history();
 
-    a_foreign_host_gets_nothing(&driftgate);
+    let mut checks = Checks::default();
+    check!(checks, a_foreign_host_gets_nothing(&driftgate));
     let url = driftgate.json(&["ui", "--no-open"])["url"]
         .as_str()
         .unwrap()
         .trim_end_matches('/')
         .to_owned();
     if let Some(browser) = Browser::start() {
-        markup_stays_text(&browser, &driftgate, &url);
-        the_keyboard_filters_and_unfolds(&browser, &url);
-        the_chart_leads_to_its_entries(&browser, &url);
-        an_apps_view_lists_its_overrides(&browser, &url);
-        both_colour_schemes_are_followed(&browser, &url);
-        a_mistake_gives_the_form_back(&browser, &url);
-        browser.open(&url.replace("127.0.0.1", Browser::FOREIGN_NAME));
-        assert!(
-            browser.texts("body")[0].starts_with("The Host header must be"),
-            "{:?}",
-            browser.texts("body")
+        check!(
+            checks,
+            markup_stays_text(&browser, &driftgate, &url),
+            the_keyboard_filters_and_unfolds(&browser, &url),
+            the_chart_leads_to_its_entries(&browser, &url),
+            an_apps_view_lists_its_overrides(&browser, &url),
+            both_colour_schemes_are_followed(&browser, &url),
+            a_mistake_gives_the_form_back(&browser, &url),
+            a_foreign_name_shows_no_page(&browser, &url)
         );
     }
     drop(driftgate);
-    a_token_is_asked_for_where_one_is_set(&cluster);
+    check!(checks, a_token_is_asked_for_where_one_is_set(&cluster));
+}
+
+fn a_foreign_name_shows_no_page(browser: &Browser, url: &str) {
+    browser.open(&url.replace("127.0.0.1", Browser::FOREIGN_NAME));
+    assert!(
+        browser.texts("body")[0].starts_with("The Host header must be"),
+        "{:?}",
+        browser.texts("body")
+    );
 }
 
 fn a_foreign_host_gets_nothing(driftgate: &Driftgate) {

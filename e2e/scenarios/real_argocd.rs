@@ -5,6 +5,7 @@ use driftgate_e2e::{ArgoCd, Cluster, Peer, Repo, User, objects, with_peers};
 use crate::driftgate_on;
 
 #[test]
+#[ignore = "needs real Argo CD"]
 fn a_deleted_crd_is_noticed() {
     with_peers(&[Peer::ArgoCd], || {
         let cluster = Cluster::start();

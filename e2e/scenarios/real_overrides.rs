@@ -10,7 +10,7 @@ use crate::driftgate_on;
 
 const APPS: [&str; 3] = ["plain", "chart", "several"];
 /// Several of Image Updater's polls. That nothing happens can only be watched for.
-const REST: Duration = Duration::from_secs(8);
+const QUIET_PERIOD: Duration = Duration::from_secs(8);
 
 struct Stage {
     driftgate: Driftgate,
@@ -21,6 +21,7 @@ struct Stage {
 }
 
 #[test]
+#[ignore = "needs real Argo CD and Image Updater"]
 fn image_updater_and_application_sets_settle() {
     with_peers(&[Peer::ArgoCd, Peer::ImageUpdater], || {
         let mut stage = Stage::new();
@@ -74,6 +75,7 @@ fn syncs_finish_and_no_image_rolls_back_while_driftgate_is_down(stage: &Stage) {
 }
 
 #[test]
+#[ignore = "needs real Argo CD and Image Updater"]
 fn under_rolling_sync_an_override_is_kept_and_rolled_out() {
     with_peers(&[Peer::ArgoCd, Peer::ImageUpdater], || {
         let mut stage = Stage::new();
@@ -169,7 +171,7 @@ impl Stage {
         };
         until("the Applications to rest", || {
             let before: Vec<_> = versions().collect();
-            sleep(REST);
+            sleep(QUIET_PERIOD);
             versions().eq(before)
         });
         for app in apps {

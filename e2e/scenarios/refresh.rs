@@ -1,7 +1,9 @@
 //! Argo CD is told of the changes that it missed, and of no others.
 
 use driftgate_e2e::objects::{self, REFRESH, application_path};
-use driftgate_e2e::{Apply, ArgoCd, Cluster, Driftgate, Entry, Peer, PlayedArgoCd, Repo, User, until, with_peers};
+use driftgate_e2e::{
+    Apply, ArgoCd, Checks, Cluster, Driftgate, Entry, Peer, PlayedArgoCd, Repo, User, check, until, with_peers,
+};
 use serde_json::{Value, json};
 
 use crate::{driftgate_on, set_data};
@@ -98,13 +100,18 @@ fn signals_follow_the_modes_and_outlive_a_restart() {
         argocd,
         cluster,
     };
-    stage.an_app_in_any_namespace_is_signalled(&tenant);
-    stage.observe_and_off_write_nothing();
-    stage.a_pending_signal_and_a_spent_cap_outlive_a_crash();
+    let mut checks = Checks::default();
+    check!(
+        checks,
+        stage.an_app_in_any_namespace_is_signalled(&tenant),
+        stage.observe_and_off_write_nothing(),
+        stage.a_pending_signal_and_a_spent_cap_outlive_a_crash()
+    );
 }
 
 /// Argo CD 2.6.0 takes none of these steps by itself.
 #[test]
+#[ignore = "needs real Argo CD"]
 fn a_real_multi_source_app_heals_and_follows_git() {
     with_peers(&[Peer::ArgoCd], || {
         let cluster = Cluster::start();

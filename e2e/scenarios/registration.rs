@@ -2,7 +2,7 @@
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use driftgate_e2e::{
-    Apply, Authority, Cluster, Driftgate, Http, PlayedArgoCd, Scratch, User, objects, until, until_some,
+    Apply, Authority, Checks, Cluster, Driftgate, Http, PlayedArgoCd, Scratch, User, check, objects, until, until_some,
 };
 use serde_json::{Value, json};
 
@@ -67,12 +67,16 @@ fn registration_follows_argocd_and_obeys_the_switch() {
     let mut driftgate = driftgate_on(&cluster).start();
     argocd.sync("shop", &settings, Apply::ServerSide);
 
-    only_originals_outside_system_namespaces_arrive(&cluster);
-    doctor_names_an_unknown_syncer(&cluster, &driftgate, &settings);
-    a_changed_configuration_is_put_back_and_leaves_a_gap(&cluster, &driftgate);
-    off_lasts_through_a_restart(&cluster, &argocd, &mut driftgate, &settings);
-    the_conditions_follow_argocds_settings(&cluster, &driftgate);
-    only_overrides_fail_closed(&cluster, &argocd, &mut driftgate);
+    let mut checks = Checks::default();
+    check!(
+        checks,
+        only_originals_outside_system_namespaces_arrive(&cluster),
+        doctor_names_an_unknown_syncer(&cluster, &driftgate, &settings),
+        a_changed_configuration_is_put_back_and_leaves_a_gap(&cluster, &driftgate),
+        off_lasts_through_a_restart(&cluster, &argocd, &mut driftgate, &settings),
+        the_conditions_follow_argocds_settings(&cluster, &driftgate),
+        only_overrides_fail_closed(&cluster, &argocd, &mut driftgate)
+    );
 }
 
 fn only_originals_outside_system_namespaces_arrive(cluster: &Cluster) {

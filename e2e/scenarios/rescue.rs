@@ -1,7 +1,9 @@
 //! Automated syncs that are stuck recover, and no other operation is touched.
 
 use driftgate_e2e::objects::{self, application_path};
-use driftgate_e2e::{ArgoCd, Cluster, Driftgate, Entry, Peer, PlayedArgoCd, Repo, User, until, with_peers};
+use driftgate_e2e::{
+    ArgoCd, Checks, Cluster, Driftgate, Entry, Peer, PlayedArgoCd, Repo, User, check, until, with_peers,
+};
 use serde_json::{Value, json};
 
 use crate::{driftgate_on, set_data};
@@ -60,28 +62,46 @@ fn captured_states_are_rescued_within_the_limits() {
         create(name, state);
     }
 
-    assert!(account(&driftgate, "observed").starts_with("Would have rescued"));
-    assert!(account(&driftgate, "fixed").contains("the newer revision"));
-    let fixed = argocd.app("fixed");
-    assert_eq!(
-        state(&fixed)["operation"]["sync"]["revisions"],
-        fixed["status"]["sync"]["revisions"]
-    );
-    until("the rescue's Event", || {
-        let events = cluster
-            .admin()
-            .get("/api/v1/namespaces/argocd/events?fieldSelector=involvedObject.name=fixed");
-        events.to_string().contains("the newer revision")
+    let mut checks = Checks::default();
+    checks.run("observe only says what it would do", || {
+        assert!(account(&driftgate, "observed").starts_with("Would have rescued"));
     });
-    assert!(account(&driftgate, "narrow").contains("Namespace shop"));
-    assert_eq!(
-        argocd.app("narrow")["operation"]["sync"]["resources"]
-            .as_array()
-            .unwrap()
-            .len(),
-        3
+    checks.run("a retry moves to the newer revision", || {
+        assert!(account(&driftgate, "fixed").contains("the newer revision"));
+        let fixed = argocd.app("fixed");
+        assert_eq!(
+            state(&fixed)["operation"]["sync"]["revisions"],
+            fixed["status"]["sync"]["revisions"]
+        );
+        until("the rescue's Event", || {
+            let events = cluster
+                .admin()
+                .get("/api/v1/namespaces/argocd/events?fieldSelector=involvedObject.name=fixed");
+            events.to_string().contains("the newer revision")
+        });
+    });
+    checks.run("a narrow sync gains its namespace", || {
+        assert!(account(&driftgate, "narrow").contains("Namespace shop"));
+        assert_eq!(
+            argocd.app("narrow")["operation"]["sync"]["resources"]
+                .as_array()
+                .unwrap()
+                .len(),
+            3
+        );
+    });
+    check!(
+        checks,
+        a_failed_child_is_re_armed_up_to_the_cap(&cluster, &argocd, &mut driftgate)
     );
+    for app in untouched {
+        checks.run(&format!("{} is untouched", app["metadata"]["name"]), || {
+            assert_eq!(cluster.admin().get(&app), app);
+        });
+    }
+}
 
+fn a_failed_child_is_re_armed_up_to_the_cap(cluster: &Cluster, argocd: &PlayedArgoCd, driftgate: &mut Driftgate) {
     assert!(
         state(&argocd.app("child")).is_object(),
         "re-armed while its namespace is missing"
@@ -96,7 +116,7 @@ fn captured_states_are_rescued_within_the_limits() {
     };
     for count in 1..=2 {
         until("the child to be re-armed", || {
-            rescues(&driftgate, "child").len() == count
+            rescues(driftgate, "child").len() == count
         });
         assert!(state(&argocd.app("child")).is_null() && argocd.is_refresh_requested("child"));
         driftgate.kill();
@@ -110,13 +130,10 @@ fn captured_states_are_rescued_within_the_limits() {
             > 0.0
     });
     assert_eq!(state(&argocd.app("child"))["phase"], "Failed");
-
-    for app in untouched {
-        assert_eq!(cluster.admin().get(&app), app);
-    }
 }
 
 #[test]
+#[ignore = "needs real Argo CD"]
 fn real_syncs_recover_or_are_left_alone() {
     with_peers(&[Peer::ArgoCd], || {
         let cluster = Cluster::start().with_controllers(&["namespace"]);
@@ -126,12 +143,16 @@ fn real_syncs_recover_or_are_left_alone() {
             argocd,
             cluster,
         };
-        stage.a_fixing_commit_reaches_a_multi_source_app();
-        stage.an_edited_source_reaches_the_retry();
-        stage.a_commit_turns_a_stuck_self_heal_into_a_full_sync_with_hooks();
-        stage.a_deleted_namespace_is_healed_with_its_child_but_not_past_a_hotfix();
-        stage.a_persons_sync_a_rollback_and_a_termination_stand();
-        stage.a_broken_manifest_ends_failed();
+        let mut checks = Checks::default();
+        check!(
+            checks,
+            stage.a_fixing_commit_reaches_a_multi_source_app(),
+            stage.an_edited_source_reaches_the_retry(),
+            stage.a_commit_turns_a_stuck_self_heal_into_a_full_sync_with_hooks(),
+            stage.a_deleted_namespace_is_healed_with_its_child_but_not_past_a_hotfix(),
+            stage.a_persons_sync_a_rollback_and_a_termination_stand(),
+            stage.a_broken_manifest_ends_failed()
+        );
     });
 }
 

@@ -10,7 +10,7 @@ use driftgate::argocd::AppId;
 use driftgate::decide::{Action, Change, Entry, ObjectRef, Outcome};
 use driftgate::fields::Path;
 use driftgate::ledger::Ledger;
-use driftgate_e2e::{Apply, Cluster, Driftgate, Http, PlayedArgoCd, Postgres, Scratch, User, objects, until};
+use driftgate_e2e::{Apply, Checks, Cluster, Driftgate, Http, PlayedArgoCd, Postgres, Scratch, User, objects, until};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
@@ -41,11 +41,14 @@ fn large_entries_are_read_in_little_memory() {
         .config("ledger: {export: true}");
     let mut driftgate = driftgate.through(&["sh", "-c", r#"exec "$0" "$@" >/dev/null"#]).start();
 
+    let mut checks = Checks::default();
     let mut measure = |reader: &str, read: fn(&Driftgate, usize)| {
-        read(&driftgate, count);
-        let peak = peak_mebibytes(driftgate.process("sidecar").pid());
-        println!("After {reader}, the sidecar has peaked at {peak} MiB");
-        assert!(peak < MAX_MEBIBYTES);
+        checks.run(reader, || {
+            read(&driftgate, count);
+            let peak = peak_mebibytes(driftgate.process("sidecar").pid());
+            println!("After {reader}, the sidecar has peaked at {peak} MiB");
+            assert!(peak < MAX_MEBIBYTES);
+        });
     };
     measure("the loops", the_loops_catch_up);
     measure("the API", the_api_keeps_its_page_size);

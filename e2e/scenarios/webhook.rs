@@ -3,7 +3,7 @@
 use std::io::{Read, Write};
 use std::net::TcpStream;
 
-use driftgate_e2e::{Apply, Cluster, Driftgate, PlayedArgoCd, User, objects};
+use driftgate_e2e::{Apply, Checks, Cluster, Driftgate, PlayedArgoCd, User, check, objects};
 use serde_json::{Value, json};
 
 use crate::{driftgate_on, review_of_create, set_data};
@@ -22,11 +22,15 @@ fn the_webhook_sees_only_what_it_should_and_survives_bad_input() {
     let driftgate = driftgate_on(&cluster).start();
     argocd.sync("shop", &settings, Apply::ServerSide);
 
-    bad_reviews_are_refused(&driftgate);
-    large_reviews_are_answered_up_to_the_limit(&driftgate);
-    slow_clients_starve_nobody(&cluster, &driftgate, &settings);
-    untracked_objects_cause_no_call(&cluster, &argocd, &driftgate, &settings);
-    a_persons_edit_costs_one_call(&cluster, &driftgate, &settings);
+    let mut checks = Checks::default();
+    check!(
+        checks,
+        bad_reviews_are_refused(&driftgate),
+        large_reviews_are_answered_up_to_the_limit(&driftgate),
+        slow_clients_starve_nobody(&cluster, &driftgate, &settings),
+        untracked_objects_cause_no_call(&cluster, &argocd, &driftgate, &settings),
+        a_persons_edit_costs_one_call(&cluster, &driftgate, &settings)
+    );
 }
 
 fn bad_reviews_are_refused(driftgate: &Driftgate) {

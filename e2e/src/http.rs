@@ -9,7 +9,7 @@ use ureq::http::{HeaderMap, Request, Response};
 use ureq::tls::{PemItem, RootCerts, TlsConfig, parse_pem};
 use ureq::{Agent, Body};
 
-const TIMEOUT: Duration = Duration::from_mins(1);
+const REQUEST_TIMEOUT: Duration = Duration::from_mins(1);
 
 /// A client of one server.
 #[derive(Clone)]
@@ -45,7 +45,7 @@ impl Http {
             .tls_config(tls.build())
             .proxy(None)
             .http_status_as_error(false)
-            .timeout_await_100(Some(TIMEOUT));
+            .timeout_await_100(Some(REQUEST_TIMEOUT));
         Self {
             agent: config.build().new_agent(),
             base: base.to_owned(),
@@ -86,7 +86,7 @@ impl Http {
 
     /// Like [`Http::send`], for a server that may be down.
     pub fn try_send(&self, method: &str, path: &str, body: Option<(&str, &str)>) -> Result<Reply, ureq::Error> {
-        let (head, mut body) = self.open(method, path, body, Some(TIMEOUT))?.into_parts();
+        let (head, mut body) = self.open(method, path, body, Some(REQUEST_TIMEOUT))?.into_parts();
         Ok(Reply {
             request: format!("{method} {path}"),
             status: head.status.as_u16(),

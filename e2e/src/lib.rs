@@ -23,6 +23,7 @@
 mod argocd;
 mod balancer;
 mod browser;
+mod checks;
 mod cluster;
 mod driftgate;
 mod http;
@@ -39,6 +40,7 @@ mod wait;
 pub use argocd::{Apply, ArgoCd, ArgoCdBuilder, ImageUpdater, Peer, PlayedArgoCd, Repo, with_peers};
 pub use balancer::Balancer;
 pub use browser::{Browser, keys};
+pub use checks::Checks;
 pub use cluster::{ApiPath, Client, Cluster, Event, User, Watch};
 pub use driftgate::{Change, Driftgate, DriftgateBuilder, Entry, Metrics, ObjectRef, PodPorts};
 pub use http::{Http, Reply};

@@ -6,7 +6,7 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 /// Below the ephemeral range, so that no outgoing connection takes a port while its server restarts.
-const RANGE: Range<u16> = 20_000..32_000;
+const PORT_RANGE: Range<u16> = 20_000..32_000;
 
 /// A TCP port that stays reserved until this is dropped, whether or not anything listens on it.
 ///
@@ -21,11 +21,11 @@ impl Port {
     pub fn reserve() -> Self {
         // Moving on each time keeps a new server from the stragglers of an old one's clients.
         static RESERVED: AtomicUsize = AtomicUsize::new(0);
-        let start = (std::process::id() as usize * 64 + RESERVED.fetch_add(1, Ordering::Relaxed)) % RANGE.len();
-        RANGE
+        let start = (std::process::id() as usize * 64 + RESERVED.fetch_add(1, Ordering::Relaxed)) % PORT_RANGE.len();
+        PORT_RANGE
             .cycle()
             .skip(start)
-            .take(RANGE.len())
+            .take(PORT_RANGE.len())
             .find_map(Self::try_reserve)
             .expect("no free port on loopback")
     }

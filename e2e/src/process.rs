@@ -1,11 +1,13 @@
 //! Child processes that cannot outlive their owner.
 
+use std::cell::RefCell;
 use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io::{Seek, Write};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
+use std::sync::{Arc, Weak};
 
 use rustix::process::{Pid, Signal, kill_process};
 
@@ -13,6 +15,36 @@ use crate::wait::{until_ok, until_some};
 
 const TAIL_LINES: usize = 25;
 const TAIL_COLUMNS: usize = 400;
+
+thread_local! {
+    /// The logs of the processes that this thread, and so this test, has started.
+    static LOGS: RefCell<Vec<Weak<Log>>> = RefCell::default();
+}
+
+/// Prints the end of the log of each process that this thread has started and not yet dropped.
+pub(crate) fn print_log_tails() {
+    LOGS.with_borrow(|logs| logs.iter().filter_map(Weak::upgrade).for_each(|log| log.print_tail()));
+}
+
+/// The file that one program's output goes to.
+struct Log {
+    program: String,
+    path: PathBuf,
+}
+
+impl Log {
+    fn read(&self) -> String {
+        String::from_utf8_lossy(&fs::read(&self.path).unwrap_or_default()).into_owned()
+    }
+
+    fn print_tail(&self) {
+        let text = self.read();
+        eprintln!("---- end of the log of {} ----", self.program);
+        for line in text.lines().skip(text.lines().count().saturating_sub(TAIL_LINES)) {
+            eprintln!("{}", &line[..line.floor_char_boundary(TAIL_COLUMNS)]);
+        }
+    }
+}
 
 /// A shell that runs a script when it is dropped or this process dies, however it dies.
 ///
@@ -79,9 +111,8 @@ impl Drop for Running {
 
 /// A long-running program whose output is appended to a log file. Dropping it kills it and its children.
 pub struct Process {
-    name: String,
     command: Command,
-    log: PathBuf,
+    log: Arc<Log>,
     running: Running,
 }
 
@@ -89,12 +120,16 @@ impl Process {
     /// Starts `command` in `dir`, with its output in `dir/NAME.log`.
     #[track_caller]
     pub fn spawn(name: &str, dir: &Path, mut command: Command) -> Self {
-        let log = dir.join(format!("{name}.log"));
+        let log = Arc::new(Log {
+            program: name.to_owned(),
+            path: dir.join(format!("{name}.log")),
+        });
+        LOGS.with_borrow_mut(|logs| logs.push(Arc::downgrade(&log)));
         let open = || {
             File::options()
                 .create(true)
                 .append(true)
-                .open(&log)
+                .open(&log.path)
                 .expect("cannot open a log file")
         };
         command
@@ -103,12 +138,7 @@ impl Process {
             .stdout(open())
             .stderr(open());
         let running = Running::spawn(&mut command);
-        Self {
-            name: name.to_owned(),
-            command,
-            log,
-            running,
-        }
+        Self { command, log, running }
     }
 
     pub fn pid(&self) -> u32 {
@@ -147,13 +177,13 @@ impl Process {
 
     /// The output of every run so far.
     pub fn log(&self) -> String {
-        String::from_utf8_lossy(&fs::read(&self.log).unwrap_or_default()).into_owned()
+        self.log.read()
     }
 
     /// Polls until `is_ready` holds, and fails at once if the process exits first.
     #[track_caller]
     pub fn wait_until_ready(&mut self, mut is_ready: impl FnMut() -> bool) {
-        until_ok(&format!("{} to be ready", self.name), || {
+        until_ok(&format!("{} to be ready", self.log.program), || {
             self.assert_running();
             is_ready().then_some(()).ok_or_else(String::new)
         });
@@ -162,14 +192,14 @@ impl Process {
     #[track_caller]
     pub fn assert_running(&mut self) {
         if let Some(status) = self.running.exit_status() {
-            panic!("{} ended unexpectedly ({status})", self.name);
+            panic!("{} ended unexpectedly ({status})", self.log.program);
         }
     }
 
     #[track_caller]
     pub(crate) fn end_with(&mut self, signal: Signal) -> ExitStatus {
         self.signal(signal);
-        until_some(&format!("{} to exit", self.name), || self.running.exit_status())
+        until_some(&format!("{} to exit", self.log.program), || self.running.exit_status())
     }
 
     fn signal(&mut self, signal: Signal) {
@@ -183,11 +213,7 @@ impl Process {
 impl Drop for Process {
     fn drop(&mut self) {
         if std::thread::panicking() {
-            let log = self.log();
-            eprintln!("---- end of the log of {} ----", self.name);
-            for line in log.lines().skip(log.lines().count().saturating_sub(TAIL_LINES)) {
-                eprintln!("{}", &line[..line.floor_char_boundary(TAIL_COLUMNS)]);
-            }
+            self.log.print_tail();
         }
     }
 }

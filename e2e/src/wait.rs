@@ -4,7 +4,7 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 /// Only a failing test waits this long, so it is generous enough for a busy machine.
-const PATIENCE: Duration = Duration::from_secs(90);
+const WAIT_TIMEOUT: Duration = Duration::from_secs(90);
 const FIRST_PAUSE: Duration = Duration::from_millis(10);
 const MAX_PAUSE: Duration = Duration::from_millis(300);
 
@@ -23,14 +23,14 @@ pub fn until_some<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
 /// Like [`until_some`], for a probe that can describe what it saw instead. The last description is reported.
 #[track_caller]
 pub(crate) fn until_ok<T>(what: &str, mut probe: impl FnMut() -> Result<T, String>) -> T {
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + WAIT_TIMEOUT;
     let mut pause = FIRST_PAUSE;
     loop {
         match probe() {
             Ok(found) => return found,
             Err(seen) => assert!(
                 Instant::now() < deadline,
-                "gave up waiting for {what} after {PATIENCE:?}\n{seen}"
+                "gave up waiting for {what} after {WAIT_TIMEOUT:?}\n{seen}"
             ),
         }
         sleep(pause);

@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 use crate::driftgate_on;
 
 #[test]
+#[ignore = "needs real Argo CD"]
 fn argocds_api_is_used_or_the_reason_is_given() {
     with_peers(&[Peer::ArgoCd], || {
         let cluster = Cluster::start();

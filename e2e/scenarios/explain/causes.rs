@@ -1,6 +1,6 @@
 //! Each known cause of a lasting OutOfSync, on real Argo CD. It is skipped unless the environment names that.
 
-use driftgate_e2e::{Http, Peer, User, objects, until, until_some, with_peers};
+use driftgate_e2e::{Checks, Http, Peer, User, check, objects, until, until_some, with_peers};
 use serde_json::{Value, json};
 
 use super::trial::{SERVER_SIDE_APPLY, Stage, Trial, omit};
@@ -9,6 +9,7 @@ use super::{causes, finding, widget, widget_crd};
 const CLIENT_SIDE: &[&str] = &[];
 
 #[test]
+#[ignore = "needs real Argo CD"]
 fn each_cause_in_a_field_is_named_and_cured() {
     with_peers(&[Peer::ArgoCd], || {
         let stage = Stage::start();
@@ -35,19 +36,24 @@ fn each_cause_in_a_field_is_named_and_cured() {
 }
 
 #[test]
+#[ignore = "needs real Argo CD"]
 fn each_cause_outside_a_field_is_named_and_cured() {
     with_peers(&[Peer::ArgoCd], || {
         let stage = Stage::start();
         stage.cluster.install_crd(&widget_crd());
         install_policy(&stage, "secrets", "/data/password", "'cmV3cml0dGVu'");
-        a_hand_edit_has_an_author_and_no_rule(&stage);
-        a_change_in_git_gets_no_rule(&stage);
-        a_typo_that_stops_the_comparison_is_named(&stage);
-        a_key_dropped_from_a_secret_is_named(&stage);
-        a_mutated_secret_that_flaps_is_named(&stage);
-        a_random_template_is_named(&stage, "random-client-side", CLIENT_SIDE);
-        a_random_template_is_named(&stage, "random", &[SERVER_SIDE_APPLY]);
-        what_no_diff_shows_is_named(&stage);
+        let mut checks = Checks::default();
+        check!(
+            checks,
+            a_hand_edit_has_an_author_and_no_rule(&stage),
+            a_change_in_git_gets_no_rule(&stage),
+            a_typo_that_stops_the_comparison_is_named(&stage),
+            a_key_dropped_from_a_secret_is_named(&stage),
+            a_mutated_secret_that_flaps_is_named(&stage),
+            a_random_template_is_named(&stage, "random-client-side", CLIENT_SIDE),
+            a_random_template_is_named(&stage, "random", &[SERVER_SIDE_APPLY]),
+            what_no_diff_shows_is_named(&stage)
+        );
     });
 }
 

@@ -5,7 +5,7 @@ mod causes;
 mod operators;
 mod trial;
 
-use driftgate_e2e::{Apply, Cluster, Driftgate, Http, PlayedArgoCd, User, objects, until};
+use driftgate_e2e::{Apply, Checks, Cluster, Driftgate, Http, PlayedArgoCd, User, check, objects, until};
 use serde_json::{Value, json};
 
 use crate::driftgate_on;
@@ -91,12 +91,16 @@ fn out_of_sync_apps_are_explained_from_the_cluster_and_the_ledger() {
         driftgate.json(&["explain", "--all"]).as_array().unwrap().len() == 2
     });
 
-    the_rule_joins_the_apps_own_in_its_application_set(&driftgate);
-    a_hand_edit_has_an_author_and_neither_rule_nor_secret(&driftgate);
-    all_gives_a_line_for_each_app(&driftgate);
-    the_page_says_the_same(&driftgate);
-    an_unknown_app_is_an_error(&driftgate);
-    an_app_that_stays_out_of_sync_gets_one_event(&cluster, &driftgate);
+    let mut checks = Checks::default();
+    check!(
+        checks,
+        the_rule_joins_the_apps_own_in_its_application_set(&driftgate),
+        a_hand_edit_has_an_author_and_neither_rule_nor_secret(&driftgate),
+        all_gives_a_line_for_each_app(&driftgate),
+        the_page_says_the_same(&driftgate),
+        an_unknown_app_is_an_error(&driftgate),
+        an_app_that_stays_out_of_sync_gets_one_event(&cluster, &driftgate)
+    );
 }
 
 fn shop_with_a_rule() -> Value {

@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 use super::trial::{Stage, Trial, omit};
 
 #[test]
+#[ignore = "needs real Argo CD and operators' CRDs"]
 fn real_crds_are_explained_and_cured() {
     with_peers(&[Peer::ArgoCd, Peer::OperatorCrds], || {
         let stage = Stage::start();

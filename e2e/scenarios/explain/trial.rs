@@ -1,9 +1,8 @@
 //! Puts one cause of OutOfSync before real Argo CD, asks for the explanation, and follows each cure in turn.
 
 use std::collections::BTreeSet;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use driftgate_e2e::{ArgoCd, Cluster, Driftgate, Repo, User, objects, until};
+use driftgate_e2e::{ArgoCd, Checks, Cluster, Driftgate, Repo, User, objects, until};
 use serde_json::{Value, json};
 
 use super::{causes, finding};
@@ -114,9 +113,10 @@ impl Stage {
         let chosen = trials
             .iter()
             .filter(|trial| wanted.split(',').any(|part| trial.name.contains(part)));
-        let failed = chosen.filter(|trial| catch_unwind(AssertUnwindSafe(|| self.try_one(trial))).is_err());
-        let failed: Vec<_> = failed.map(|trial| trial.name).collect();
-        assert!(failed.is_empty(), "these trials failed: {failed:?}");
+        let mut checks = Checks::default();
+        for trial in chosen {
+            checks.run(trial.name, || self.try_one(trial));
+        }
     }
 
     fn try_one(&self, trial: &Trial) {

@@ -8,7 +8,7 @@ mod records;
 mod settings;
 mod survivors;
 
-use driftgate_e2e::{ApiPath, Apply, Client, Cluster, PlayedArgoCd, Reply, User};
+use driftgate_e2e::{ApiPath, Apply, Checks, Client, Cluster, PlayedArgoCd, Reply, User, check};
 use serde_json::{Value, json};
 
 use crate::{assert_no_gap, driftgate_on};
@@ -114,26 +114,39 @@ fn what_git_drops_goes_and_nothing_else() {
     records::before_the_install(&stage);
     let mut driftgate = driftgate_on(&stage.cluster).flag("--guard=deny").start();
 
-    histories::a_diff_shows_every_shape(&stage);
-    histories::a_sync_prunes_every_shape(&stage, &driftgate);
-    histories::switching_between_sync_modes_loses_no_removal(&stage);
-    histories::a_repeated_merge_key_loses_only_the_dropped_item(&stage);
-    histories::adopt(&stage);
+    let mut checks = Checks::default();
+    check!(
+        checks,
+        histories::a_diff_shows_every_shape(&stage),
+        histories::a_sync_prunes_every_shape(&stage, &driftgate),
+        histories::switching_between_sync_modes_loses_no_removal(&stage),
+        histories::a_repeated_merge_key_loses_only_the_dropped_item(&stage),
+        histories::adopt(&stage)
+    );
 
-    survivors::a_controllers_keys(&stage, &driftgate);
-    survivors::replicas_and_allocated_fields(&stage);
-    survivors::a_ca_bundle(&stage);
-    survivors::an_injected_sidecar(&stage);
-    survivors::immutable_objects(&stage);
-    survivors::the_rest_of_a_partly_applied_object(&stage);
-    survivors::a_secrets_unowned_keys(&stage);
+    check!(
+        checks,
+        survivors::a_controllers_keys(&stage, &driftgate),
+        survivors::replicas_and_allocated_fields(&stage),
+        survivors::a_ca_bundle(&stage),
+        survivors::an_injected_sidecar(&stage),
+        survivors::immutable_objects(&stage),
+        survivors::the_rest_of_a_partly_applied_object(&stage),
+        survivors::a_secrets_unowned_keys(&stage)
+    );
 
-    records::a_replace_leaves_keys_and_no_values(&stage);
-    records::the_breaker_stops_a_loop(&stage, &driftgate);
-    records::repair_plans_first_and_is_safe_to_repeat(&stage, &driftgate);
-    assert_no_gap(&driftgate.settled_history());
+    check!(
+        checks,
+        records::a_replace_leaves_keys_and_no_values(&stage),
+        records::the_breaker_stops_a_loop(&stage, &driftgate),
+        records::repair_plans_first_and_is_safe_to_repeat(&stage, &driftgate),
+        assert_no_gap(&driftgate.settled_history())
+    );
 
     driftgate.stop();
-    histories::stamped_objects_need_no_driftgate(&stage);
-    records::repaired_objects_need_no_driftgate(&stage);
+    check!(
+        checks,
+        histories::stamped_objects_need_no_driftgate(&stage),
+        records::repaired_objects_need_no_driftgate(&stage)
+    );
 }

@@ -17,10 +17,10 @@ use crate::{driftgate_on, set_data};
 use fleet::{APPS, Fleet, IMAGES};
 use witness::Witness;
 
-const PACE: Duration = Duration::from_secs(2);
+const ACTION_INTERVAL: Duration = Duration::from_secs(2);
 /// Argo CD backs off self-heal for up to five minutes.
-const CONVERGENCE: Duration = Duration::from_mins(8);
-const REST: Duration = Duration::from_secs(45);
+const CONVERGENCE_TIMEOUT: Duration = Duration::from_mins(8);
+const QUIET_PERIOD: Duration = Duration::from_secs(45);
 const ACCOUNT: &str = "system:serviceaccount:driftgate:driftgate";
 
 struct Soak {
@@ -35,7 +35,7 @@ struct Soak {
 }
 
 #[test]
-#[ignore = "takes E2E_SOAK_MINUTES, which is 30 by default"]
+#[ignore = "needs real Argo CD, Image Updater and half an hour"]
 fn everything_holds_together() {
     with_peers(&[Peer::ArgoCd, Peer::ImageUpdater], || {
         let (mut soak, length) = (Soak::start(), Duration::from_mins(setting("E2E_SOAK_MINUTES", 30)));
@@ -46,7 +46,7 @@ fn everything_holds_together() {
             let may_restart = start.elapsed() < length / 2;
             *done.entry(soak.act(may_restart)).or_default() += 1;
             memory.extend((!may_restart).then(|| soak.kibibytes()));
-            sleep(PACE);
+            sleep(ACTION_INTERVAL);
         }
         println!("Done: {done:?}");
         println!("Converged after {:.0?}", soak.converge());
@@ -184,7 +184,7 @@ impl Soak {
             if faults.is_empty() {
                 return start.elapsed();
             }
-            assert!(start.elapsed() < CONVERGENCE, "{faults:#?}");
+            assert!(start.elapsed() < CONVERGENCE_TIMEOUT, "{faults:#?}");
             sleep(Duration::from_secs(5));
         }
     }
@@ -218,9 +218,9 @@ impl Soak {
         };
         let newest_entry = || self.driftgate.history(&["--all", "--limit=1"])[0].id;
         // Signals and Events for the last changes may still be due.
-        sleep(REST);
+        sleep(QUIET_PERIOD);
         let (before, entry) = (writes().len(), newest_entry());
-        sleep(REST * 2);
+        sleep(QUIET_PERIOD * 2);
         assert!(before > 0, "the audit log shows none of driftgate's writes");
         writes()
             .drain(before..)

@@ -5,8 +5,8 @@ mod played;
 mod real;
 mod repo;
 
+use std::fs;
 use std::path::{Path, PathBuf};
-use std::{fs, thread};
 
 use serde_json::Value;
 
@@ -42,23 +42,21 @@ impl Peer {
     }
 }
 
-/// Runs a test's whole `body` in a network namespace, or says that it is skipped if one of `peers` is missing.
+/// Runs a test's whole `body` in a network namespace, and fails if one of `peers` is missing.
+///
+/// Mark the test `#[ignore = "needs …"]`, so that it runs only when it is asked for.
 #[track_caller]
 pub fn with_peers(peers: &[Peer], body: impl FnOnce()) {
-    let missing: Vec<_> = peers
-        .iter()
-        .filter(|peer| !peer.is_available())
-        .flat_map(|peer| peer.variables())
+    let variables = peers.iter().flat_map(|peer| peer.variables()).copied();
+    let unusable: Vec<_> = variables
+        .filter(|variable| !tools::path_from_env(variable).is_some_and(|path| path.exists()))
         .collect();
-    if missing.is_empty() {
-        isolation::test(body);
-    } else {
-        let variables = missing.into_iter().copied().collect::<Vec<_>>().join(", ");
-        tools::announce(&format!(
-            "SKIPPED {}: set {variables} to run it",
-            thread::current().name().unwrap_or("a test")
-        ));
-    }
+    assert!(
+        unusable.is_empty(),
+        "this test cannot run until each of these names a path that exists: {}. e2e/README.md says what to put there",
+        unusable.join(", ")
+    );
+    isolation::test(body);
 }
 
 #[track_caller]
