@@ -81,9 +81,9 @@ impl App {
         let result = self
             .whole
             .pointer("/status/operationState/syncResult")
-            .filter(|it| self.is_current(Some(it)))?;
+            .filter(|result| self.is_current(Some(result)))?;
         // A cluster-scoped resource is listed under the destination's namespace.
-        let is_it = |row: &&Value| {
+        let is_of_key = |row: &&Value| {
             ObjectRef::deserialize(*row).is_ok_and(|row| {
                 ResourceKey {
                     namespace: if key.namespace.is_empty() { "" } else { &row.namespace },
@@ -93,7 +93,7 @@ impl App {
         };
         items(result, "/resources")
             .iter()
-            .find(is_it)
+            .find(is_of_key)
             .map(|row| text(row, "/status"))
     }
 
@@ -119,7 +119,7 @@ impl App {
     pub(super) fn undeclared_fields(&self) -> Vec<String> {
         let conditions = items(&self.whole, "/status/conditions")
             .iter()
-            .map(|it| text(it, "/message"));
+            .map(|condition| text(condition, "/message"));
         let before_each = conditions.flat_map(|message| message.rsplit(": field not declared in schema").skip(1));
         let mut paths: Vec<_> = before_each
             .filter_map(|before| before.rsplit([' ', '\n']).next()?.strip_prefix('.'))
@@ -135,7 +135,7 @@ impl App {
         let set = owners
             .iter()
             .find(|owner| text(owner, "/kind") == "ApplicationSet")
-            .map(|it| text(it, "/name"));
+            .map(|owner| text(owner, "/name"));
         let id = &self.view.id;
         match (set, parent) {
             (Some(set), _) => Placement {

@@ -17,8 +17,8 @@ const MAX_ITEMS_SEARCHED: usize = 200;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Delta {
-    pub spot: DiffPath,
-    /// The spot is a list whose items changed places.
+    pub path: DiffPath,
+    /// The path leads to a list whose items changed places.
     pub reordered: bool,
 }
 
@@ -26,7 +26,8 @@ pub struct Delta {
 pub struct Sides<'a> {
     pub git: Value,
     pub live: Value,
-    shown: [Value; 2],
+    shown_git: Value,
+    shown_live: Value,
     redactor: Redactor<'a>,
 }
 
@@ -34,58 +35,65 @@ impl<'a> Sides<'a> {
     /// Whole objects are redacted, because a value's siblings can be what makes it secret.
     pub fn new(git: Value, live: Value, redactor: Redactor<'a>) -> Self {
         let redactor = redactor.with_manifest(&git);
-        let shown = [&git, &live].map(|side| redactor.value(&Path::default(), Some(side)));
+        let redacted = |side| redactor.value(&Path::default(), Some(side));
         Self {
+            shown_git: redacted(&git),
+            shown_live: redacted(&live),
             git,
             live,
-            shown,
             redactor,
         }
     }
 
-    pub fn get(&self, side: Side, spot: &DiffPath) -> Option<&Value> {
-        spot.get(side, if side == Side::Git { &self.git } else { &self.live })
+    pub fn get(&self, side: Side, path: &DiffPath) -> Option<&Value> {
+        path.get(side, if side == Side::Git { &self.git } else { &self.live })
     }
 
-    pub fn shown(&self, side: Side, spot: &DiffPath) -> Option<Value> {
-        let [git, live] = &self.shown;
-        let value = spot.get(side, if side == Side::Git { git } else { live })?;
+    pub fn shown(&self, side: Side, path: &DiffPath) -> Option<Value> {
+        let root = if side == Side::Git {
+            &self.shown_git
+        } else {
+            &self.shown_live
+        };
+        let value = path.get(side, root)?;
         // Alone, the redactor does not know a custom resource's list keys, and `redact.paths` may name them.
-        Some(self.redactor.value(&spot.path(), Some(value)))
+        Some(self.redactor.value(&path.field_path(), Some(value)))
     }
 
-    /// The spot, without any credential among the keys of its items.
-    pub fn shown_spot(&self, spot: &DiffPath) -> DiffPath {
-        let mut shown = spot.clone();
-        for (hop, step) in shown.0.iter_mut().zip(self.redactor.path(&spot.path()).steps()) {
-            if let DiffStep::Item(item) = hop {
-                item.name = Some(step.clone());
+    /// The path, without any credential among the keys of its items.
+    pub fn shown_path(&self, path: &DiffPath) -> DiffPath {
+        let mut shown = path.clone();
+        for (step, redacted) in shown.0.iter_mut().zip(self.redactor.path(&path.field_path()).steps()) {
+            if let DiffStep::Item(item) = step {
+                item.name = Some(redacted.clone());
             }
         }
         shown
     }
 
     /// Whether some of the value must not be written down.
-    pub fn is_hidden(&self, spot: &DiffPath) -> bool {
+    pub fn is_hidden(&self, path: &DiffPath) -> bool {
         [Side::Git, Side::Live]
             .into_iter()
-            .any(|side| self.get(side, spot) != self.shown(side, spot).as_ref())
+            .any(|side| self.get(side, path) != self.shown(side, path).as_ref())
     }
 
     pub fn deltas(&self, shape: &Shape) -> Vec<Delta> {
         let mut deltas = compare(&self.git, &self.live, shape);
         for delta in &mut deltas {
-            self.forget_hidden_names(&mut delta.spot);
+            self.forget_hidden_names(&mut delta.path);
         }
         deltas
     }
 
-    fn forget_hidden_names(&self, spot: &mut DiffPath) {
-        let [mut git, mut live] = self.shown.each_ref().map(Some);
-        for hop in &mut spot.0 {
-            git = git.and_then(|parent| hop.get(Side::Git, parent));
-            live = live.and_then(|parent| hop.get(Side::Live, parent));
-            if let (DiffStep::Item(item @ Item { keyed: false, .. }), Some(shown)) = (hop, live.or(git)) {
+    /// An item of an atomic list loses its name if redaction hides that, and is then known by its index.
+    fn forget_hidden_names(&self, path: &mut DiffPath) {
+        let mut git = Some(&self.shown_git);
+        let mut live = Some(&self.shown_live);
+        for step in &mut path.0 {
+            git = git.and_then(|parent| step.get(Side::Git, parent));
+            live = live.and_then(|parent| step.get(Side::Live, parent));
+            if let (DiffStep::Item(item @ Item { keyed: false, .. }), Some(shown)) = (step, live.or(git)) {
                 item.name
                     .take_if(|name| name.position(std::slice::from_ref(shown)).is_none());
             }
@@ -95,18 +103,18 @@ impl<'a> Sides<'a> {
 
 /// Each difference is the highest node that one side lacks, or a leaf.
 pub fn compare(git: &Value, live: &Value, shape: &Shape) -> Vec<Delta> {
-    let mut walk = Walk::default();
-    walk.value(Some(git), Some(live), shape);
-    walk.found
+    let mut finder = DeltaFinder::default();
+    finder.value(Some(git), Some(live), shape);
+    finder.found
 }
 
 #[derive(Default)]
-struct Walk {
+struct DeltaFinder {
     at: DiffPath,
     found: Vec<Delta>,
 }
 
-impl Walk {
+impl DeltaFinder {
     fn value(&mut self, git: Option<&Value>, live: Option<&Value>, shape: &Shape) {
         let is_open = self.at.field().is_some_and(|field| OPEN_MAPS.contains(&field));
         match (git, live) {
@@ -118,7 +126,7 @@ impl Walk {
             (Some(Value::Number(git)), Some(Value::Number(live)))
                 if git.is_f64() != live.is_f64() && git.as_f64() == live.as_f64() => {}
             _ => self.found.push(Delta {
-                spot: self.at.clone(),
+                path: self.at.clone(),
                 reordered: false,
             }),
         }
@@ -134,10 +142,11 @@ impl Walk {
 
     fn lists(&mut self, git: &[Value], live: &[Value], shape: &Shape) {
         // Nothing inside an atomic list is merged by key, whatever its name.
-        let keys = shape
-            .steps(git)
-            .zip(shape.steps(live))
-            .filter(|_| !self.at.is_in_atomic_list());
+        let keys = if self.at.is_in_atomic_list() {
+            None
+        } else {
+            shape.steps(git).zip(shape.steps(live))
+        };
         let keyed = keys.is_some();
         let items = match keys.or_else(|| names(git, live)) {
             Some((git, live)) => pair_by_name(&git, &live, keyed),
@@ -145,15 +154,13 @@ impl Walk {
         };
         if !items.iter().filter_map(|item| item.git.and(item.live)).is_sorted() {
             self.found.push(Delta {
-                spot: self.at.clone(),
+                path: self.at.clone(),
                 reordered: true,
             });
         }
         for item in items {
-            let (git, live) = (
-                item.git.and_then(|at| git.get(at)),
-                item.live.and_then(|at| live.get(at)),
-            );
+            let git = item.git.and_then(|at| git.get(at));
+            let live = item.live.and_then(|at| live.get(at));
             let shape = item.name.as_ref().map(|name| shape.child(name)).unwrap_or_default();
             self.at.0.push(DiffStep::Item(item));
             self.value(git, live, &shape);
@@ -170,7 +177,8 @@ fn names(git: &[Value], live: &[Value]) -> Option<(Vec<Step>, Vec<Step>)> {
             Some(Step::Item(Key::new([(field.to_owned(), Scalar::of(value))])))
         };
         let steps = items.iter().map(name).collect::<Option<Vec<_>>>()?;
-        (steps.iter().collect::<BTreeSet<_>>().len() == steps.len()).then_some(steps)
+        let are_distinct = steps.iter().collect::<BTreeSet<_>>().len() == steps.len();
+        if are_distinct { Some(steps) } else { None }
     };
     NAMING_FIELDS
         .iter()
@@ -197,21 +205,24 @@ fn pair_by_name(git: &[Step], live: &[Step], keyed: bool) -> Vec<Item> {
 
 /// Pairs equal items, then those that the cluster only added to, then the rest in order.
 fn pair_by_likeness(git: &[Value], live: &[Value]) -> Vec<Item> {
-    let likenesses: [fn(&Value, &Value) -> bool; 2] = [PartialEq::eq, is_within];
-    let searched = git.len().max(live.len()) <= MAX_ITEMS_SEARCHED;
     let mut unpaired: BTreeMap<usize, &Value> = live.iter().enumerate().collect();
     let mut partners = vec![None; git.len()];
-    let in_place = git.len() == live.len() && git.iter().zip(live).all(|(git, live)| is_within(git, live));
-    for is_like in likenesses.into_iter().filter(|_| searched && !in_place) {
-        for (at, (item, partner)) in git
-            .iter()
-            .zip(&mut partners)
-            .enumerate()
-            .filter(|(_, (_, it))| it.is_none())
-        {
-            let mut candidates = unpaired.get_key_value(&at).into_iter().chain(&unpaired);
-            *partner = candidates.find(|(_, other)| is_like(item, other)).map(|(at, _)| *at);
-            partner.map(|at| unpaired.remove(&at));
+    let is_short = git.len().max(live.len()) <= MAX_ITEMS_SEARCHED;
+    let is_in_place = git.len() == live.len() && git.iter().zip(live).all(|(git, live)| is_within(git, live));
+    if is_short && !is_in_place {
+        let likenesses: [fn(&Value, &Value) -> bool; 2] = [PartialEq::eq, is_within];
+        for is_like in likenesses {
+            for (at, (item, partner)) in git.iter().zip(&mut partners).enumerate() {
+                if partner.is_some() {
+                    continue;
+                }
+                // Of several live items that fit, the one at the same index wins.
+                let mut candidates = unpaired.get_key_value(&at).into_iter().chain(&unpaired);
+                *partner = candidates.find(|(_, other)| is_like(item, other)).map(|(at, _)| *at);
+                if let Some(at) = partner {
+                    unpaired.remove(at);
+                }
+            }
         }
     }
     let mut rest = unpaired.into_keys();
@@ -250,7 +261,7 @@ mod tests {
     use super::*;
 
     fn paths(git: &Value, live: &Value) -> Vec<String> {
-        let line = |delta: &Delta| format!("{}{}", delta.spot, if delta.reordered { " reordered" } else { "" });
+        let line = |delta: &Delta| format!("{}{}", delta.path, if delta.reordered { " reordered" } else { "" });
         compare(git, live, &Shape::default()).iter().map(line).collect()
     }
 

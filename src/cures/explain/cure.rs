@@ -3,10 +3,10 @@
 use std::collections::BTreeSet;
 
 use super::app::Strategy;
-use super::case::{Case, Group};
 use super::diff_path::{DiffPath, Side};
 use super::history::Edit;
 use super::report::{Cause, Cure, Difference, Finding, Remedy, Setting};
+use super::resource_diff::{Group, ResourceDiff};
 use super::rule::Reach;
 use super::spelling;
 use crate::argocd::{AppId, names};
@@ -50,34 +50,30 @@ fn setting(kind: Remedy, text: &str, key: impl Into<String>, value: impl Into<St
 }
 
 /// A finding's reason and cures, without its differences.
-pub fn of_group(case: &Case, group: &Group) -> Finding {
+pub fn of_group(diff: &ResourceDiff, group: &Group) -> Finding {
     let git = |text: &str| cure(Remedy::Git, text);
-    let sync = |text: &str| cure(Remedy::Sync, text);
+
     let ignore = || ignore(group);
     let (reason, cures): (&str, Vec<_>) = match group.cause {
         Cause::HandEdit => return hand_edit("Somebody changed the live object by hand."),
         Cause::UnknownField => (
             "The kind has no such field, so the API server drops it.",
             vec![
-                git(&correction(case, group)),
+                git(&correction(diff, group)),
                 cure(Remedy::Other, "If the field is new, upgrade its CRD."),
             ],
         ),
         Cause::NotSynced => return not_synced(),
         Cause::SyncFailed => return sync_failed(),
         Cause::Default => (
-            if case.guesses_defaults() {
-                "These hold their defaults. If git leaves one out, Argo CD's diff does not expect it inside a list."
-            } else {
-                "The API server fills in these defaults, and Argo CD's diff does not expect them inside a list."
-            },
-            vec![server_side_diff(case), git("Write the live values in git."), ignore()],
+            default_reason(diff),
+            vec![server_side_diff(diff), git("Write the live values in git."), ignore()],
         ),
         Cause::FilledIn => (
             "Git sets these to null or empty, and the cluster fills them in.",
             vec![
                 git("Leave the fields out of the manifest."),
-                aggregated_roles(case),
+                aggregated_roles(diff),
                 ignore(),
             ],
         ),
@@ -101,40 +97,20 @@ pub fn of_group(case: &Case, group: &Group) -> Finding {
         ),
         Cause::Webhook => (
             "The sync itself stored other values than git's, which points to a mutating webhook or admission policy.",
-            vec![server_side_diff(case), git("Write the live values in git."), ignore()],
+            vec![server_side_diff(diff), git("Write the live values in git."), ignore()],
         ),
         Cause::Spelling => (
             "Both mean the same amount, but Argo CD compares the text.",
             vec![
                 git("Spell the values in git as the cluster does."),
-                known_types(case, group),
+                known_types(diff, group),
             ],
         ),
         Cause::NullVersusEmpty => (
             "The cluster stores null, empty and absent otherwise than git writes them.",
             vec![git("Leave the fields out of the manifest, or write the live values.")],
         ),
-        Cause::SecretDiff
-            if group
-                .deltas
-                .iter()
-                .all(|it| case.sides.get(Side::Git, &it.spot).is_none()) =>
-        {
-            (
-                "Git no longer has these keys. Argo CD's stored diff of a Secret is a client-side one, which misses that.",
-                vec![
-                    sync("Sync the app."),
-                    cure(Remedy::Other, "If the keys stay, run `driftgate repair`."),
-                ],
-            )
-        }
-        Cause::SecretDiff => (
-            "Argo CD replaces a Secret's server-side diff with a client-side one, which does not know of webhooks.",
-            vec![
-                cure(Remedy::Other, "Upgrade Argo CD to 3.3.14, 3.4.7, 3.5.1 or later."),
-                ignore(),
-            ],
-        ),
+        Cause::SecretDiff => return secret_diff(diff, group),
         Cause::Reordered => (
             "The cluster keeps the list in another order.",
             vec![git("Put the list in the live order.")],
@@ -151,7 +127,8 @@ pub fn of_group(case: &Case, group: &Group) -> Finding {
         ),
         _ => (
             "These are gone from the live object, and the ledger did not see who removed them.",
-            vec![sync(
+            vec![cure(
+                Remedy::Sync,
                 "Sync the app. If they go again, the ledger will show who removes them.",
             )],
         ),
@@ -159,8 +136,34 @@ pub fn of_group(case: &Case, group: &Group) -> Finding {
     finding(group.cause, reason, cures)
 }
 
+fn default_reason(diff: &ResourceDiff) -> &'static str {
+    if diff.guesses_defaults() {
+        "These hold their defaults. If git leaves one out, Argo CD's diff does not expect it inside a list."
+    } else {
+        "The API server fills in these defaults, and Argo CD's diff does not expect them inside a list."
+    }
+}
+
+fn secret_diff(diff: &ResourceDiff, group: &Group) -> Finding {
+    let is_gone_from_git = group
+        .deltas
+        .iter()
+        .all(|delta| diff.sides.get(Side::Git, &delta.path).is_none());
+    if is_gone_from_git {
+        let reason =
+            "Git no longer has these keys. Argo CD's stored diff of a Secret is a client-side one, which misses that.";
+        let repair = cure(Remedy::Other, "If the keys stay, run `driftgate repair`.");
+        finding(Cause::SecretDiff, reason, [cure(Remedy::Sync, "Sync the app."), repair])
+    } else {
+        let reason =
+            "Argo CD replaces a Secret's server-side diff with a client-side one, which does not know of webhooks.";
+        let upgrade = cure(Remedy::Other, "Upgrade Argo CD to 3.3.14, 3.4.7, 3.5.1 or later.");
+        finding(Cause::SecretDiff, reason, [upgrade, ignore(group)])
+    }
+}
+
 fn ignore(group: &Group) -> Option<Cure> {
-    let price = match (group.reach?, group.cause) {
+    let consequence = match (group.reach?, group.cause) {
         (Reach::TheseValues, _) => "It hides only these values, so any other still shows.",
         (Reach::AnyValue, Cause::Overwritten) => {
             "Changes to these fields will no longer show, and a sync still resets them unless the app has \
@@ -168,11 +171,14 @@ fn ignore(group: &Group) -> Option<Cure> {
         }
         (Reach::AnyValue, _) => "Changes to these fields will no longer show, whoever makes them.",
     };
-    cure(Remedy::Ignore, format!("Add the ignore rule. {price}"))
+    cure(Remedy::Ignore, format!("Add the ignore rule. {consequence}"))
 }
 
-fn server_side_diff(case: &Case) -> Option<Cure> {
-    let others = case
+fn server_side_diff(diff: &ResourceDiff) -> Option<Cure> {
+    if diff.strategy == Strategy::ServerSide {
+        return None;
+    }
+    let others = diff
         .app
         .view
         .annotation(names::COMPARE_OPTIONS)
@@ -182,54 +188,59 @@ fn server_side_diff(case: &Case) -> Option<Cure> {
     let kept = others.filter(|option| !option.is_empty() && !option.starts_with("ServerSideDiff="));
     let value = kept.chain([SERVER_SIDE_DIFF]).collect::<Vec<_>>().join(",");
     let text = "Turn on server-side diff (Argo CD 2.10 and later) with this annotation on the Application.";
-    (case.strategy != Strategy::ServerSide)
-        .then(|| setting(Remedy::ServerSideDiff, text, names::COMPARE_OPTIONS, value))
+    Some(setting(Remedy::ServerSideDiff, text, names::COMPARE_OPTIONS, value))
 }
 
-fn aggregated_roles(case: &Case) -> Option<Cure> {
+fn aggregated_roles(diff: &ResourceDiff) -> Option<Cure> {
     let text = "Have Argo CD skip the rules of all aggregated roles, with this option in argocd-cm.";
-    let is_aggregated = case.key.kind == "ClusterRole" && case.live.field("aggregationRule").is_some();
-    is_aggregated.then(|| {
-        setting(
-            Remedy::ArgocdCm,
-            text,
-            "resource.compareoptions",
-            "ignoreAggregatedRoles: true",
-        )
-    })
+    let is_aggregated = diff.key.kind == "ClusterRole" && diff.live.field("aggregationRule").is_some();
+    if !is_aggregated {
+        return None;
+    }
+    Some(setting(
+        Remedy::ArgocdCm,
+        text,
+        "resource.compareoptions",
+        "ignoreAggregatedRoles: true",
+    ))
 }
 
 /// `knownTypeFields` splits a path at dots and passes through lists, but not through a list of plain values.
-fn known_types(case: &Case, group: &Group) -> Option<Cure> {
-    let entry = |spot: &DiffPath| {
-        let kind = spelling::shared_type(case.sides.get(Side::Git, spot)?, case.sides.get(Side::Live, spot)?)?;
-        let fields: Vec<_> = spot.pattern().into_iter().flatten().collect();
+fn known_types(diff: &ResourceDiff, group: &Group) -> Option<Cure> {
+    if diff.key.group.is_empty() {
+        return None;
+    }
+    let entry = |path: &DiffPath| {
+        let kind = spelling::shared_type(diff.sides.get(Side::Git, path)?, diff.sides.get(Side::Live, path)?)?;
+        let fields: Vec<_> = path.pattern().into_iter().flatten().collect();
         let is_word = |field: &&str| field.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c));
-        (spot.field().is_some() && fields.iter().all(is_word))
-            .then(|| format!("- field: {}\n  type: {kind}\n", fields.join(".")))
+        if path.field().is_none() || !fields.iter().all(is_word) {
+            return None;
+        }
+        Some(format!("- field: {}\n  type: {kind}\n", fields.join(".")))
     };
     let entries = group
         .deltas
         .iter()
-        .map(|delta| entry(&delta.spot))
+        .map(|delta| entry(&delta.path))
         .collect::<Option<BTreeSet<_>>>()?;
     let key = format!(
         "resource.customizations.knownTypeFields.{}_{}",
-        case.key.group, case.key.kind
+        diff.key.group, diff.key.kind
     );
     let text = "Tell Argo CD the fields' types, by adding these to argocd-cm.";
-    (!case.key.group.is_empty()).then(|| setting(Remedy::ArgocdCm, text, key, String::from_iter(entries)))
+    Some(setting(Remedy::ArgocdCm, text, key, String::from_iter(entries)))
 }
 
-fn correction(case: &Case, group: &Group) -> String {
-    let guess = |spot: &DiffPath| {
+fn correction(diff: &ResourceDiff, group: &Group) -> String {
+    let guess = |path: &DiffPath| {
         Some(format!(
             "{} for {}",
-            case.schema?.stranger(spot)?.resembles?,
-            spot.field()?
+            diff.schema?.unknown_field(path)?.resembles?,
+            path.field()?
         ))
     };
-    let guesses: BTreeSet<_> = group.deltas.iter().filter_map(|delta| guess(&delta.spot)).collect();
+    let guesses: BTreeSet<_> = group.deltas.iter().filter_map(|delta| guess(&delta.path)).collect();
     if guesses.is_empty() {
         "Correct the name in git, or remove the field.".into()
     } else {
@@ -250,13 +261,13 @@ fn hand_edit(reason: &str) -> Finding {
 }
 
 pub fn suspected_edit(is_stamped: bool) -> Finding {
-    let doubt = if is_stamped {
+    let caveat = if is_stamped {
         "and a Replace leaves no full record of git"
     } else {
         "unseen by the ledger"
     };
     hand_edit(&format!(
-        "Somebody set these by hand, {doubt}. Those that git declares are probably the difference."
+        "Somebody set these by hand, {caveat}. Those that git declares are probably the difference."
     ))
 }
 
@@ -278,20 +289,20 @@ fn sync_failed() -> Finding {
 }
 
 /// The resource is OutOfSync, yet nothing is seen to differ.
-pub fn no_difference(case: &Case) -> Finding {
+pub fn no_difference(diff: &ResourceDiff) -> Finding {
     let refresh = "Have Argo CD compare again, with `argocd app get --hard-refresh`.";
-    if case.app.failed_to_sync(case.key) {
+    if diff.app.failed_to_sync(diff.key) {
         sync_failed()
-    } else if !case.app.has_synced(case.key) {
+    } else if !diff.app.has_synced(diff.key) {
         not_synced()
-    } else if case.is_exact() && case.is_secret() && case.strategy != Strategy::Legacy {
+    } else if diff.is_exact() && diff.is_secret() && diff.strategy != Strategy::Legacy {
         let reason = "Argo CD stores a client-side diff for a Secret, in place of the one that decided its status.";
         finding(
             Cause::SecretDiff,
             reason,
-            [server_side_diff(case), cure(Remedy::Other, refresh)],
+            [server_side_diff(diff), cure(Remedy::Other, refresh)],
         )
-    } else if case.is_exact() {
+    } else if diff.is_exact() {
         finding(
             Cause::Unknown,
             "Argo CD's stored comparison shows no difference.",
@@ -336,6 +347,9 @@ pub fn not_pruned(live: Option<&Object>) -> Option<Finding> {
         live.and_then(|live| live.annotation(key))
             .is_some_and(|all| all.contains(option))
     };
+    if says(names::COMPARE_OPTIONS, "IgnoreExtraneous") {
+        return None;
+    }
     let prune = if says(names::SYNC_OPTIONS, "Prune=false") {
         cure(
             Remedy::Other,
@@ -346,13 +360,11 @@ pub fn not_pruned(live: Option<&Object>) -> Option<Finding> {
     };
     let text = "To keep it and have the app Synced, put this annotation on the live object.";
     let keep = setting(Remedy::Other, text, names::COMPARE_OPTIONS, "IgnoreExtraneous");
-    (!says(names::COMPARE_OPTIONS, "IgnoreExtraneous")).then(|| {
-        finding(
-            Cause::NotPruned,
-            "It is live, and no longer in git.",
-            [prune, Some(keep)],
-        )
-    })
+    Some(finding(
+        Cause::NotPruned,
+        "It is live, and no longer in git.",
+        [prune, Some(keep)],
+    ))
 }
 
 pub fn shared(other: &AppId) -> Finding {
@@ -402,12 +414,12 @@ pub fn unreadable(why: &str) -> Finding {
 }
 
 pub fn hand_added(is_replaced: bool) -> Finding {
-    let fate = if is_replaced {
+    let outlook = if is_replaced {
         ". The next Replace removes them"
     } else {
         " and no sync removes them"
     };
-    let reason = format!("Somebody added these by hand. Git does not declare them, so no diff shows them{fate}.");
+    let reason = format!("Somebody added these by hand. Git does not declare them, so no diff shows them{outlook}.");
     let cures = [
         cure(Remedy::Git, "If they should stay, write them in git."),
         cure(

@@ -56,7 +56,8 @@ impl DiffStep {
     fn as_step(&self) -> Option<Step> {
         match self {
             Self::Field(name) => Some(Step::field(name)),
-            Self::Item(item) => item.name.clone().filter(|_| item.keyed),
+            Self::Item(item) if item.keyed => item.name.clone(),
+            Self::Item(_) => None,
         }
     }
 }
@@ -66,30 +67,30 @@ pub struct DiffPath(pub Vec<DiffStep>);
 
 impl DiffPath {
     pub fn get<'v>(&self, side: Side, root: &'v Value) -> Option<&'v Value> {
-        self.0.iter().try_fold(root, |value, hop| hop.get(side, value))
+        self.0.iter().try_fold(root, |value, step| step.get(side, value))
     }
 
     pub fn find<'v>(&self, side: Side, root: &'v Value) -> Option<&'v Value> {
-        self.0.iter().try_fold(root, |value, hop| hop.find(side, value))
+        self.0.iter().try_fold(root, |value, step| step.find(side, value))
     }
 
-    pub fn join(&self, hop: DiffStep) -> Self {
-        Self(self.0.iter().cloned().chain([hop]).collect())
+    pub fn join(&self, step: DiffStep) -> Self {
+        Self(self.0.iter().cloned().chain([step]).collect())
     }
 
     /// What `managedFields` and the ledger know it by: its own path, or that of the atomic list that it is in.
-    pub fn path(&self) -> Path {
+    pub fn field_path(&self) -> Path {
         self.0.iter().map_while(DiffStep::as_step).collect()
     }
 
     pub fn is_in_atomic_list(&self) -> bool {
         self.0
             .iter()
-            .any(|hop| matches!(hop, DiffStep::Item(item) if !item.keyed))
+            .any(|step| matches!(step, DiffStep::Item(item) if !item.keyed))
     }
 
     pub fn is_in_list(&self) -> bool {
-        self.0.iter().any(|hop| matches!(hop, DiffStep::Item(_)))
+        self.0.iter().any(|step| matches!(step, DiffStep::Item(_)))
     }
 
     /// The last field's name. None for a whole list item.
@@ -105,17 +106,16 @@ impl DiffPath {
 
 impl fmt::Display for DiffPath {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        for (index, hop) in self.0.iter().enumerate() {
-            let text = match hop {
+        for (index, step) in self.0.iter().enumerate() {
+            let text = match step {
                 DiffStep::Field(name) => Step::field(name).to_string(),
                 DiffStep::Item(Item { name: Some(name), .. }) => name.to_string(),
                 DiffStep::Item(item) => format!("[{}]", item.live.or(item.git).unwrap_or_default()),
             };
-            write!(
-                f,
-                "{}{text}",
-                if index == 0 || text.starts_with('[') { "" } else { "." }
-            )?;
+            if index > 0 && !text.starts_with('[') {
+                f.write_str(".")?;
+            }
+            f.write_str(&text)?;
         }
         Ok(())
     }

@@ -34,7 +34,7 @@ pub struct Edit {
     /// A person or a pipeline made it, not a controller.
     pub by_hand: bool,
     /// The ledger saw this very value change.
-    pub witnessed: bool,
+    pub is_in_ledger: bool,
 }
 
 impl Edit {
@@ -48,7 +48,7 @@ impl Edit {
         Self {
             author,
             by_hand: is_person || entry.manager.as_deref().is_some_and(is_hand_tool),
-            witnessed: true,
+            is_in_ledger: true,
         }
     }
 
@@ -62,7 +62,7 @@ impl Edit {
         Self {
             author,
             by_hand: is_hand_tool(&owner.manager),
-            witnessed: false,
+            is_in_ledger: false,
         }
     }
 }
@@ -80,13 +80,13 @@ fn is_sync(entry: &Entry) -> bool {
 
 impl<'a> History<'a> {
     pub fn new(entries: &'a [Entry]) -> Self {
-        let counts = |entry: &&Entry| {
+        let may_be_stored = |entry: &&Entry| {
             matches!(
                 entry.action,
                 Action::Create | Action::Update | Action::Delete | Action::Gap
             ) && !matches!(entry.outcome, Outcome::Denied | Outcome::NotStored)
         };
-        let mut writes: Vec<_> = entries.iter().filter(counts).collect();
+        let mut writes: Vec<_> = entries.iter().filter(may_be_stored).collect();
         // What came before its creation happened to another object of that name.
         if let Some(creation) = writes.iter().position(|entry| entry.action == Action::Create) {
             writes.truncate(creation + 1);
@@ -113,23 +113,25 @@ impl<'a> History<'a> {
         self.is_complete() && self.since_sync().any(|entry| entry.manager == owner.manager)
     }
 
+    /// Who deleted the object, if that was the last write to it.
     pub fn deletion(&self) -> Option<Edit> {
         let last = self.all().find(|entry| entry.action != Action::Gap);
         last.filter(|entry| entry.action == Action::Delete).map(Edit::of_entry)
     }
 
-    /// The newest write since the last sync that changed the value at `spot`. `hidden` says that it is redacted.
+    /// The newest write since the last sync that changed the value at `path`. `hidden` says that it is redacted.
     ///
     /// A person's comes first, since a controller may only have reacted to it.
-    pub fn edit_of(&self, spot: &DiffPath, hidden: bool) -> Option<Edit> {
-        let path = spot.path();
+    pub fn edit_of(&self, path: &DiffPath, hidden: bool) -> Option<Edit> {
+        let field_path = path.field_path();
         let touches = |change: &Change| {
-            if !path.starts_with(&change.path) {
-                return change.path.starts_with(&path);
+            if !field_path.starts_with(&change.path) {
+                return change.path.starts_with(&field_path);
             }
-            let inside = DiffPath(spot.0.iter().skip(change.path.steps().len()).cloned().collect());
+            let inside = DiffPath(path.0.iter().skip(change.path.steps().len()).cloned().collect());
             let find = |value| inside.find(Side::Live, value).or_else(|| inside.find(Side::Git, value));
-            let (before, after): (Option<&Value>, _) = (find(&change.before), find(&change.after));
+            let before: Option<&Value> = find(&change.before);
+            let after = find(&change.after);
             before != after || (hidden && after.is_some())
         };
         let is_edit = |entry: &&Entry| entry.action != Action::Gap && entry.changes.iter().any(touches);
@@ -144,15 +146,18 @@ pub fn is_argocd(owner: &ManagedEntry) -> bool {
     names::may_write_records(&owner.manager)
 }
 
-/// Whoever took the value at `spot` from Argo CD, or the atomic list that it is in.
-pub fn owner_of(spot: &DiffPath, live: &Object, shape: &Shape) -> Option<Edit> {
-    let path = spot.path();
+/// Whoever took the value at `path` from Argo CD, or the atomic list that it is in.
+pub fn owner_of(path: &DiffPath, live: &Object, shape: &Shape) -> Option<Edit> {
+    let field_path = path.field_path();
     let owners: Vec<_> = live
         .meta
         .managed_fields
         .iter()
-        .filter(|it| it.fields().covers(&path, shape))
+        .filter(|owner| owner.fields().covers(&field_path, shape))
         .collect();
     let newest = owners.iter().max_by_key(|owner| owner.time)?;
-    (!owners.iter().any(|owner| is_argocd(owner))).then(|| Edit::of_owner(newest))
+    if owners.iter().any(|owner| is_argocd(owner)) {
+        return None;
+    }
+    Some(Edit::of_owner(newest))
 }

@@ -57,10 +57,13 @@ pub fn undone(live: &Object, history: &History, shape: &Shape) -> Value {
 
 /// The ledger records a keyed list's new order as a change between two lists of its keys.
 fn in_former_order(list: Option<&Value>, order: &Value, shape: &Shape) -> Option<Value> {
-    let (items, order) = (list?.as_array()?, order.as_array()?);
+    let items = list?.as_array()?;
+    let order = order.as_array()?;
     let place = |step: &Step| order.iter().position(|key| *key == step.to_string());
     let mut placed: Vec<_> = shape.steps(items)?.iter().map(place).zip(items).collect();
-    placed.iter().find(|(place, _)| place.is_some())?;
+    if placed.iter().all(|(place, _)| place.is_none()) {
+        return None;
+    }
     placed.sort_by_key(|(place, _)| place.unwrap_or(usize::MAX));
     Some(placed.into_iter().map(|(_, item)| item.clone()).collect())
 }
@@ -68,11 +71,11 @@ fn in_former_order(list: Option<&Value>, order: &Value, shape: &Shape) -> Option
 /// Every field in a declared atomic list that holds its default. Git may or may not spell it out.
 pub fn defaults(content: &Value, declared: &FieldSet, shape: &Shape, schema: Option<Schema>) -> Vec<DiffPath> {
     let mut found = Vec::new();
-    visit(content, &mut DiffPath::default(), shape, &mut |spot, value| {
+    visit(content, &mut DiffPath::default(), shape, &mut |path, value| {
         let is_default =
-            || is_claim_template_default(spot, value) || schema.is_some_and(|schema| schema.defaults_to(spot, value));
-        if spot.is_in_atomic_list() && spot.field().is_some() && is_default() && declared.contains(&spot.path()) {
-            found.push(spot.clone());
+            || is_claim_template_default(path, value) || schema.is_some_and(|schema| schema.defaults_to(path, value));
+        if path.is_in_atomic_list() && path.field().is_some() && is_default() && declared.contains(&path.field_path()) {
+            found.push(path.clone());
         }
     });
     found
@@ -87,43 +90,43 @@ fn visit(value: &Value, at: &mut DiffPath, shape: &Shape, see: &mut impl FnMut(&
             .map(|(name, child)| (DiffStep::Field(name.clone()), shape.child(&Step::field(name)), child))
             .collect(),
         Value::Array(items) => {
-            let keys = shape
-                .steps(items)
-                .filter(|_| !at.is_in_atomic_list())
-                .unwrap_or_default();
+            let keys = if at.is_in_atomic_list() {
+                Vec::new()
+            } else {
+                shape.steps(items).unwrap_or_default()
+            };
             let child = |(index, child)| {
                 let name = keys.get(index).cloned();
                 let shape = name.as_ref().map(|name| shape.child(name)).unwrap_or_default();
-                (
-                    DiffStep::Item(Item {
-                        git: Some(index),
-                        live: Some(index),
-                        keyed: name.is_some(),
-                        name,
-                    }),
-                    shape,
-                    child,
-                )
+                let item = Item {
+                    git: Some(index),
+                    live: Some(index),
+                    keyed: name.is_some(),
+                    name,
+                };
+                (DiffStep::Item(item), shape, child)
             };
             items.iter().enumerate().map(child).collect()
         }
         _ => Vec::new(),
     };
-    for (hop, shape, child) in children {
-        at.0.push(hop);
+    for (step, shape, child) in children {
+        at.0.push(step);
         visit(child, at, &shape, see);
         at.0.pop();
     }
 }
 
 /// Takes out a field that [`defaults`] found.
-pub fn remove(content: &mut Value, spot: &DiffPath) {
-    let Some((DiffStep::Field(name), above)) = spot.0.split_last() else {
+pub fn remove(content: &mut Value, path: &DiffPath) {
+    let Some((DiffStep::Field(name), above)) = path.0.split_last() else {
         return;
     };
-    let parent = above.iter().try_fold(content, |value, hop| match hop {
+    let parent = above.iter().try_fold(content, |value, step| match step {
         DiffStep::Field(name) => value.get_mut(name),
         DiffStep::Item(item) => value.get_mut(item.git?),
     });
-    parent.and_then(Value::as_object_mut).and_then(|map| map.remove(name));
+    if let Some(Value::Object(map)) = parent {
+        map.remove(name);
+    }
 }

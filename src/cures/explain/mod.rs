@@ -1,230 +1,41 @@
 //! Why a resource is OutOfSync, and what ends it.
 //!
-//! Each resource goes through the same steps:
+//! The `explainer` takes the `facts` of each resource through the same steps, and makes a `report` of them:
 //! 1. Two sides: Argo CD's own prediction and normalised live state, or else a guess at git's side (`infer`).
 //! 2. Where they differ, down into atomic lists (`compare`).
-//! 3. For each difference, who wrote it (`history`) and why it differs (`case`).
+//! 3. For each difference, who wrote it (`history`) and why it differs (`resource_diff`).
 //! 4. The cures (`cure`), of which the last may be an ignore rule (`rule`).
 //!
 //! The mistake to avoid is a rule that hides a real change. So a rule needs evidence that no person made the
 //! difference and that no sync would end it.
 
 mod app;
-mod case;
 mod compare;
 mod cure;
 mod diff_path;
+mod explainer;
+mod facts;
 mod history;
 mod infer;
 mod report;
+mod resource_diff;
 mod rule;
 mod schema;
 mod spelling;
 pub(crate) mod stuck;
 mod unseen;
+mod yaml;
 
 #[cfg(test)]
 mod tests;
 
-use std::collections::BTreeSet;
-
 pub use app::App;
+pub use explainer::Explainer;
+pub use facts::{Comparison, Facts, LiveState as Live};
+pub use report::EvidenceSource as Source;
 pub use report::{
-    Author, Cause, Cure, Difference, Explanation, Finding, Placement, Remedy, Resource, Setting, Source, shortened,
+    Author, Cause, Cure, Difference, EvidenceSource, Explanation, Finding, Placement, Remedy, Resource, Setting,
+    shortened,
 };
-pub use rule::to_yaml;
 pub use schema::OpenApi;
-
-use self::case::Case;
-use self::history::History;
-use crate::argocd::{AppId, IgnoreRule, Listed, ResourceKey, Settings, SyncStatus};
-use crate::config::Config;
-use crate::entry::{Entry, JsonValue, Redactor};
-use crate::fields::Object;
-use crate::k8s;
-
-/// For the parsed values of one explanation, and the resource that crosses it.
-const MAX_VALUE_BYTES: usize = 8 << 20;
-
-/// What is known of one resource. Objects are JSON text.
-pub struct Facts<'a> {
-    pub listed: Listed<'a>,
-    pub live: Live<'a>,
-    pub comparison: Option<Comparison<'a>>,
-    pub openapi: Option<&'a OpenApi>,
-    /// The ledger's entries about it, and the ledger's own gaps, newest first.
-    pub entries: &'a [Entry],
-}
-
-#[derive(Clone, Copy)]
-pub enum Live<'a> {
-    Is(&'a str),
-    Absent,
-    /// With the reason.
-    Unreadable(&'a str),
-}
-
-/// Argo CD's last comparison of a resource that is both in git and live.
-#[derive(Clone, Copy)]
-pub struct Comparison<'a> {
-    pub target: &'a str,
-    pub predicted: &'a str,
-    pub normalized: &'a str,
-}
-
-/// Builds one app's explanation, a resource at a time.
-pub struct Explainer<'a> {
-    app: &'a App,
-    config: &'a Config,
-    settings: &'a Settings,
-    source: Source,
-    resources: Vec<Resource>,
-    rules: Vec<IgnoreRule>,
-    value_bytes: usize,
-}
-
-impl<'a> Explainer<'a> {
-    pub fn new(app: &'a App, config: &'a Config, settings: &'a Settings, source: Source) -> Self {
-        let rules = app.view.ignore_differences.clone();
-        Self {
-            app,
-            config,
-            settings,
-            source,
-            resources: Vec::new(),
-            rules,
-            value_bytes: 0,
-        }
-    }
-
-    /// Whether it holds such large values that no more resources should be added.
-    pub(crate) fn is_full(&self) -> bool {
-        self.value_bytes > MAX_VALUE_BYTES
-    }
-
-    pub fn add(&mut self, facts: &Facts) {
-        let (key, history) = (facts.listed.key, History::new(facts.entries));
-        let is_out_of_sync = facts.listed.status == SyncStatus::OutOfSync;
-        let live = if let Live::Is(json) = facts.live {
-            Object::parse(json).ok()
-        } else {
-            None
-        };
-        let mut findings = match (facts.live, &live) {
-            _ if !is_out_of_sync => Vec::new(),
-            _ if facts.listed.requires_pruning => Vec::from_iter(cure::not_pruned(live.as_ref())),
-            (Live::Absent, _) => vec![cure::missing(history.deletion(), self.app.failed_to_sync(key))],
-            (Live::Unreadable(why), _) => vec![cure::unreadable(why)],
-            (Live::Is(_), None) => vec![cure::unreadable("it is not a Kubernetes object")],
-            (Live::Is(_), Some(live)) => self.differences(facts, live, &history),
-        };
-        if let Some(live) = live.as_ref().filter(|_| !facts.listed.requires_pruning) {
-            let redactor = self.redactor(key, live);
-            let unseen = unseen::findings(self.app, live, &history, facts.comparison, &findings, redactor);
-            if is_out_of_sync && facts.comparison.is_none() {
-                unseen::add_without_git(&mut findings, unseen, self.app, live, &history);
-            } else {
-                findings.extend(unseen);
-            }
-        }
-        self.push(key, findings);
-    }
-
-    fn differences(&mut self, facts: &Facts, live: &Object, history: &History) -> Vec<Finding> {
-        let mark = self.settings.mark(live, &self.config.argocd_namespace);
-        if let Some(other) = mark.filter(|mark| !mark.needs_listing && mark.app != self.app.view.id) {
-            return vec![cure::shared(&other.app)];
-        }
-        let redactor = self.redactor(facts.listed.key, live);
-        let (findings, rule) = Case::new(self.app, self.settings, facts, live, history, redactor).explain();
-        if let Some(rule) = rule {
-            rule::merge(&mut self.rules, rule);
-        }
-        findings
-    }
-
-    fn redactor<'o>(&self, key: ResourceKey, live: &'o Object) -> Redactor<'o>
-    where
-        'a: 'o,
-    {
-        Redactor::new(&self.config.redact, key).within([Some(live), None])
-    }
-
-    fn push(&mut self, key: ResourceKey, findings: Vec<Finding>) {
-        let differences = findings.iter().flat_map(|finding| &finding.differences);
-        let values = differences.flat_map(|difference| difference.git.iter().chain(&difference.live));
-        self.value_bytes += values.map(JsonValue::parsed_bytes).sum::<usize>();
-        if !findings.is_empty() {
-            self.resources.push(Resource {
-                object: key.into(),
-                findings,
-            });
-        }
-    }
-
-    /// `parent` is the app that manages this one. `notes` say what kept the facts from being complete.
-    pub fn finish(mut self, parent: Option<&AppId>, mut notes: Vec<String>) -> Explanation {
-        let (app, view) = (self.app, &self.app.view);
-        if app.has_new_namespace_metadata() {
-            let key = ResourceKey {
-                group: "",
-                kind: "Namespace",
-                namespace: "",
-                name: &view.destination.namespace,
-            };
-            self.push(key, vec![cure::namespace_metadata()]);
-        }
-        let undeclared = app.undeclared_fields();
-        if !undeclared.is_empty() {
-            self.push(
-                crate::entry::ObjectRef::application(&view.id).key(),
-                vec![cure::refused_fields(undeclared)],
-            );
-        } else if view.comparison_error {
-            notes.push(format!(
-                "Argo CD could not compare the app. `argocd app get {}` shows why.",
-                view.id
-            ));
-        }
-        let has_new_rules = self.rules != view.ignore_differences;
-        if has_new_rules {
-            notes.extend(self.warnings_about_rules());
-        }
-        Explanation {
-            app: view.id.clone(),
-            status: view.sync,
-            evidence: self.source,
-            notes,
-            resources: self.resources,
-            ignore_differences: self.rules,
-            placement: has_new_rules.then(|| app.placement(parent)),
-        }
-    }
-
-    fn warnings_about_rules(&self) -> BTreeSet<String> {
-        let respects = self
-            .app
-            .view
-            .sync_options
-            .iter()
-            .any(|option| option == "RespectIgnoreDifferences=true");
-        let new = self
-            .rules
-            .iter()
-            .filter(|rule| respects && !self.app.view.ignore_differences.contains(rule));
-        let warning = |rule: &IgnoreRule| {
-            let enters_list = rule
-                .jq_path_expressions
-                .iter()
-                .any(|expression| expression.contains("[]"));
-            if enters_list && !k8s::is_built_in(&rule.group) {
-                Some("a rule inside a custom resource's list can make a sync keep the whole live list")
-            } else {
-                (rule.kind == "Secret").then_some("ignoring a key of stringData can make a sync drop the other keys")
-            }
-        };
-        let sentence =
-            |risk| format!("The app has RespectIgnoreDifferences=true, with which {risk}. Prefer another cure.");
-        new.filter_map(warning).map(sentence).collect()
-    }
-}
+pub use yaml::to_yaml;

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
 
-use super::rule::yaml_scalar;
+use super::yaml::yaml_scalar;
 use crate::argocd::{AppId, IgnoreRule, SyncStatus};
 use crate::entry::ObjectRef;
 
@@ -16,7 +16,7 @@ use crate::entry::ObjectRef;
 pub struct Explanation {
     pub app: AppId,
     pub status: SyncStatus,
-    pub evidence: Source,
+    pub evidence: EvidenceSource,
     /// What limits the explanation, and what to know before following it.
     pub notes: Vec<String>,
     /// Those with something to say.
@@ -29,7 +29,7 @@ pub struct Explanation {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Source {
+pub enum EvidenceSource {
     /// Argo CD's own comparison, which is exact.
     ArgoCd,
     /// The live objects, their schemas and the ledger.
@@ -76,18 +76,20 @@ pub struct Difference {
 }
 
 /// One side of a difference, for reading. It is JSON, since `1` against `"1"` may be the whole difference.
-pub fn shortened(value: Option<&Value>, most: usize) -> String {
-    let Some(json) = value.map(Value::to_string) else {
+pub fn shortened(value: Option<&Value>, max_chars: usize) -> String {
+    let Some(mut json) = value.map(Value::to_string) else {
         return "(absent)".into();
     };
-    let cut = if json.chars().count() > most {
-        "… (the JSON has all of it)"
-    } else {
-        ""
-    };
-    json.chars().take(most).chain(cut.chars()).collect()
+    match json.char_indices().nth(max_chars) {
+        Some((end, _)) => {
+            json.truncate(end);
+            json + "… (the JSON has all of it)"
+        }
+        None => json,
+    }
 }
 
+/// Reads null as a value, where serde would take it for a missing field.
 fn present<'de, D: Deserializer<'de>>(input: D) -> Result<Option<Value>, D::Error> {
     Value::deserialize(input).map(Some)
 }
@@ -156,7 +158,7 @@ pub enum Remedy {
     Other,
 }
 
-impl Source {
+impl EvidenceSource {
     pub fn description(self) -> &'static str {
         match self {
             Self::ArgoCd => "From Argo CD's own comparison.",
@@ -212,7 +214,7 @@ impl Explanation {
         let all = self
             .resources
             .iter()
-            .flat_map(|it| it.findings.iter().map(move |finding| (&it.object, finding)));
+            .flat_map(|resource| resource.findings.iter().map(move |finding| (&resource.object, finding)));
         all.filter(|(_, finding)| finding.cause != Cause::HandAdded)
     }
 
@@ -222,24 +224,30 @@ impl Explanation {
 
     /// One line that names paths and no values, and fits in an Event.
     pub fn headline(&self) -> String {
-        const ROOM: usize = 600;
+        const MAX_LIST_BYTES: usize = 600;
         let mut parts = Vec::new();
         for (object, Finding { cause, differences, .. }) in self.problems() {
-            let of_resource = differences.is_empty().then(|| format!("{} ({cause})", object.key()));
-            parts.extend(of_resource);
-            parts.extend(
-                differences
-                    .iter()
-                    .map(|it| format!("{} {} ({cause})", object.key(), it.path)),
-            );
+            if differences.is_empty() {
+                parts.push(format!("{} ({cause})", object.key()));
+            }
+            for Difference { path, .. } in differences {
+                parts.push(format!("{} {path} ({cause})", object.key()));
+            }
         }
-        let mut room = ROOM;
-        let fitting = parts
-            .iter()
-            .take_while(|part| room.checked_sub(part.len() + 2).map(|left| room = left).is_some());
-        let mut named: Vec<_> = fitting.cloned().collect();
-        let more = parts.len() - named.len() + self.problems().map(|(_, finding)| finding.omitted).sum::<usize>();
-        named.extend((more > 0).then(|| format!("{more} more")));
+        let mut named = Vec::new();
+        let mut bytes = 0;
+        for part in &parts {
+            bytes += part.len() + "; ".len();
+            if bytes > MAX_LIST_BYTES {
+                break;
+            }
+            named.push(part.clone());
+        }
+        let omitted: usize = self.problems().map(|(_, finding)| finding.omitted).sum();
+        let more = parts.len() - named.len() + omitted;
+        if more > 0 {
+            named.push(format!("{more} more"));
+        }
         format!(
             "Still OutOfSync after a sync: {}. For the cure, run `driftgate explain {}`.",
             named.join("; "),

@@ -30,15 +30,15 @@ pub struct Schema<'a> {
 }
 
 /// A field that the schema lacks.
-pub struct Stranger<'a> {
+pub struct UnknownField<'a> {
     /// The sibling that was probably meant.
     pub resembles: Option<&'a str>,
 }
 
 impl OpenApi {
     pub fn schema(&self, group: &str, kind: &str) -> Option<Schema<'_>> {
-        let is_it = |node: &SchemaNode| node.kinds.iter().any(|it| it.group == group && it.kind == kind);
-        let (name, root) = self.components.schemas.iter().find(|(_, node)| is_it(node))?;
+        let is_of_kind = |node: &SchemaNode| node.kinds.iter().any(|gvk| gvk.group == group && gvk.kind == kind);
+        let (name, root) = self.components.schemas.iter().find(|(_, node)| is_of_kind(node))?;
         let built_in = ["io.k8s.api", "io.k8s.kube-aggregator"]
             .iter()
             .any(|prefix| name.starts_with(prefix));
@@ -56,7 +56,7 @@ impl OpenApi {
             .as_ref()
             .or_else(|| node.all_of.first()?.reference.as_ref());
         reference
-            .and_then(|it| self.components.schemas.get(it.rsplit('/').next()?))
+            .and_then(|reference| self.components.schemas.get(reference.rsplit('/').next()?))
             .unwrap_or(node)
     }
 }
@@ -66,54 +66,57 @@ impl<'a> Schema<'a> {
         self.built_in
     }
 
-    fn node(self, hops: &[DiffStep]) -> Option<&'a SchemaNode> {
-        hops.iter().try_fold(self.root, |node, hop| {
+    fn node(self, steps: &[DiffStep]) -> Option<&'a SchemaNode> {
+        steps.iter().try_fold(self.root, |node, step| {
             let node = self.document.resolve(node);
-            match hop {
+            match step {
                 DiffStep::Item(_) => node.items.as_deref(),
                 DiffStep::Field(name) => node.field(name),
             }
         })
     }
 
-    /// Whether the API server stores `value` at `spot` when a manifest says nothing there.
-    pub fn defaults_to(self, spot: &DiffPath, value: &Value) -> bool {
-        let node = self.node(&spot.0).filter(|_| !self.built_in);
-        node.is_some_and(|node| {
+    /// Whether the API server stores `value` at `path` when a manifest says nothing there.
+    pub fn defaults_to(self, path: &DiffPath, value: &Value) -> bool {
+        if self.built_in {
+            return false;
+        }
+        self.node(&path.0).is_some_and(|node| {
             let default = node.default.as_ref().filter(|default| is_within(default, value));
             default.is_some_and(|default| node.filled(default.clone()) == *value)
         })
     }
 
-    pub fn is_map_key(self, spot: &DiffPath) -> bool {
-        let parent = spot.0.split_last().and_then(|(_, above)| self.node(above));
+    pub fn is_map_key(self, path: &DiffPath) -> bool {
+        let parent = path.0.split_last().and_then(|(_, above)| self.node(above));
         parent.is_some_and(|parent| self.document.resolve(parent).is_map())
     }
 
-    /// Some if the API server would drop or refuse the field at `spot`.
-    pub fn stranger(self, spot: &DiffPath) -> Option<Stranger<'a>> {
-        let (last, above) = spot.0.split_last()?;
-        let (name, parent) = (last.as_field()?, self.document.resolve(self.node(above)?));
+    /// Some if the API server would drop or refuse the field at `path`.
+    pub fn unknown_field(self, path: &DiffPath) -> Option<UnknownField<'a>> {
+        let (last, above) = path.0.split_last()?;
+        let name = last.as_field()?;
+        let parent = self.document.resolve(self.node(above)?);
         let is_closed = !parent.open && !parent.is_map() && !parent.properties.is_empty();
-        (is_closed && !parent.properties.contains_key(name)).then(|| {
-            let distance = |other: &str| strsim::damerau_levenshtein(&name.to_lowercase(), &other.to_lowercase());
-            let nearest = parent
-                .properties
-                .keys()
-                .map(|other| (distance(other), other.as_str()))
-                .min();
-            Stranger {
-                resembles: nearest
-                    .filter(|(distance, _)| distance * 3 <= name.len())
-                    .map(|(_, other)| other),
-            }
-        })
+        if !is_closed || parent.properties.contains_key(name) {
+            return None;
+        }
+        let distance = |other: &str| strsim::damerau_levenshtein(&name.to_lowercase(), &other.to_lowercase());
+        let nearest = parent
+            .properties
+            .keys()
+            .map(|other| (distance(other), other.as_str()))
+            .min();
+        let resembles = nearest
+            .filter(|(distance, _)| distance * 3 <= name.len())
+            .map(|(_, other)| other);
+        Some(UnknownField { resembles })
     }
 }
 
 /// What Kubernetes adds to a StatefulSet's claim templates, the one common built-in case that OpenAPI omits.
-pub fn is_claim_template_default(spot: &DiffPath, value: &Value) -> bool {
-    match spot.pattern().as_slice() {
+pub fn is_claim_template_default(path: &DiffPath, value: &Value) -> bool {
+    match path.pattern().as_slice() {
         [Some("spec"), Some("volumeClaimTemplates"), None, Some(field)] => {
             matches!(
                 (*field, value.as_str()),

@@ -1,9 +1,10 @@
 //! Values that Go reads and writes back in another spelling.
 
-use crate::k8s;
 use std::time::Duration;
 
 use serde_json::Value;
+
+use crate::k8s;
 
 /// The type that Argo CD's `knownTypeFields` has for both spellings, if they mean the same.
 pub fn shared_type(git: &Value, live: &Value) -> Option<&'static str> {
@@ -13,7 +14,8 @@ pub fn shared_type(git: &Value, live: &Value) -> Option<&'static str> {
         _ => None,
     };
     // Go writes both types back as text.
-    let (git, live) = (text(git)?, live.as_str()?);
+    let git = text(git)?;
+    let live = live.as_str()?;
     if nanos(&git).is_some_and(|amount| nanos(live) == Some(amount)) && is_canonical_quantity(live) {
         Some("core/Quantity")
     } else if duration(&git).is_some_and(|length| duration(live) == Some(length)) {
@@ -36,32 +38,32 @@ fn nanos(text: &str) -> Option<i128> {
     let (number, suffix) = text.split_at_checked(end)?;
     let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
     let digits: i128 = [whole, fraction].concat().parse().ok()?;
-    let rank = |suffixes: &[&str]| u8::try_from(suffixes.iter().position(|it| *it == suffix)?).ok();
+    let rank = |suffixes: &[&str]| u8::try_from(suffixes.iter().position(|known| *known == suffix)?).ok();
     let decimal = rank(&["n", "u", "m", "", "k", "M", "G", "T", "P", "E"]);
+    // The powers of ten and of two that turn the number into billionths.
     let (tens, twos) = match (decimal, rank(&["Ki", "Mi", "Gi", "Ti", "Pi", "Ei"])) {
         (Some(rank), _) => (3 * i64::from(rank), 0),
         (_, Some(rank)) => (9, 10 * (rank + 1)),
         _ => (9 + i64::from(suffix.strip_prefix(['e', 'E'])?.parse::<i32>().ok()?), 0),
     };
     let tens = tens - i64::try_from(fraction.len()).ok()?;
-    let (scaled, power) = (
-        digits.checked_mul(1 << twos)?,
-        10_i128.checked_pow(tens.unsigned_abs().try_into().ok()?)?,
-    );
+    let scaled = digits.checked_mul(1 << twos)?;
+    let power = 10_i128.checked_pow(tens.unsigned_abs().try_into().ok()?)?;
     if tens >= 0 {
         scaled.checked_mul(power)
+    } else if scaled % power == 0 {
+        Some(scaled / power)
     } else {
-        (scaled % power == 0).then(|| scaled / power)
+        None
     }
 }
 
 fn duration(text: &str) -> Option<Duration> {
-    let is_go = text.chars().all(|c| c.is_ascii_digit() || ".hmsunµ".contains(c));
-    text.parse::<jiff::SignedDuration>()
-        .ok()
-        .filter(|_| is_go)?
-        .try_into()
-        .ok()
+    // jiff also reads spellings that Go does not, such as `2 hours`.
+    if !text.chars().all(|c| c.is_ascii_digit() || ".hmsunµ".contains(c)) {
+        return None;
+    }
+    text.parse::<jiff::SignedDuration>().ok()?.try_into().ok()
 }
 
 /// Null, or an empty text, list or map: a place for a value, unlike `false` and `0`.

@@ -7,9 +7,9 @@ use std::sync::Arc;
 use crate::argocd::{AppId, Application, Phase, SyncStatus};
 
 /// Long enough for the comparison that follows a sync, and for a self-heal that works.
-const SIGHTINGS_NEEDED: u32 = 5;
+const MIN_TICKS_STUCK: u32 = 5;
 /// An app that self-heals in a loop looks Synced or busy now and then, and is still stuck.
-const FORGOTTEN_AFTER: u32 = 20;
+const MAX_TICKS_MISSED: u32 = 20;
 
 pub fn is_stuck(app: &Application) -> bool {
     let synced = app.state.as_ref().is_some_and(|state| state.phase == Phase::Succeeded);
@@ -17,18 +17,21 @@ pub fn is_stuck(app: &Application) -> bool {
 }
 
 #[derive(Default)]
-struct Sighting {
+struct StuckApp {
     /// Of the revisions and the resources that are OutOfSync.
-    situation: u64,
-    seen: u32,
-    missed: u32,
+    fingerprint: u64,
+    ticks_stuck: u32,
+    /// Since it was last seen stuck.
+    ticks_missed: u32,
     explained: bool,
 }
 
 #[derive(Default)]
-pub struct Sightings(BTreeMap<AppId, Sighting>);
+pub struct StuckApps(BTreeMap<AppId, StuckApp>);
 
-fn situation(app: &Application) -> u64 {
+pub use StuckApps as Sightings;
+
+fn fingerprint(app: &Application) -> u64 {
     let mut hasher = DefaultHasher::new();
     app.revisions.hash(&mut hasher);
     app.resources
@@ -37,25 +40,27 @@ fn situation(app: &Application) -> u64 {
     hasher.finish()
 }
 
-impl Sightings {
+impl StuckApps {
     /// Takes the apps that are stuck at this tick, and returns those to explain now.
-    pub fn step<'a>(&mut self, stuck: &'a [Arc<Application>], most: usize) -> Vec<&'a Application> {
-        self.0.retain(|_, sighting| {
-            sighting.missed += 1;
-            sighting.missed <= FORGOTTEN_AFTER
+    pub fn step<'a>(&mut self, stuck: &'a [Arc<Application>], max: usize) -> Vec<&'a Application> {
+        self.0.retain(|_, tracked| {
+            tracked.ticks_missed += 1;
+            tracked.ticks_missed <= MAX_TICKS_MISSED
         });
         let mut due = Vec::new();
         for app in stuck {
-            let (sighting, situation) = (self.0.entry(app.id.clone()).or_default(), situation(app));
-            if sighting.situation != situation {
-                *sighting = Sighting {
-                    situation,
-                    ..Sighting::default()
+            let tracked = self.0.entry(app.id.clone()).or_default();
+            let fingerprint = fingerprint(app);
+            if tracked.fingerprint != fingerprint {
+                *tracked = StuckApp {
+                    fingerprint,
+                    ..StuckApp::default()
                 };
             }
-            (sighting.seen, sighting.missed) = (sighting.seen.saturating_add(1), 0);
-            if sighting.seen >= SIGHTINGS_NEEDED && !sighting.explained && due.len() < most {
-                sighting.explained = true;
+            tracked.ticks_stuck = tracked.ticks_stuck.saturating_add(1);
+            tracked.ticks_missed = 0;
+            if tracked.ticks_stuck >= MIN_TICKS_STUCK && !tracked.explained && due.len() < max {
+                tracked.explained = true;
                 due.push(&**app);
             }
         }
@@ -80,10 +85,14 @@ mod tests {
 
     /// At which ticks it is explained. Each letter is the revision that it is stuck at, and a dot means that it is not.
     fn explained_at(ticks: &str) -> Vec<usize> {
-        let mut sightings = Sightings::default();
+        let mut stuck_apps = StuckApps::default();
         let mut is_due = |tick: char| {
-            let stuck = Vec::from_iter((tick != '.').then(|| app(&tick.to_string())));
-            !sightings.step(&stuck, 1).is_empty()
+            let stuck = if tick == '.' {
+                Vec::new()
+            } else {
+                vec![app(&tick.to_string())]
+            };
+            !stuck_apps.step(&stuck, 1).is_empty()
         };
         ticks
             .chars()

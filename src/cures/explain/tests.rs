@@ -3,9 +3,11 @@
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
+use super::facts::LiveState;
 use super::*;
-use crate::argocd::{Writer, names};
-use crate::entry::{Action, Change, Outcome};
+use crate::argocd::{AppId, Listed, ResourceKey, Settings, SyncStatus, Writer, names};
+use crate::config::Config;
+use crate::entry::{Action, Change, Entry, Outcome};
 use crate::fields::Path;
 
 const OPERATOR: &str = "system:serviceaccount:operators:widgets";
@@ -54,7 +56,8 @@ impl Scene {
             after,
             declared: true,
         }];
-        let (user, writer) = (Some(user.to_owned()), Some(Writer::Other));
+        let user = Some(user.to_owned());
+        let writer = Some(Writer::Other);
         self.entries.insert(
             0,
             Entry {
@@ -72,10 +75,8 @@ impl Scene {
     fn only_owned(mut self, manager: &str, field: &str) -> Self {
         let owner =
             json!([{"manager": manager, "operation": "Update", "fieldsV1": {"f:spec": {format!("f:{field}"): {}}}}]);
-        (
-            self.git["metadata"]["managedFields"],
-            self.live["metadata"]["managedFields"],
-        ) = (owner.clone(), owner);
+        self.git["metadata"]["managedFields"] = owner.clone();
+        self.live["metadata"]["managedFields"] = owner;
         Self {
             entries: Vec::new(),
             ..self
@@ -88,23 +89,26 @@ impl Scene {
     }
 
     fn explain(&self) -> Explanation {
-        let (app, config, settings) = (
-            App::parse(&self.app.to_string()).unwrap(),
-            Config::load(Some(self.config), []).unwrap(),
-            Settings::default(),
-        );
+        let app = App::parse(&self.app.to_string()).unwrap();
+        let config = Config::load(Some(self.config), []).unwrap();
+        let settings = Settings::default();
         let mut whole = self.live.clone();
         for name in &self.added {
             whole["spec"][name] = json!(1);
         }
-        let (git, live, whole) = (self.git.to_string(), self.live.to_string(), whole.to_string());
+        let [git, live, whole] = [&self.git, &self.live, &whole].map(Value::to_string);
         let key = ResourceKey {
             group: "example.com",
             kind: "Widget",
             namespace: "shop",
             name: "w",
         };
-        let mut explainer = Explainer::new(&app, &config, &settings, Source::ArgoCd);
+        let comparison = Comparison {
+            target: &git,
+            predicted: &git,
+            normalized: &live,
+        };
+        let mut explainer = Explainer::new(&app, &config, &settings, EvidenceSource::ArgoCd);
         explainer.add(&Facts {
             listed: Listed {
                 key,
@@ -112,12 +116,8 @@ impl Scene {
                 status: SyncStatus::OutOfSync,
                 requires_pruning: false,
             },
-            live: Live::Is(&whole),
-            comparison: self.has_api.then_some(Comparison {
-                target: &git,
-                predicted: &git,
-                normalized: &live,
-            }),
+            live: LiveState::Is(&whole),
+            comparison: if self.has_api { Some(comparison) } else { None },
             openapi: None,
             entries: &self.entries,
         });
@@ -223,7 +223,7 @@ fn a_field_that_a_stamp_lacks_may_still_be_gits() {
         scene.explain().resources[0]
             .findings
             .iter()
-            .map(|it| it.cause)
+            .map(|finding| finding.cause)
             .collect::<Vec<_>>()
     };
     assert_eq!(causes(json!(1)), [Cause::HandEdit]);
@@ -247,7 +247,7 @@ fn hand_added(fields: &[String], option: &str) -> Finding {
         .remove(0)
         .findings
         .into_iter()
-        .find(|it| it.cause == Cause::HandAdded)
+        .find(|finding| finding.cause == Cause::HandAdded)
         .unwrap()
 }
 
@@ -364,10 +364,8 @@ fn a_credential_in_a_set_is_in_no_path_and_no_rule() {
     );
     let fields = json!({"f:spec": {"f:tokens": {r#"v:"swordfish""#: {}}}});
     let owners = json!([{"manager": "widgets", "operation": "Update", "fieldsV1": fields}]);
-    (
-        scene.git["metadata"]["managedFields"],
-        scene.live["metadata"]["managedFields"],
-    ) = (owners.clone(), owners);
+    scene.git["metadata"]["managedFields"] = owners.clone();
+    scene.live["metadata"]["managedFields"] = owners;
     let explanation = scene.explain();
     let said = json!(explanation).to_string() + &explanation.headline();
     assert!(said.contains(r#"spec.tokens[="(redacted)"]"#), "{said}");
@@ -394,10 +392,8 @@ fn a_configured_path_is_hidden_in_a_custom_keyed_list() {
     };
     let fields = json!({"f:spec": {"f:users": {r#"k:{"id":"a"}"#: {"f:pin": {}}}}});
     let owners = json!([{"manager": names::SYNC_MANAGER, "operation": "Apply", "fieldsV1": fields}]);
-    (
-        scene.git["metadata"]["managedFields"],
-        scene.live["metadata"]["managedFields"],
-    ) = (owners.clone(), owners);
+    scene.git["metadata"]["managedFields"] = owners.clone();
+    scene.live["metadata"]["managedFields"] = owners;
     let said = json!(scene.explain()).to_string();
     assert!(
         said.contains("spec.users[id=a].pin") && !said.contains("1-2-3") && !said.contains("4-5-6"),

@@ -4,9 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
 
+use super::app::App;
+use super::cure;
+use super::facts::Comparison;
 use super::history::{Edit, History, is_argocd, is_hand_tool};
 use super::report::{Cause, Difference, Finding};
-use super::{App, Comparison, cure};
 use crate::argocd::{Declared, has_stamp, names};
 use crate::entry::{Action, Redactor};
 use crate::fields::{FieldSet, ManagedEntry, Object, Path, Shape};
@@ -22,7 +24,8 @@ const INSTALLERS: [&str; 6] = [
     "before-first-apply",
 ];
 
-/// What `kubectl rollout restart` and Argo CD's own restart leave behind is nobody's concern.
+/// Annotations that tools write by themselves, as `kubectl rollout restart` and Argo CD's restart do. Nobody would put
+/// them in git, so they are not reported.
 fn is_routine(path: &Path) -> bool {
     let last = path.steps().last().and_then(|step| step.as_field()).unwrap_or_default();
     last == "kubectl.kubernetes.io/restartedAt"
@@ -40,8 +43,9 @@ pub fn findings(
     known: &[Finding],
     redactor: Redactor,
 ) -> Vec<Finding> {
-    let (declared, shape) = (Declared::of(live), Shape::of([live]));
-    let target = comparison.and_then(|it| serde_json::from_str::<Value>(it.target).ok());
+    let declared = Declared::of(live);
+    let shape = Shape::of([live]);
+    let target = comparison.and_then(|comparison| serde_json::from_str::<Value>(comparison.target).ok());
     let redactor = target
         .as_ref()
         .map_or(redactor, |target| redactor.with_manifest(target));
@@ -50,8 +54,8 @@ pub fn findings(
         let text = redactor.path(path).to_string();
         let mut below = known
             .iter()
-            .flat_map(|it| &it.differences)
-            .filter_map(|it| it.path.strip_prefix(&text));
+            .flat_map(|finding| &finding.differences)
+            .filter_map(|difference| difference.path.strip_prefix(&text));
         let is_known = below.any(|rest| rest.is_empty() || rest.starts_with(['.', '[']));
         let is_declared = match &target {
             Some(target) => path.get(target).is_some(),
@@ -61,10 +65,8 @@ pub fn findings(
     };
     let mut findings = Vec::<Finding>::new();
     let unseen = added.iter().filter(|(path, _)| is_unseen(path));
-    for (index, (path, edit, value)) in unseen
-        .filter_map(|(path, edit)| Some((path, edit, live.get(path)?)))
-        .enumerate()
-    {
+    let still_live = unseen.filter_map(|(path, edit)| Some((path, edit, live.get(path)?)));
+    for (index, (path, edit, value)) in still_live.enumerate() {
         let author = Some(edit.author.clone());
         let at = findings
             .iter()
@@ -91,21 +93,26 @@ pub fn findings(
     findings
 }
 
+/// Adds `unseen` to the findings of an OutOfSync resource for which Argo CD's comparison is not at hand.
+///
 /// An edit can look like an addition: under server-side apply it takes its field out of Argo CD's record, and the stamp
 /// of a Replace lacks most fields. Unless the ledger can tell, it is the likeliest reason for being OutOfSync.
 pub fn add_without_git(findings: &mut Vec<Finding>, unseen: Vec<Finding>, app: &App, live: &Object, history: &History) {
     let is_stamped = app.replaces(live) || has_stamp(live);
     let changes = history.since_sync().flat_map(|entry| &entry.changes);
     let new: BTreeSet<_> = changes
-        .filter(|it| is_stamped && it.before.is_null())
-        .map(|it| it.path.to_string())
+        .filter(|change| is_stamped && change.before.is_null())
+        .map(|change| change.path.to_string())
         .collect();
     for finding in unseen {
         let is_addition = if is_stamped {
-            finding.differences.iter().all(|it| new.contains(&it.path))
+            finding
+                .differences
+                .iter()
+                .all(|difference| new.contains(&difference.path))
         } else {
-            let is_witnessed = finding.author.as_ref().is_some_and(|author| author.user.is_some());
-            is_witnessed || history.is_complete() || !app.applies_server_side(live)
+            let is_in_ledger = finding.author.as_ref().is_some_and(|author| author.user.is_some());
+            is_in_ledger || history.is_complete() || !app.applies_server_side(live)
         };
         if is_addition {
             findings.push(finding);
@@ -119,7 +126,10 @@ pub fn add_without_git(findings: &mut Vec<Finding>, unseen: Vec<Finding>, app: &
             } = finding;
             let differences = differences
                 .into_iter()
-                .map(|it| Difference { live: None, ..it })
+                .map(|difference| Difference {
+                    live: None,
+                    ..difference
+                })
                 .collect();
             findings.push(Finding {
                 author,
@@ -133,19 +143,21 @@ pub fn add_without_git(findings: &mut Vec<Finding>, unseen: Vec<Finding>, app: &
 
 /// Paths that a person's write brought in, and that neither git nor a controller has had since or before.
 fn added_by_hand(live: &Object, history: &History) -> BTreeMap<Path, Edit> {
-    let mut taken = FieldSet::EMPTY;
+    let mut owned_by_argocd = FieldSet::EMPTY;
     live.meta
         .managed_fields
         .iter()
         .filter(|owner| is_argocd(owner))
-        .for_each(|owner| taken.merge(owner.fields()));
+        .for_each(|owner| owned_by_argocd.merge(owner.fields()));
     let mut newest = BTreeMap::new();
     for entry in history.all().filter(|entry| entry.action == Action::Update) {
         for change in &entry.changes {
             let edit = Some(Edit::of_entry(entry)).filter(|edit| edit.by_hand && !change.after.is_null());
             let slot = newest.entry(change.path.clone()).or_insert(edit);
             // Overwriting a declared value takes it out of Argo CD's record, so that it looks added afterwards.
-            slot.take_if(|_| change.declared);
+            if change.declared {
+                *slot = None;
+            }
         }
     }
     let is_editor = |owner: &&ManagedEntry| {
@@ -154,7 +166,7 @@ fn added_by_hand(live: &Object, history: &History) -> BTreeMap<Path, Edit> {
     for owner in live.meta.managed_fields.iter().filter(is_editor) {
         let is_whole = |path: &Path| {
             owner.fields().at(path).is_some_and(FieldSet::is_leaf)
-                || path.steps().last().is_some_and(|it| it.as_field().is_none())
+                || path.steps().last().is_some_and(|step| step.as_field().is_none())
         };
         for path in owner.fields().outline().into_iter().filter(is_whole) {
             newest.entry(path).or_insert_with(|| Some(Edit::of_owner(owner)));
@@ -171,7 +183,7 @@ fn added_by_hand(live: &Object, history: &History) -> BTreeMap<Path, Edit> {
         if !is_inner {
             outer = Some(path.clone());
         }
-        !is_inner && !taken.touches(path)
+        !is_inner && !owned_by_argocd.touches(path)
     });
     added
 }

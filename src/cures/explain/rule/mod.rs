@@ -1,24 +1,31 @@
 //! The narrowest `ignoreDifferences` for a set of differences.
 //!
+//! 1. `write` makes a JSON pointer or a `jq` expression for each difference, and applies it before making the next.
+//! 2. `holds` tries the whole rule on both sides.
+//! 3. `merge` adds it to the rules that the app has.
+//!
+//! The mistake to avoid is a rule that hides more than it must.
 //! A rule deletes from both sides before Argo CD compares them. Where it can, it deletes only one particular value,
 //! as in `.spec.routes[]? | select(.weight == 1) | .weight`: any other weight, in git or live, still shows.
 
+mod jq;
+
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
-use std::fmt::Write;
 
+use json_patch::jsonptr::PointerBuf;
 use serde_json::{Value, json};
 
+use self::jq::{Jq, literal};
 use super::compare::{Sides, compare};
 use super::diff_path::{DiffPath, DiffStep, Item, Side};
 use crate::argocd::{IgnoreRule, Ignored, ResourceKey};
-use crate::fields::{Shape, Step};
-use crate::k8s;
+use crate::fields::Shape;
 
 /// Well under what the webhook reads for one object, and already more than anybody reviews.
 const MAX_EXPRESSIONS: usize = 64;
 
-/// How much a rule hides at one spot.
+/// How much a rule hides at one path.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Reach {
     /// Only the values that the two sides have now.
@@ -27,55 +34,53 @@ pub enum Reach {
     AnyValue,
 }
 
+/// One difference that a rule is to hide.
 #[derive(Clone, Debug)]
-pub struct Target {
-    pub spot: DiffPath,
+pub struct IgnoreTarget {
+    pub path: DiffPath,
     pub reach: Reach,
 }
 
-impl Target {
+impl IgnoreTarget {
     /// Whether a rule can name it without quoting a secret, and on both sides at once.
     pub fn can_be_named(&self, sides: &Sides) -> bool {
-        if sides.shown_spot(&self.spot) != self.spot {
+        if sides.shown_path(&self.path) != self.path {
             return false;
         }
-        let whole_item = self.spot.field().is_none();
-        let stays = |(at, hop): (usize, &DiffStep)| match hop {
+        let whole_item = self.path.field().is_none();
+        let stays = |(at, step): (usize, &DiffStep)| match step {
             DiffStep::Item(item @ Item { name: None, .. }) if item.git != item.live => {
-                whole_item && at + 1 == self.spot.0.len() && !sides.is_hidden(&self.spot)
+                whole_item && at + 1 == self.path.0.len() && !sides.is_hidden(&self.path)
             }
             _ => true,
         };
         match self.reach {
-            Reach::TheseValues => !sides.is_hidden(&self.spot),
-            Reach::AnyValue => self.spot.0.iter().enumerate().all(stays),
+            Reach::TheseValues => !sides.is_hidden(&self.path),
+            Reach::AnyValue => self.path.0.iter().enumerate().all(stays),
         }
     }
 }
 
 /// A rule that hides the targets. None if it would be too long.
-pub fn write(key: ResourceKey, targets: &[Target], sides: &Sides, shape: &Shape) -> Option<IgnoreRule> {
-    let mut draft = Draft::new(key, sides);
+pub fn write(key: ResourceKey, targets: &[IgnoreTarget], sides: &Sides, shape: &Shape) -> Option<IgnoreRule> {
+    let mut draft = RuleDraft::new(key, sides);
     let in_every_item = in_every_item(targets, sides);
     // Inner values go first, so that an outer one is compared with what is left of it. Whole items go last, and are
     // all named before any is deleted, because deleting one moves its siblings.
-    let (mut fields, items): (Vec<_>, Vec<_>) = targets.iter().partition(|target| target.spot.field().is_some());
-    fields.sort_by_key(|target| Reverse(target.spot.0.len()));
+    let (mut fields, items): (Vec<_>, Vec<_>) = targets.iter().partition(|target| target.path.field().is_some());
+    fields.sort_by_key(|target| Reverse(target.path.0.len()));
     for target in fields {
-        let selector = draft.selector(target, in_every_item.contains(&target.spot.pattern()));
+        let selector = draft.selector(target, in_every_item.contains(&target.path.pattern()));
         draft.add(selector)?;
     }
-    for selector in items
-        .into_iter()
-        .map(|target| draft.selector(target, false))
-        .collect::<Vec<_>>()
-    {
+    let item_selectors: Vec<_> = items.into_iter().map(|target| draft.selector(target, false)).collect();
+    for selector in item_selectors {
         draft.add(selector)?;
     }
-    for spot in draft.emptied_parents(targets, shape) {
+    for path in draft.emptied_parents(targets, shape) {
         let selector = draft.selector(
-            &Target {
-                spot,
+            &IgnoreTarget {
+                path,
                 reach: Reach::TheseValues,
             },
             false,
@@ -87,19 +92,20 @@ pub fn write(key: ResourceKey, targets: &[Target], sides: &Sides, shape: &Shape)
 
 /// Tries a rule out: it must end the `hidden` differences, leave those that are `kept`, and make no new one.
 pub fn holds(rule: &IgnoreRule, hidden: &[DiffPath], kept: &[DiffPath], sides: &Sides, shape: &Shape) -> bool {
-    let [mut git, mut live] = [sides.git.clone(), sides.live.clone()];
-    let spots = |git: &Value, live: &Value| {
+    let mut git = sides.git.clone();
+    let mut live = sides.live.clone();
+    let paths = |git: &Value, live: &Value| {
         compare(git, live, shape)
             .into_iter()
-            .map(|it| it.spot)
+            .map(|delta| delta.path)
             .collect::<Vec<_>>()
     };
-    let before = spots(&git, &live);
+    let before = paths(&git, &live);
     let ignored = Ignored::new([rule], key_of(rule));
     ignored.strip(&mut git);
     ignored.strip(&mut live);
-    let after = spots(&git, &live);
-    // Deleting items moves others, so spots are counted by their patterns.
+    let after = paths(&git, &live);
+    // Deleting items moves others, so paths are counted by their patterns.
     let [before, after, hidden, kept] = [&before[..], &after, hidden, kept].map(count_patterns);
     let count = |counts: &BTreeMap<_, usize>, pattern| counts.get(pattern).copied().unwrap_or_default();
     kept.iter().all(|(pattern, kept)| *kept <= count(&after, pattern))
@@ -108,36 +114,36 @@ pub fn holds(rule: &IgnoreRule, hidden: &[DiffPath], kept: &[DiffPath], sides: &
             .all(|(pattern, left)| left + count(&hidden, pattern) <= count(&before, pattern))
 }
 
-fn count_patterns<'s>(spots: impl IntoIterator<Item = &'s DiffPath>) -> BTreeMap<Vec<Option<&'s str>>, usize> {
+fn count_patterns<'s>(paths: impl IntoIterator<Item = &'s DiffPath>) -> BTreeMap<Vec<Option<&'s str>>, usize> {
     let mut counts = BTreeMap::new();
-    for spot in spots {
-        *counts.entry(spot.pattern()).or_default() += 1;
+    for path in paths {
+        *counts.entry(path.pattern()).or_default() += 1;
     }
     counts
 }
 
 /// The patterns of fields that git sets in no item of an atomic list, and that every live item has.
-fn in_every_item<'t>(targets: &'t [Target], sides: &Sides) -> Vec<Vec<Option<&'t str>>> {
-    let is_added = |spot: &&DiffPath| spot.is_in_atomic_list() && sides.get(Side::Git, spot).is_none_or(Value::is_null);
-    let mut counts = count_patterns(targets.iter().map(|target| &target.spot).filter(is_added));
+fn in_every_item<'t>(targets: &'t [IgnoreTarget], sides: &Sides) -> Vec<Vec<Option<&'t str>>> {
+    let is_added = |path: &&DiffPath| path.is_in_atomic_list() && sides.get(Side::Git, path).is_none_or(Value::is_null);
+    let mut counts = count_patterns(targets.iter().map(|target| &target.path).filter(is_added));
     counts.retain(|pattern, count| {
         let above = pattern.split_last().map_or(&[][..], |(_, above)| above);
         [&sides.git, &sides.live]
             .into_iter()
-            .all(|side| matches(side, above) <= *count)
+            .all(|side| count_matches(side, above) <= *count)
     });
     counts.into_keys().collect()
 }
 
-fn matches(value: &Value, pattern: &[Option<&str>]) -> usize {
+fn count_matches(value: &Value, pattern: &[Option<&str>]) -> usize {
     match pattern {
         [] => 1,
-        [Some(name), rest @ ..] => value.get(name).map_or(0, |child| matches(child, rest)),
+        [Some(name), rest @ ..] => value.get(name).map_or(0, |child| count_matches(child, rest)),
         [None, rest @ ..] => value
             .as_array()
             .into_iter()
             .flatten()
-            .map(|item| matches(item, rest))
+            .map(|item| count_matches(item, rest))
             .sum(),
     }
 }
@@ -150,14 +156,14 @@ enum Selector {
 }
 
 /// A rule, and what it leaves of each side so far.
-struct Draft<'a> {
+struct RuleDraft<'a> {
     key: ResourceKey<'a>,
     rule: IgnoreRule,
     git: Value,
     live: Value,
 }
 
-impl<'a> Draft<'a> {
+impl<'a> RuleDraft<'a> {
     fn new(key: ResourceKey<'a>, sides: &Sides) -> Self {
         Self {
             key,
@@ -167,12 +173,15 @@ impl<'a> Draft<'a> {
         }
     }
 
-    fn selector(&self, Target { spot, reach }: &Target, in_every_item: bool) -> Selector {
-        let values: Vec<_> = [spot.get(Side::Git, &self.git), spot.get(Side::Live, &self.live)]
+    fn selector(&self, IgnoreTarget { path, reach }: &IgnoreTarget, in_every_item: bool) -> Selector {
+        let values: Vec<_> = [path.get(Side::Git, &self.git), path.get(Side::Live, &self.live)]
             .into_iter()
             .flatten()
             .collect();
-        let Some((last, above)) = spot.0.split_last().filter(|_| !values.is_empty()) else {
+        if values.is_empty() {
+            return Selector::Done;
+        }
+        let Some((last, above)) = path.0.split_last() else {
             return Selector::Done;
         };
         let is_one_of = |subject: &str| {
@@ -182,31 +191,32 @@ impl<'a> Draft<'a> {
                 .collect::<Vec<_>>()
                 .join(" or ")
         };
-        let path = |any_item| above.iter().fold(Jq::default(), |jq, hop| jq.hop(hop, any_item));
+        let parent = |any_item| above.iter().fold(Jq::default(), |jq, step| jq.step(step, any_item));
         Selector::Jq(match (last, reach) {
             // A pointer has no escape for what an ApplicationSet would read as a template.
-            (DiffStep::Field(_), Reach::AnyValue) if !spot.is_in_list() && !pointer(spot).contains("{{") => {
-                return Selector::Pointer(pointer(spot));
+            (DiffStep::Field(_), Reach::AnyValue) if !path.is_in_list() && !pointer(path).contains("{{") => {
+                return Selector::Pointer(pointer(path));
             }
-            (DiffStep::Field(name), Reach::AnyValue) => path(in_every_item).field(name).0,
+            (DiffStep::Field(name), Reach::AnyValue) => parent(in_every_item).field(name).0,
             (DiffStep::Field(name), Reach::TheseValues) => {
-                path(true)
+                parent(true)
                     .select(&is_one_of(&Jq::default().field(name).0))
                     .field(name)
                     .0
             }
             (DiffStep::Item(item), Reach::AnyValue) if item.name.is_some() || item.git == item.live => {
-                path(false).hop(last, false).0
+                parent(false).step(last, false).0
             }
             (DiffStep::Item(_), _) => {
-                path(*reach == Reach::TheseValues)
-                    .hop(last, true)
+                parent(*reach == Reach::TheseValues)
+                    .step(last, true)
                     .select(&is_one_of("."))
                     .0
             }
         })
     }
 
+    /// None once the rule is too long.
     fn add(&mut self, selector: Selector) -> Option<()> {
         let mut one = rule_for(self.key);
         match selector {
@@ -218,40 +228,34 @@ impl<'a> Draft<'a> {
         ignored.strip(&mut self.git);
         ignored.strip(&mut self.live);
         absorb(&mut self.rule, one);
-        (self.rule.json_pointers.len() + self.rule.jq_path_expressions.len() <= MAX_EXPRESSIONS).then_some(())
+        let expressions = self.rule.json_pointers.len() + self.rule.jq_path_expressions.len();
+        if expressions <= MAX_EXPRESSIONS { Some(()) } else { None }
     }
 
     /// Argo CD leaves a map whose keys it has deleted, and `{}` differs from nothing.
-    fn emptied_parents(&self, targets: &[Target], shape: &Shape) -> Vec<DiffPath> {
-        let is_emptied = |spot: &DiffPath| {
-            let values = [spot.get(Side::Git, &self.git), spot.get(Side::Live, &self.live)];
+    fn emptied_parents(&self, targets: &[IgnoreTarget], shape: &Shape) -> Vec<DiffPath> {
+        let is_emptied = |path: &DiffPath| {
+            let values = [path.get(Side::Git, &self.git), path.get(Side::Live, &self.live)];
             values.into_iter().flatten().eq([&json!({})])
                 && targets
                     .iter()
-                    .any(|it| it.spot.0.len() > spot.0.len() && it.spot.0.starts_with(&spot.0))
+                    .any(|target| target.path.0.len() > path.0.len() && target.path.0.starts_with(&path.0))
         };
         compare(&self.git, &self.live, shape)
             .into_iter()
-            .map(|delta| delta.spot)
+            .map(|delta| delta.path)
             .filter(is_emptied)
             .collect()
     }
 }
 
-fn rule_for(
-    ResourceKey {
-        group,
-        kind,
-        namespace,
-        name,
-    }: ResourceKey,
-) -> IgnoreRule {
-    let [group, kind, namespace, name] = [group, kind, namespace, name].map(str::to_owned);
+/// A rule for this one resource that hides nothing yet.
+fn rule_for(key: ResourceKey) -> IgnoreRule {
     IgnoreRule {
-        group,
-        kind,
-        namespace,
-        name,
+        group: key.group.into(),
+        kind: key.kind.into(),
+        namespace: key.namespace.into(),
+        name: key.name.into(),
         ..IgnoreRule::default()
     }
 }
@@ -270,7 +274,10 @@ fn absorb(rule: &mut IgnoreRule, other: IgnoreRule) {
         (&mut rule.json_pointers, other.json_pointers),
         (&mut rule.jq_path_expressions, other.jq_path_expressions),
     ] {
-        let new: Vec<_> = theirs.into_iter().filter(|it| !mine.contains(it)).collect();
+        let new: Vec<_> = theirs
+            .into_iter()
+            .filter(|expression| !mine.contains(expression))
+            .collect();
         mine.extend(new);
     }
 }
@@ -288,141 +295,8 @@ pub fn merge(rules: &mut Vec<IgnoreRule>, new: IgnoreRule) {
     }
 }
 
-fn pointer(spot: &DiffPath) -> String {
-    let escaped = |name: &str| name.replace('~', "~0").replace('/', "~1");
-    spot.0
-        .iter()
-        .filter_map(DiffStep::as_field)
-        .flat_map(|name| ["/".into(), escaped(name)])
-        .collect()
-}
-
-/// JSON is also jq. Only ASCII is left, and no `{{`, so that it passes through terminals and templates unchanged.
-fn literal(value: &Value) -> String {
-    let mut text = String::new();
-    for c in value.to_string().chars() {
-        if matches!(c, ' '..='~') && !(c == '{' && text.ends_with('{')) {
-            text.push(c);
-        } else {
-            for unit in c.encode_utf16(&mut [0; 2]) {
-                let _ = write!(text, "\\u{unit:04x}");
-            }
-        }
-    }
-    text
-}
-
-/// A jq path expression in the making.
-#[derive(Default)]
-struct Jq(String);
-
-impl Jq {
-    fn then(mut self, access: &str) -> Self {
-        // Only a `select` ends in a parenthesis.
-        let begins = self.0.is_empty() || self.0.ends_with(')');
-        self.0.push_str(if self.0.ends_with(')') { " | " } else { "" });
-        self.0
-            .push_str(if begins && access.starts_with('[') { "." } else { "" });
-        self.0.push_str(access);
-        self
-    }
-
-    fn field(self, name: &str) -> Self {
-        let is_word = name.starts_with(|c: char| c.is_ascii_alphabetic())
-            && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
-        self.then(&if is_word {
-            format!(".{name}")
-        } else {
-            format!("[{}]", literal(&name.into()))
-        })
-    }
-
-    fn select(self, test: &str) -> Self {
-        Self(if self.0.is_empty() {
-            format!("select({test})")
-        } else {
-            format!("{} | select({test})", self.0)
-        })
-    }
-
-    fn hop(self, hop: &DiffStep, any_item: bool) -> Self {
-        match hop {
-            DiffStep::Field(name) => self.field(name),
-            DiffStep::Item(_) if any_item => self.then("[]?"),
-            DiffStep::Item(Item { name: Some(name), .. }) => self.then("[]?").select(&is_named(name)),
-            DiffStep::Item(item) => self.then(&format!("[{}]", item.live.unwrap_or_default())),
-        }
-    }
-}
-
-fn is_named(name: &Step) -> String {
-    let has = |(field, value): (&str, Value)| match (Jq::default().field(field).0, literal(&value)) {
-        // The rule also runs on git's manifest, which may leave this to its default.
-        (field, value) if field == ".protocol" && value == literal(&k8s::defaults::PROTOCOL.into()) => {
-            format!("({field} == {value} or {field} == null)")
-        }
-        (field, value) => format!("{field} == {value}"),
-    };
-    match name {
-        Step::Item(key) => key
-            .fields()
-            .map(|(field, value)| has((field, value.to_value())))
-            .collect::<Vec<_>>()
-            .join(" and "),
-        Step::Member(member) => format!(". == {}", literal(&member.to_value())),
-        Step::Field(name) => format!("has({})", literal(&name.as_str().into())),
-    }
-}
-
-/// The rules as they stand in an Application.
-pub fn to_yaml(rules: &[IgnoreRule]) -> String {
-    let mut yaml = String::from("ignoreDifferences:\n");
-    for rule in rules {
-        let names = [
-            ("group", &rule.group),
-            ("kind", &rule.kind),
-            ("namespace", &rule.namespace),
-            ("name", &rule.name),
-        ];
-        let lists = [
-            ("jsonPointers", &rule.json_pointers),
-            ("jqPathExpressions", &rule.jq_path_expressions),
-            ("managedFieldsManagers", &rule.managed_fields_managers),
-        ];
-        let given = names
-            .into_iter()
-            .filter(|(field, value)| *field == "kind" || !value.is_empty());
-        let mut lines: Vec<_> = given
-            .map(|(field, value)| format!("{field}: {}", yaml_scalar(value)))
-            .collect();
-        for (field, values) in lists.into_iter().filter(|(_, values)| !values.is_empty()) {
-            lines.push(format!("{field}:"));
-            lines.extend(values.iter().map(|value| format!("  - {}", yaml_scalar(value))));
-        }
-        yaml.extend(["  - ", &lines.join("\n    "), "\n"]);
-    }
-    yaml
-}
-
-/// Quoted unless every YAML reader takes it for text.
-pub fn yaml_scalar(text: &str) -> String {
-    const NOT_TEXT: [&str; 9] = ["y", "n", "yes", "no", "on", "off", "true", "false", "null"];
-    let is_plain = text.starts_with(|c: char| c.is_ascii_alphabetic() || c == '/')
-        && text.chars().all(|c| c.is_ascii_alphanumeric() || "./-_~".contains(c))
-        && !NOT_TEXT.contains(&text.to_lowercase().as_str());
-    if is_plain {
-        return text.to_owned();
-    }
-    if text.chars().all(|c| matches!(c, ' '..='~')) {
-        return format!("'{}'", text.replace('\'', "''"));
-    }
-    let escaped = |c: char| match c {
-        '"' | '\\' => format!("\\{c}"),
-        ' '..='~' => c.to_string(),
-        '\n' => "\\n".into(),
-        _ => format!("\\U{:08x}", u32::from(c)),
-    };
-    format!("\"{}\"", text.chars().map(escaped).collect::<String>())
+fn pointer(path: &DiffPath) -> String {
+    PointerBuf::from_tokens(path.0.iter().filter_map(DiffStep::as_field)).to_string()
 }
 
 #[cfg(test)]

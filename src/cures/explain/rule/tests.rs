@@ -8,6 +8,7 @@ use proptest::test_runner::TestRunner;
 use super::*;
 use crate::argocd::jq::Program;
 use crate::config::{Config, parse_yaml};
+use crate::cures::explain::to_yaml;
 use crate::entry::Redactor;
 use crate::fields::arbitrary;
 
@@ -20,19 +21,27 @@ const WIDGET: ResourceKey = ResourceKey {
 
 /// The rule that hides every difference.
 fn rule_between(git: &Value, live: &Value, reach: Reach) -> Option<IgnoreRule> {
-    let (config, shape) = (Config::default(), Shape::default());
+    let config = Config::default();
+    let shape = Shape::default();
     let sides = Sides::new(git.clone(), live.clone(), Redactor::new(&config.redact, WIDGET));
     let targets: Vec<_> = sides
         .deltas(&shape)
         .into_iter()
-        .map(|delta| Target {
-            spot: delta.spot,
+        .map(|delta| IgnoreTarget {
+            path: delta.path,
             reach,
         })
         .collect();
-    let rule = write(WIDGET, &targets, &sides, &shape).filter(|_| targets.iter().all(|it| it.can_be_named(&sides)))?;
-    let hidden: Vec<_> = targets.into_iter().map(|target| target.spot).collect();
-    holds(&rule, &hidden, &[], &sides, &shape).then_some(rule)
+    if !targets.iter().all(|target| target.can_be_named(&sides)) {
+        return None;
+    }
+    let rule = write(WIDGET, &targets, &sides, &shape)?;
+    let hidden: Vec<_> = targets.into_iter().map(|target| target.path).collect();
+    if holds(&rule, &hidden, &[], &sides, &shape) {
+        Some(rule)
+    } else {
+        None
+    }
 }
 
 fn expressions(git: &Value, live: &Value, reach: Reach) -> Vec<String> {
@@ -212,10 +221,10 @@ proptest! {
     fn a_rule_hides_the_additions_and_nothing_of_git((git, live) in git_and_live(), reach in reach()) {
         // Items without a name may be paired crosswise, and then no rule can name them.
         let deltas = compare(&git, &live, &Shape::default());
-        let has_moved = |hop: &DiffStep| matches!(hop, DiffStep::Item(item) if item.git != item.live);
-        prop_assume!(!deltas.iter().any(|delta| delta.spot.0.iter().any(has_moved)));
+        let has_moved = |step: &DiffStep| matches!(step, DiffStep::Item(item) if item.git != item.live);
+        prop_assume!(!deltas.iter().any(|delta| delta.path.0.iter().any(has_moved)));
         let rule = rule_between(&git, &live, reach).unwrap();
-        prop_assert!(rule.jq_path_expressions.iter().all(|it| Program::read(it).is_exact()), "{rule:?}");
+        prop_assert!(rule.jq_path_expressions.iter().all(|jq| Program::read(jq).is_exact()), "{rule:?}");
         prop_assert_eq!(stripped(&rule, &live), stripped(&rule, &git));
         if reach == Reach::AnyValue {
             prop_assert_eq!(stripped(&rule, &git), git);
@@ -232,7 +241,7 @@ fn real_jq_reads_the_rules_as_the_webhook_does() {
     let rules = cases.filter_map(|((git, live), reach)| Some((rule_between(&git, &live, reach)?, live)));
     for (mut rule, live) in rules.filter(|(rule, _)| !rule.jq_path_expressions.is_empty()).take(40) {
         rule.json_pointers.clear();
-        let steps: Vec<_> = rule.jq_path_expressions.iter().map(|it| format!("del({it})")).collect();
+        let steps: Vec<_> = rule.jq_path_expressions.iter().map(|jq| format!("del({jq})")).collect();
         let jq = Command::new("jq")
             .arg(steps.join(" | "))
             .stdin(Stdio::piped())

@@ -1,35 +1,44 @@
-//! The two sides of a case, and which of their differences Argo CD counts.
+//! The two sides of a resource, and which of their differences Argo CD counts.
 
 use serde_json::Value;
 
-use super::{Basis, Case};
+use super::{GitSide, ResourceDiff};
 use crate::argocd::{Declared, Ignored, Settings, names};
 use crate::cures::explain::app::{App, Strategy};
 use crate::cures::explain::compare::{Delta, Sides};
 use crate::cures::explain::diff_path::{DiffPath, DiffStep, Side};
+use crate::cures::explain::facts::{Comparison, Facts};
 use crate::cures::explain::history::History;
-use crate::cures::explain::{Comparison, Facts, infer, spelling};
+use crate::cures::explain::{infer, spelling};
 use crate::entry::Redactor;
 use crate::fields::{FieldSet, Object, Path, Shape};
 use crate::k8s;
-use crate::k8s::is_built_in;
 
-fn parse(comparison: Comparison) -> Option<[Value; 3]> {
-    let [target, predicted, normalized] =
-        [comparison.target, comparison.predicted, comparison.normalized].map(|json| serde_json::from_str(json).ok());
-    Some([target?, predicted?, normalized?])
+/// A [`Comparison`], parsed.
+struct ParsedComparison {
+    target: Value,
+    predicted: Value,
+    normalized: Value,
+}
+
+fn parse(comparison: Comparison) -> Option<ParsedComparison> {
+    Some(ParsedComparison {
+        target: serde_json::from_str(comparison.target).ok()?,
+        predicted: serde_json::from_str(comparison.predicted).ok()?,
+        normalized: serde_json::from_str(comparison.normalized).ok()?,
+    })
 }
 
 /// These follow from other differences, so they count only when there is nothing else.
-fn is_side_effect(spot: &DiffPath) -> bool {
-    let path = spot.path();
+fn is_side_effect(path: &DiffPath) -> bool {
+    let path = path.field_path();
     path.as_annotation() == Some(names::LAST_APPLIED)
         || ["generation", "managedFields", "resourceVersion"]
             .iter()
             .any(|field| path.is_under(&["metadata", field]))
 }
 
-impl<'a> Case<'a> {
+impl<'a> ResourceDiff<'a> {
     pub fn new(
         app: &'a App,
         settings: &'a Settings,
@@ -38,13 +47,21 @@ impl<'a> Case<'a> {
         history: &'a History<'a>,
         redactor: Redactor<'a>,
     ) -> Self {
-        let (key, shape, mut strategy) = (facts.listed.key, Shape::of([live]), app.strategy(live));
+        let key = facts.listed.key;
+        let shape = Shape::of([live]);
+        let mut strategy = app.strategy(live);
         let schema = facts.openapi.and_then(|openapi| openapi.schema(key.group, key.kind));
         let is_client_side = !app.applies_server_side(live) && !app.replaces(live);
-        let sent = is_client_side.then(|| infer::last_sent(live)).flatten();
+        let sent = if is_client_side { infer::last_sent(live) } else { None };
 
-        let (basis, git, now) = if let Some([target, mut predicted, normalized]) = facts.comparison.and_then(parse) {
-            // Only server-side diff takes these out, which gives it away when the controller's own setting chose it.
+        let (git_side, git, live_side) = if let Some(comparison) = facts.comparison.and_then(parse) {
+            let ParsedComparison {
+                target,
+                mut predicted,
+                normalized,
+            } = comparison;
+            // Only server-side diff takes `managedFields` out. That shows it to be on even where the controller's own
+            // setting chose it, which cannot be read from here.
             let is_server_side =
                 !live.meta.managed_fields.is_empty() && normalized.pointer("/metadata/managedFields").is_none();
             let recomputed = live.is("", "Secret") && strategy != Strategy::Legacy && !is_server_side;
@@ -53,27 +70,28 @@ impl<'a> Case<'a> {
             } else if recomputed {
                 drop_removed_keys(&mut predicted, &target, live);
             }
-            (Basis::Predicted { target, recomputed }, predicted, normalized)
+            (GitSide::Predicted { target, recomputed }, predicted, normalized)
         } else {
-            let (basis, mut git) = if let Some(sent) = sent.clone() {
-                (Basis::LastSent, sent)
+            let (git_side, mut git) = if let Some(sent) = sent.clone() {
+                (GitSide::LastSent, sent)
             } else {
                 let mut git = infer::undone(live, history, &shape);
                 let mut defaults = Vec::new();
                 if strategy == Strategy::StructuredMerge && app.has_synced(key) {
                     defaults = infer::defaults(&git, &declared_at_sync(live, history), &shape, schema);
-                    for spot in &defaults {
-                        infer::remove(&mut git, spot);
+                    for path in &defaults {
+                        infer::remove(&mut git, path);
                     }
                 }
-                (Basis::Undone { defaults }, git)
+                (GitSide::Undone { defaults }, git)
             };
-            let (ignored, mut now) = (Ignored::of(&app.view, settings, key), live.content());
+            let ignored = Ignored::of(&app.view, settings, key);
+            let mut live_side = live.content();
             ignored.strip(&mut git);
-            ignored.strip(&mut now);
-            (basis, git, now)
+            ignored.strip(&mut live_side);
+            (git_side, git, live_side)
         };
-        let sides = Sides::new(git, now, redactor);
+        let sides = Sides::new(git, live_side, redactor);
         Self {
             app,
             key,
@@ -84,50 +102,53 @@ impl<'a> Case<'a> {
             settings,
             shape,
             history,
-            basis,
+            git_side,
             sent,
         }
     }
 
     pub(super) fn deltas(&self) -> Vec<Delta> {
         let mut deltas = self.sides.deltas(&self.shape);
-        deltas.retain(|delta| delta.reordered || self.counts(&delta.spot));
-        if !self.is_exact() || !deltas.iter().all(|delta| is_side_effect(&delta.spot)) {
-            deltas.retain(|delta| !is_side_effect(&delta.spot));
+        deltas.retain(|delta| delta.reordered || self.counts(&delta.path));
+        if !self.is_exact() || !deltas.iter().all(|delta| is_side_effect(&delta.path)) {
+            deltas.retain(|delta| !is_side_effect(&delta.path));
         }
         deltas
     }
 
     pub(super) fn has_go_type(&self) -> bool {
         // Argo CD has no Go type for these two.
-        is_built_in(self.key.group) && !matches!(self.key.kind, "CustomResourceDefinition" | "APIService")
+        k8s::is_built_in(self.key.group) && !matches!(self.key.kind, "CustomResourceDefinition" | "APIService")
     }
 
-    fn counts(&self, spot: &DiffPath) -> bool {
-        let [git, live] = [Side::Git, Side::Live].map(|side| self.sides.get(side, spot));
-        let is_extra_field = git.is_none() && spot.field().is_some();
+    /// Whether Argo CD's diff counts the difference at `path`.
+    fn counts(&self, path: &DiffPath) -> bool {
+        let [git, live] = [Side::Git, Side::Live].map(|side| self.sides.get(side, path));
+        let is_extra_field = git.is_none() && path.field().is_some();
         // The legacy diff of a custom resource looks past added fields, though its prediction then lacks them.
         let looks_past = self.strategy == Strategy::Legacy && !self.has_go_type();
-        let is_ignored =
-            || Ignored::of(&self.app.view, self.settings, self.key).by_manager(self.live, &spot.path(), &self.shape);
-        match &self.basis {
-            Basis::Predicted { .. } => {
+        let is_ignored = || {
+            Ignored::of(&self.app.view, self.settings, self.key).by_manager(self.live, &path.field_path(), &self.shape)
+        };
+        match &self.git_side {
+            GitSide::Predicted { .. } => {
                 let was_sent = || {
                     self.sent
                         .as_ref()
-                        .is_some_and(|sent| spot.find(Side::Live, sent).is_some())
+                        .is_some_and(|sent| path.find(Side::Live, sent).is_some())
                 };
-                !(looks_past && is_extra_field && spot.is_in_list()) || was_sent()
+                !(looks_past && is_extra_field && path.is_in_list()) || was_sent()
             }
             _ if git.is_some() && live.is_some() && is_ignored() => false,
-            Basis::LastSent => {
-                let was_edited = || self.history.edit_of(spot, false).is_some();
+            GitSide::LastSent => {
+                let was_edited = || self.history.edit_of(path, false).is_some();
                 // Go's types drop a struct's empty fields before Argo CD compares, but not a map's.
-                let is_dropped =
-                    || self.has_go_type() && !self.schema.is_some_and(|it| it.is_map_key(spot)) && !was_edited();
+                let is_dropped = || {
+                    self.has_go_type() && !self.schema.is_some_and(|schema| schema.is_map_key(path)) && !was_edited()
+                };
                 match (git, live) {
-                    (None, _) if is_extra_field => !looks_past && spot.is_in_atomic_list() && was_edited(),
-                    (None, _) => looks_past || matches!(spot.0.last(), Some(DiffStep::Item(item)) if !item.keyed),
+                    (None, _) if is_extra_field => !looks_past && path.is_in_atomic_list() && was_edited(),
+                    (None, _) => looks_past || matches!(path.0.last(), Some(DiffStep::Item(item)) if !item.keyed),
                     (Some(Value::Null), None) if !self.has_go_type() => false,
                     (Some(git), None) => !(k8s::is_zero_throughout(git) && is_dropped()),
                     (Some(git), Some(_)) if spelling::is_blank(git) => !is_dropped(),
@@ -135,14 +156,14 @@ impl<'a> Case<'a> {
                 }
             }
             // What the ledger gave back is redacted, which alone is no difference.
-            Basis::Undone { .. } => {
+            GitSide::Undone { .. } => {
                 let is_changed_path = || {
                     self.history
                         .since_sync()
-                        .flat_map(|it| &it.changes)
-                        .any(|it| it.path == spot.path())
+                        .flat_map(|entry| &entry.changes)
+                        .any(|change| change.path == path.field_path())
                 };
-                git != self.sides.shown(Side::Live, spot).as_ref() || (!spot.is_in_atomic_list() && is_changed_path())
+                git != self.sides.shown(Side::Live, path).as_ref() || (!path.is_in_atomic_list() && is_changed_path())
             }
         }
     }
