@@ -13,6 +13,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use http::uri::Authority;
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode, header};
+use subtle::ConstantTimeEq;
 
 use super::Problem;
 use crate::config::Config;
@@ -53,9 +54,11 @@ pub(super) async fn check(State(config): State<Arc<Config>>, request: Request, n
         Ok(()) => next.run(request).await,
         Err(problem) => problem.into_response(),
     };
-    let challenge = (header::WWW_AUTHENTICATE, r#"Basic realm="driftgate""#);
-    let challenge = (response.status() == StatusCode::UNAUTHORIZED).then_some(challenge);
-    for (name, value) in PROTECTIONS.into_iter().chain(challenge) {
+    if response.status() == StatusCode::UNAUTHORIZED {
+        let challenge = HeaderValue::from_static(r#"Basic realm="driftgate""#);
+        response.headers_mut().insert(header::WWW_AUTHENTICATE, challenge);
+    }
+    for (name, value) in PROTECTIONS {
         response.headers_mut().insert(name, HeaderValue::from_static(value));
     }
     response
@@ -73,7 +76,8 @@ async fn admit(config: &Config, headers: &HeaderMap) -> Result<(), Problem> {
             "The server's httpTokenFile is missing or empty",
         ));
     }
-    if offered_token(headers).is_some_and(|offered| is_same(offered.trim(), token.trim())) {
+    let is_right = |offered: String| offered.trim().as_bytes().ct_eq(token.trim().as_bytes()).into();
+    if offered_token(headers).is_some_and(is_right) {
         return Ok(());
     }
     let advice = "This needs the server's token: as a bearer token, in DRIFTGATE_TOKEN, or as a browser's password";
@@ -102,24 +106,13 @@ fn offered_token(headers: &HeaderMap) -> Option<String> {
     let (scheme, credentials) = headers.get(header::AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
     match scheme.to_ascii_lowercase().as_str() {
         "bearer" => Some(credentials.to_owned()),
-        "basic" => Some(
-            String::from_utf8(STANDARD.decode(credentials).ok()?)
-                .ok()?
-                .split_once(':')?
-                .1
-                .to_owned(),
-        ),
+        "basic" => {
+            let decoded = String::from_utf8(STANDARD.decode(credentials).ok()?).ok()?;
+            let (_user, password) = decoded.split_once(':')?;
+            Some(password.to_owned())
+        }
         _ => None,
     }
-}
-
-/// Takes as long wherever the two first differ.
-fn is_same(one: &str, other: &str) -> bool {
-    let difference = one
-        .bytes()
-        .zip(other.bytes())
-        .fold(0, |so_far, (a, b)| std::hint::black_box(so_far | (a ^ b)));
-    one.len() == other.len() && difference == 0
 }
 
 #[cfg(test)]

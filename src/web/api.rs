@@ -20,7 +20,8 @@ pub const HISTORY: &str = "/api/v1/history";
 pub const HISTORY_CSV: &str = "/api/v1/history.csv";
 pub const FEED: &str = "/api/v1/feed";
 
-/// Asks that the answer end with the entry that takes it to this many bytes. An earlier release would refuse a parameter.
+/// Asks that the answer end with the entry that takes it to this many bytes.
+/// It is a header because an earlier release's server refuses a query parameter that it does not know.
 pub(crate) const MAX_BYTES: HeaderName = HeaderName::from_static("driftgate-max-bytes");
 /// Says that [`MAX_BYTES`] has left entries out of a page of history.
 pub(crate) const CUT_SHORT: HeaderName = HeaderName::from_static("driftgate-cut-short");
@@ -34,6 +35,7 @@ pub(super) fn routes() -> Router<Arc<Context>> {
         .route(FEED, get(feed))
 }
 
+/// The query as a filter, and its cursor.
 fn search(context: &Context, RawQuery(query): RawQuery) -> Result<(Filter, Option<i64>), Problem> {
     let params = Params::parse(query.as_deref()).map_err(Problem::bad_request)?;
     let filter = params
@@ -70,7 +72,11 @@ async fn page_of_history(
         )));
     };
     let mut matches = in_time(context.ledger.find(&filter)).await?;
-    let notice = cut_short(&mut matches, headers)?.then_some([(CUT_SHORT, "true")]);
+    let notice = if cut_short(&mut matches, headers)? {
+        Some([(CUT_SHORT, "true")])
+    } else {
+        None
+    };
     Ok((notice, listing(matches).into_body()).into_response())
 }
 

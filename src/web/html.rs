@@ -1,28 +1,55 @@
-//! Markup that cannot be mixed up with text: only a literal in the source, through [`html!`], makes any.
+//! Puts other people's text into maud's markup.
 
-use std::fmt::{self, Display};
+use std::fmt::{Display, Write as _};
+
+use maud::{Markup, PreEscaped, Render};
 
 use crate::text::printable;
 
+/// Text that is not a literal of this program. Every such text goes into `html!` in this wrapper.
+///
+/// maud alone would escape markup, but pass on control characters and marks of direction, with which a line can be made
+/// to read as another. This spells them out, and keeps line breaks.
+pub(super) struct Text<T>(pub T);
+
+impl<T: Display> Render for Text<T> {
+    fn render_to(&self, buffer: &mut String) {
+        for (index, line) in self.0.to_string().split('\n').enumerate() {
+            if index > 0 {
+                buffer.push('\n');
+            }
+            for c in printable(line).chars() {
+                if matches!(c, '&' | '<' | '>' | '"' | '\'') {
+                    let _ = write!(buffer, "&#{};", u32::from(c));
+                } else {
+                    buffer.push(c);
+                }
+            }
+        }
+    }
+}
+
+/// Marks where streamed entries go, since maud cannot leave an element open. No text can imitate it: `<` is escaped.
+pub(super) const ENTRIES: PreEscaped<&str> = PreEscaped("<!--entries-->");
+
+/// What comes before [`ENTRIES`], and what comes after.
+pub(super) fn split_at_entries(markup: Markup) -> (String, String) {
+    let mut head = markup.into_string();
+    let Some((before, after)) = head.rsplit_once(ENTRIES.0) else {
+        return (head, String::new());
+    };
+    let tail = after.to_owned();
+    head.truncate(before.len());
+    (head, tail)
+}
+
+/// Finished markup, as the released library hands it out. The page itself works with maud's [`Markup`].
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Html(String);
 
-/// Like `format!`, but each argument is escaped unless it is [`Html`] itself. Put attributes in double quotes.
-macro_rules! html {
-    ($template:literal $(, $argument:expr)* $(,)?) => {
-        // `concat!` turns off the capture of variables by name, which would skip the escaping.
-        $crate::web::html::Html::from_template(format!(
-            concat!($template) $(, $crate::web::html::Fragment::markup(&$argument))*
-        ))
-    };
-}
-
-pub(crate) use html;
-
 impl Html {
-    /// For [`html!`] alone.
-    pub(super) fn from_template(markup: String) -> Self {
-        Self(markup)
+    pub(super) fn new(markup: Markup) -> Self {
+        Self(markup.into_string())
     }
 
     pub fn is_empty(&self) -> bool {
@@ -39,13 +66,19 @@ impl Html {
     }
 }
 
+impl Render for Html {
+    fn render_to(&self, buffer: &mut String) {
+        buffer.push_str(&self.0);
+    }
+}
+
 impl FromIterator<Html> for Html {
     fn from_iter<I: IntoIterator<Item = Html>>(parts: I) -> Self {
         Self(parts.into_iter().map(Self::into_string).collect())
     }
 }
 
-/// What [`html!`] takes as an argument.
+/// A value as markup: [`Html`] as it is, and anything else escaped. Only users of the released library need it.
 pub trait Fragment {
     fn markup(&self) -> impl Display;
 }
@@ -58,31 +91,27 @@ impl Fragment for Html {
 
 impl<T: Display> Fragment for T {
     fn markup(&self) -> impl Display {
-        Escaped(self.to_string())
-    }
-}
-
-struct Escaped(String);
-
-impl Display for Escaped {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        for (index, line) in self.0.split('\n').enumerate() {
-            f.write_str(if index > 0 { "\n" } else { "" })?;
-            printable(line).chars().try_for_each(|c| match c {
-                '&' | '<' | '>' | '"' | '\'' => write!(f, "&#{};", u32::from(c)),
-                _ => fmt::Write::write_char(f, c),
-            })?;
-        }
-        Ok(())
+        Text(self).render().into_string()
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use maud::html;
+
+    use super::*;
+
     #[test]
     fn text_is_escaped_once_and_markup_never() {
-        let inner = html!(r#"<b title="{}">{}</b>"#, "\"'", "<i>&\n\u{202e}");
+        let inner = html! { b title=(Text("\"'")) { (Text("<i>&\n\u{202e}")) } };
         let expected = "<p><b title=\"&#34;&#39;\">&#60;i&#62;&#38;\n\\u{202e}</b> 7</p>";
-        assert_eq!(html!("<p>{} {}</p>", inner, 7).into_string(), expected);
+        assert_eq!(html! { p { (inner) " " (7) } }.into_string(), expected);
+    }
+
+    #[test]
+    fn text_cannot_move_the_entries() {
+        let (head, tail) = split_at_entries(html! { ol { (ENTRIES) } (Text(ENTRIES.0)) });
+        assert_eq!(head, "<ol>");
+        assert_eq!(tail, "</ol>&#60;!--entries--&#62;");
     }
 }

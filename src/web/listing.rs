@@ -14,15 +14,15 @@ use crate::ledger::{Matches, in_time};
 use crate::runtime::aside;
 
 /// Each connection may hold a batch of this size without a turn.
-const SMALL_BATCH: usize = 128 << 10;
+const MAX_SMALL_BATCH_BYTES: usize = 128 << 10;
 /// For the JSON of all larger batches together. One that is larger still goes alone.
 const SHARED_BYTES: u32 = 3 << 20;
 static LARGE_BATCHES: Semaphore = Semaphore::const_new(SHARED_BYTES as usize);
-const TIME_TO_WAIT: Duration = Duration::from_secs(45);
-/// A client that stops reading must not keep its turn.
-const TIME_TO_SEND: Duration = Duration::from_secs(20);
+const TURN_TIMEOUT: Duration = Duration::from_secs(45);
+/// For sending one large batch. Without it, a client that stopped reading would keep its turn for ever.
+const SEND_TIMEOUT: Duration = Duration::from_secs(20);
 /// What a stalled connection goes on holding once its answer has been given up.
-const PIECE: usize = 64 << 10;
+const PIECE_BYTES: usize = 64 << 10;
 
 /// Entries as they are shown.
 pub(super) struct Batch<T> {
@@ -30,13 +30,13 @@ pub(super) struct Batch<T> {
     turn: Option<SemaphorePermit<'static>>,
 }
 
-/// None at the end.
+/// Reads the next entries, after waiting for a turn if they are large. None at the end.
 pub(super) async fn next_batch<T>(
     matches: &mut Matches,
     show: fn(&RawEntry) -> T,
 ) -> Result<Option<Batch<T>>, Problem> {
     let bytes = matches.next_batch_bytes();
-    let turn = if bytes > SMALL_BATCH {
+    let turn = if bytes > MAX_SMALL_BATCH_BYTES {
         Some(take_turn(bytes).await?)
     } else {
         None
@@ -50,7 +50,7 @@ pub(super) async fn next_batch<T>(
 
 async fn take_turn(bytes: usize) -> Result<SemaphorePermit<'static>, Problem> {
     let share = u32::try_from(bytes).unwrap_or(u32::MAX).min(SHARED_BYTES);
-    match timeout(TIME_TO_WAIT, LARGE_BATCHES.acquire_many(share)).await {
+    match timeout(TURN_TIMEOUT, LARGE_BATCHES.acquire_many(share)).await {
         Ok(Ok(turn)) => Ok(turn),
         _ => Err(Problem::new(
             StatusCode::SERVICE_UNAVAILABLE,
@@ -72,7 +72,7 @@ impl Listing {
     /// A failure breaks the connection off, so that no client takes part of an answer for the whole.
     pub fn into_body(self) -> Body {
         let (sender, receiver) = mpsc::channel(1);
-        // A task of its own keeps the time while the client reads nothing.
+        // The body is not polled while the client reads nothing, so the timeout runs in a task of its own.
         let task = tokio::spawn(self.send(sender));
         Body::from_stream(stream::try_unfold((receiver, task), |(mut receiver, task)| async {
             match receiver.recv().await {
@@ -83,7 +83,7 @@ impl Listing {
     }
 
     async fn send(mut self, sender: mpsc::Sender<Bytes>) -> anyhow::Result<()> {
-        let mut output = Output {
+        let mut output = PieceWriter {
             sender,
             piece: Vec::new(),
         };
@@ -95,7 +95,7 @@ impl Listing {
         };
         while let Some(batch) = next_batch(&mut self.matches, self.show).await.map_err(failed)? {
             let limit = if batch.turn.is_some() {
-                TIME_TO_SEND
+                SEND_TIMEOUT
             } else {
                 Duration::MAX
             };
@@ -114,17 +114,17 @@ impl Listing {
     }
 }
 
-/// Hands text to the connection in pieces of about [`PIECE`] bytes.
-struct Output {
+/// Hands text to the connection in pieces of about [`PIECE_BYTES`] bytes.
+struct PieceWriter {
     sender: mpsc::Sender<Bytes>,
     piece: Vec<u8>,
 }
 
-impl Output {
+impl PieceWriter {
     async fn write(&mut self, text: &str) -> anyhow::Result<()> {
-        for part in text.as_bytes().chunks(PIECE) {
+        for part in text.as_bytes().chunks(PIECE_BYTES) {
             self.piece.extend_from_slice(part);
-            if self.piece.len() >= PIECE {
+            if self.piece.len() >= PIECE_BYTES {
                 self.flush().await?;
             }
         }

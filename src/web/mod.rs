@@ -1,4 +1,14 @@
 //! The page, the JSON API, and health. All of it only reads.
+//!
+//! A request to `--http-listen` goes through these steps:
+//! 1. `access` lets it in, by its token or else by its `Host`.
+//! 2. A handler reads the ledger, the snapshot or the cluster: `api`, `explain`, `repair` and `status` answer with
+//!    data, and `page` with HTML. A search of the history comes as `params`.
+//! 3. `listing` streams whatever entries the answer has, so that it is never in memory whole.
+//!
+//! `health` has a listener of its own, without the first step.
+//!
+//! The mistake to avoid is to let what users wrote in an object become markup, so the page shows it through `html`.
 
 pub mod access;
 pub mod api;
@@ -8,19 +18,19 @@ pub mod html;
 mod listing;
 pub mod page;
 pub mod params;
+mod problem;
 mod repair;
 pub mod status;
 
 #[doc(hidden)]
 pub use crate::old_paths::web::*;
+pub use problem::Problem;
 
 use std::sync::Arc;
 
-use axum::response::{IntoResponse, Response};
 use axum::{Router, middleware};
 use http::StatusCode;
 
-use crate::ledger;
 use crate::runtime::Context;
 
 /// What `--http-listen` serves.
@@ -34,36 +44,4 @@ pub fn router(context: Arc<Context>) -> anyhow::Result<Router> {
         .fallback(async || Problem::new(StatusCode::NOT_FOUND, "There is nothing at this path"))
         .layer(middleware::from_fn_with_state(context.config.clone(), access::check))
         .with_state(context))
-}
-
-/// Why a request failed, and what to do about it. The API gives it as plain text.
-#[derive(Debug)]
-pub struct Problem {
-    status: StatusCode,
-    message: String,
-}
-
-impl Problem {
-    pub fn new(status: StatusCode, message: impl Into<String>) -> Self {
-        Self {
-            status,
-            message: message.into(),
-        }
-    }
-
-    pub fn bad_request(message: impl Into<String>) -> Self {
-        Self::new(StatusCode::BAD_REQUEST, message)
-    }
-}
-
-impl From<ledger::Error> for Problem {
-    fn from(error: ledger::Error) -> Self {
-        Self::new(StatusCode::SERVICE_UNAVAILABLE, error.to_string())
-    }
-}
-
-impl IntoResponse for Problem {
-    fn into_response(self) -> Response {
-        (self.status, self.message + "\n").into_response()
-    }
 }

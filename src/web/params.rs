@@ -56,10 +56,10 @@ impl Params {
     pub fn parse(query: Option<&str>) -> Result<Self, String> {
         let query = query.unwrap_or_default();
         serde_urlencoded::from_str(query).map_err(|error| {
-            let culprit = query
+            let bad_pair = query
                 .split('&')
                 .find(|pair| serde_urlencoded::from_str::<Self>(pair).is_err());
-            format!("Cannot read {:?} in the query: {error}", culprit.unwrap_or(query))
+            format!("Cannot read {:?} in the query: {error}", bad_pair.unwrap_or(query))
         })
     }
 
@@ -114,8 +114,8 @@ impl Params {
 /// A bare name means the app in Argo CD's namespace, or else the only one so named.
 pub fn app_named(text: &str, snapshot: &Snapshot) -> AppId {
     let id = AppId::parse(text, &snapshot.config.argocd_namespace);
-    let mut namesakes = snapshot.apps.iter().filter(|app| app.id.name() == text);
-    match (snapshot.apps.get(&id), namesakes.next(), namesakes.next()) {
+    let mut same_name = snapshot.apps.iter().filter(|app| app.id.name() == text);
+    match (snapshot.apps.get(&id), same_name.next(), same_name.next()) {
         (None, Some(only), None) => only.id.clone(),
         _ => id,
     }
@@ -204,7 +204,7 @@ mod tests {
             ("since=1h&until=2h", "swap"),
         ] {
             let error = Params::parse(Some(query))
-                .and_then(|it| it.filter(&case.snapshot(), case.now))
+                .and_then(|params| params.filter(&case.snapshot(), case.now))
                 .unwrap_err();
             assert!(error.contains(cause), "{query}: {error}");
         }

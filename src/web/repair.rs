@@ -17,18 +17,18 @@ use crate::runtime::Context;
 static AT_ONCE: Semaphore = Semaphore::const_new(2);
 
 pub fn routes() -> Router<Arc<Context>> {
-    Router::new().route("/api/v1/repair", get(brief))
+    Router::new().route("/api/v1/repair", get(answer))
 }
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Question {
+struct RepairQuery {
     app: String,
 }
 
-async fn brief(State(context): State<Arc<Context>>, Query(question): Query<Question>) -> Json<ServerAnswer> {
+async fn answer(State(context): State<Arc<Context>>, Query(query): Query<RepairQuery>) -> Json<ServerAnswer> {
     let _turn = AT_ONCE.acquire().await;
-    let app = AppId::parse(&question.app, &context.config.argocd_namespace);
+    let app = AppId::parse(&query.app, &context.config.argocd_namespace);
     Json(ServerAnswer {
         repair_inputs: repair_inputs(&context.config, &app).await,
         shared: shared_objects(&context, &app),

@@ -4,10 +4,12 @@ use std::sync::Arc;
 
 use axum::extract::{Path, RawQuery, State};
 use jiff::Timestamp;
-use serde_json::Value;
+use maud::{Markup, html};
 
+use super::layout::{Page, alert};
+use super::links::SearchUrl;
 use super::search::Search;
-use super::{Page, alert, apps, timeline};
+use super::{apps, explanation, timeline};
 use crate::argocd::{AppId, Application, names};
 use crate::cluster::application_path;
 use crate::cures::overrides;
@@ -16,11 +18,11 @@ use crate::entry::{Action, summary};
 use crate::fields::Object;
 use crate::ledger::{Filter, in_time};
 use crate::runtime::Context;
-use crate::web::html::{Html, html};
-use crate::web::{explain, listing};
+use crate::web::html::Text;
+use crate::web::listing;
 
 /// How many of the newest prunes and rescues are shown.
-const NEWEST: u32 = 3;
+const MAX_CURES_SHOWN: u32 = 3;
 
 pub(super) async fn view(
     State(context): State<Arc<Context>>,
@@ -30,25 +32,27 @@ pub(super) async fn view(
     let id = AppId::new(&namespace, &name);
     let search = Search::read(&context, query.as_deref(), Some(id.clone()))?;
     let state = match context.snapshot.app(&id) {
-        Some(app) => html!(
-            "{}{}{}",
-            facts(&context, &app),
-            explain::section(&context, &id).await,
-            kept_overrides(&context, &app).await
-        ),
+        Some(app) => {
+            let facts = facts(&context, &app);
+            let explanation = explanation::section(&context, &id).await;
+            let overrides = kept_overrides(&context, &app).await;
+            html! { (facts) (explanation) (overrides) }
+        }
         None => alert("There is no such Application now. Whatever the ledger still has of it follows."),
     };
-    let main = html!(
-        "<h1>{}</h1>{}{}{}<h2>History</h2>",
-        id,
-        state,
-        cures(&context, &id, &search, Action::Prune, "Prunes").await?,
-        cures(&context, &id, &search, Action::Rescue, "Rescues").await?,
-    );
+    let prunes = cures(&context, &id, &search.url, Action::Prune, "Prunes").await?;
+    let rescues = cures(&context, &id, &search.url, Action::Rescue, "Rescues").await?;
+    let main = html! {
+        h1 { (Text(&id)) }
+        (state)
+        (prunes)
+        (rescues)
+        h2 { "History" }
+    };
     Ok(Page::new(id.to_string(), main).followed_by(search.results(&context).await?))
 }
 
-fn facts(context: &Context, app: &Application) -> Html {
+fn facts(context: &Context, app: &Application) -> Markup {
     let now = Timestamp::now();
     let unlock = Unlock::active(app, now);
     let auto_sync = match (&unlock, app.automated) {
@@ -57,82 +61,84 @@ fn facts(context: &Context, app: &Application) -> Html {
         (_, Some(_)) => "on",
         (_, None) => "off",
     };
-    let facts = [
-        ("Project", html!("{}", app.project)),
-        ("Namespace", html!("{}", app.destination.namespace)),
-        ("Sync", apps::sync(app)),
-        ("Auto-sync", html!("{}", auto_sync)),
-        ("Guard", apps::guard(app, &context.config, now)),
-    ];
-    let notice = |it: Unlock| {
-        html!(
-            r#"<p class="alert">Unlocked by {} until {}: {}</p>"#,
-            it.by,
-            summary::time(it.until),
-            it.reason
-        )
+    html! {
+        dl class="card facts" {
+            div { dt { "Project" } dd { (Text(&app.project)) } }
+            div { dt { "Namespace" } dd { (Text(&app.destination.namespace)) } }
+            div { dt { "Sync" } dd { (apps::sync(app)) } }
+            div { dt { "Auto-sync" } dd { (auto_sync) } }
+            div { dt { "Guard" } dd { (apps::guard(app, &context.config, now)) } }
+        }
+        @if let Some(Unlock { by, until, reason, .. }) = unlock {
+            p class="alert" { "Unlocked by " (Text(by)) " until " (Text(summary::time(until))) ": " (Text(reason)) }
+        }
+    }
+}
+
+async fn kept_overrides(context: &Context, app: &Application) -> Markup {
+    let content = match read_overrides(context, app).await {
+        Err(error) => alert(&format!("The overrides cannot be read: {error}")),
+        Ok(listed) if listed.is_empty() => return empty_section("Overrides"),
+        Ok(listed) => overrides_table(&listed),
     };
-    html!(
-        r#"<dl class="card facts">{}</dl>{}"#,
-        facts
-            .into_iter()
-            .map(|(name, value)| html!("<div><dt>{}</dt><dd>{}</dd></div>", name, value))
-            .collect::<Html>(),
-        unlock.map(notice).unwrap_or_default(),
-    )
+    html! { section { h2 { "Overrides" } (content) } }
 }
 
 /// The snapshot holds the note but not the values, so an app that has one is read afresh.
-async fn kept_overrides(context: &Context, app: &Application) -> Html {
-    let read = async {
-        let text = context.hub.get(&application_path(&app.id)).await?.unwrap_or_default();
-        let live = Object::parse(&text).map_err(|_| anyhow::anyhow!("the Application has just gone"))?;
-        anyhow::Ok(overrides::list(&live, &context.config)?)
-    };
-    let listed = if app.annotation(names::OVERRIDES).is_some() {
-        read.await
-    } else {
-        Ok(Vec::new())
-    };
-    let row = |it: &overrides::Listed| {
-        let shown = |value: &Value| value.as_str().unwrap_or("none").to_owned();
-        html!(
-            r#"<tr><th scope="row">{}</th><td><code>{}</code></td><td><code>{}</code></td><td>{}</td><td>{}</td></tr>"#,
-            it.key,
-            shown(&it.live),
-            if it.template_known {
-                shown(&it.template)
-            } else {
-                "not yet known".into()
-            },
-            summary::short_user(&it.by),
-            summary::time(it.at),
-        )
-    };
-    let content = match listed {
-        Err(error) => alert(&format!("The overrides cannot be read: {error}")),
-        Ok(listed) if listed.is_empty() => return none("Overrides"),
-        Ok(listed) => html!(
-            r#"<div class="card"><table><thead><tr><th>Key</th><th>Live</th><th>Template</th><th>By</th><th>Since</th></tr>
-</thead><tbody>{}</tbody></table></div>"#,
-            listed.iter().map(row).collect::<Html>(),
-        ),
-    };
-    html!("<section><h2>Overrides</h2>{}</section>", content)
+async fn read_overrides(context: &Context, app: &Application) -> anyhow::Result<Vec<overrides::Listed>> {
+    if app.annotation(names::OVERRIDES).is_none() {
+        return Ok(Vec::new());
+    }
+    let text = context.hub.get(&application_path(&app.id)).await?.unwrap_or_default();
+    let live = Object::parse(&text).map_err(|_| anyhow::anyhow!("the Application has just gone"))?;
+    Ok(overrides::list(&live, &context.config)?)
 }
 
-fn none(title: &str) -> Html {
-    html!(
-        r#"<section class="none"><h2>{}</h2><span class="quiet">none</span></section>"#,
-        title
-    )
+fn overrides_table(listed: &[overrides::Listed]) -> Markup {
+    html! {
+        div class="card" {
+            table {
+                thead { tr { th { "Key" } th { "Live" } th { "Template" } th { "By" } th { "Since" } } }
+                tbody {
+                    @for kept in listed {
+                        tr {
+                            th scope="row" { (Text(&kept.key)) }
+                            td { code { (Text(kept.live.as_str().unwrap_or("none"))) } }
+                            td {
+                                code {
+                                    @if kept.template_known {
+                                        (Text(kept.template.as_str().unwrap_or("none")))
+                                    } @else {
+                                        "not yet known"
+                                    }
+                                }
+                            }
+                            td { (Text(summary::short_user(&kept.by))) }
+                            td { (Text(summary::time(kept.at))) }
+                        }
+                    }
+                }
+            }
+        }
+    }
 }
 
-async fn cures(context: &Context, app: &AppId, search: &Search, action: Action, title: &str) -> Result<Html, Page> {
+fn empty_section(title: &'static str) -> Markup {
+    html! { section class="none" { h2 { (title) } span class="quiet" { "none" } } }
+}
+
+/// The app's newest entries with this action, and a link to them all.
+async fn cures(
+    context: &Context,
+    app: &AppId,
+    search: &SearchUrl,
+    action: Action,
+    title: &'static str,
+) -> Result<Markup, Page> {
     let filter = Filter {
         app: Some(app.clone()),
         action: Some(action),
-        limit: Some(NEWEST),
+        limit: Some(MAX_CURES_SHOWN),
         ..Filter::default()
     };
     let mut matches = in_time(context.ledger.find(&filter)).await?;
@@ -141,18 +147,16 @@ async fn cures(context: &Context, app: &AppId, search: &Search, action: Action, 
         items.extend(batch.items);
     }
     if items.is_empty() {
-        return Ok(none(title));
+        return Ok(empty_section(title));
     }
-    let all = html!(
-        r#"<a href="{}#timeline">All {}</a>"#,
-        search.url(|it| it.operation = action.to_string()),
-        title.to_lowercase()
-    );
-    let list = html!(r#"<ol class="timeline">{}</ol>"#, items.into_iter().collect::<Html>());
-    Ok(html!(
-        r#"<section><div class="heading"><h2>{}</h2>{}</div>{}</section>"#,
-        title,
-        all,
-        list
-    ))
+    let all = search.edited(|params| params.operation = action.to_string());
+    Ok(html! {
+        section {
+            div class="heading" {
+                h2 { (title) }
+                a href={ (Text(all)) "#timeline" } { "All " (title.to_lowercase()) }
+            }
+            ol class="timeline" { @for item in items { (item) } }
+        }
+    })
 }

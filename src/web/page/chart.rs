@@ -4,16 +4,16 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use jiff::{SignedDuration, Timestamp};
+use maud::{Markup, html};
 
-use super::app_link;
-use super::search::Search;
+use super::links::{SearchUrl, app_link};
 use crate::argocd::AppId;
 use crate::config::Period;
 use crate::entry::{Outcome, summary};
 use crate::ledger::{Filter, Tally};
-use crate::web::html::{Html, html};
+use crate::web::html::Text;
 
-pub(super) const USUAL_SPAN: SignedDuration = SignedDuration::from_hours(7 * 24);
+pub(super) const DEFAULT_SPAN: SignedDuration = SignedDuration::from_hours(7 * 24);
 const MAX_BARS: i64 = 60;
 const STEPS_IN_MINUTES: [i64; 9] = [1, 5, 15, 30, 60, 180, 360, 720, 1440];
 const MAX_APPS: usize = 5;
@@ -21,6 +21,7 @@ const MAX_APPS: usize = 5;
 const TOP: i64 = 8;
 const HEIGHT: i64 = 120;
 
+/// The time that the chart covers, and how much of it each bar does.
 pub(super) struct Window {
     pub since: Timestamp,
     until: Timestamp,
@@ -30,13 +31,13 @@ pub(super) struct Window {
 impl Window {
     pub fn of(filter: &Filter, now: Timestamp) -> Self {
         let until = filter.until.unwrap_or(now).max(Timestamp::UNIX_EPOCH);
-        let since = filter.since.or(until.checked_sub(USUAL_SPAN).ok()).unwrap_or(until);
+        let since = filter.since.or(until.checked_sub(DEFAULT_SPAN).ok()).unwrap_or(until);
         let since = since.clamp(Timestamp::UNIX_EPOCH, until);
-        let least = (until.duration_since(since).as_mins() + MAX_BARS - 1) / MAX_BARS;
+        let min_minutes = (until.duration_since(since).as_mins() + MAX_BARS - 1) / MAX_BARS;
         let minutes = STEPS_IN_MINUTES
             .into_iter()
-            .find(|step| *step >= least)
-            .unwrap_or((least / 1440 + 1) * 1440);
+            .find(|step| *step >= min_minutes)
+            .unwrap_or((min_minutes / 1440 + 1) * 1440);
         Self {
             since,
             until,
@@ -52,7 +53,7 @@ impl Window {
         Timestamp::from_second(step * self.step.as_secs()).unwrap_or(Timestamp::MAX)
     }
 
-    /// Where a step begins, as a length in SVG.
+    /// The point this many tenths of a bar into a step, as a percentage of the plot's width.
     fn across(&self, step: i64, tenths: i64) -> String {
         let (first, last) = self.steps().into_inner();
         let hundredths = ((step - first) * 10 + tenths) * 1000 / (last - first + 1);
@@ -75,128 +76,142 @@ impl Counts {
         let mut sums = BTreeMap::<K, Self>::new();
         for tally in tallies {
             let sum = sums.entry(key(tally)).or_default();
-            *if tally.outcome == Outcome::Denied {
-                &mut sum.denied
+            if tally.outcome == Outcome::Denied {
+                sum.denied += tally.count;
             } else {
-                &mut sum.admitted
-            } += tally.count;
+                sum.admitted += tally.count;
+            }
         }
         sums
     }
 }
 
-pub(super) fn view(window: &Window, tallies: &[Tally], search: &Search, with_apps: bool) -> Html {
+/// The chart, and beside it the apps with the most drift, unless the view is one app's.
+pub(super) fn view(window: &Window, tallies: &[Tally], search: &SearchUrl) -> Markup {
     let all = Counts::by(tallies, |_| ()).remove(&()).unwrap_or_default();
-    let range = |span: &str| {
-        let url = search.url(|params| (params.since, params.until) = (span.into(), String::new()));
-        html!(r#"<a href="{}">{}</a>"#, url, span)
+    let url_of_last = |span: &str| {
+        search.edited(|params| {
+            params.since = span.into();
+            params.until.clear();
+        })
     };
-    html!(
-        r#"<div class="columns"><section class="card wide" aria-labelledby="drift">
-<div class="heading"><h2 id="drift">Drift</h2>
-<span class="key admitted">{} admitted</span><span class="key denied">{} denied</span>
-<span class="quiet">in bars of {}</span><nav aria-label="Time range">{}</nav></div>
-<a class="skip" href="{}">Skip the chart</a>{}</section>{}</div>"#,
-        all.admitted,
-        all.denied,
-        Period(window.step.unsigned_abs()),
-        ["1h", "24h", "7d", "30d"].into_iter().map(range).collect::<Html>(),
-        "#timeline",
-        plot(window, &Counts::by(tallies, |tally| tally.step), search),
-        leaders(tallies).when(with_apps),
-    )
+    html! {
+        div class="columns" {
+            section class="card wide" aria-labelledby="drift" {
+                div class="heading" {
+                    h2 id="drift" { "Drift" }
+                    span class="key admitted" { (all.admitted) " admitted" }
+                    span class="key denied" { (all.denied) " denied" }
+                    span class="quiet" { "in bars of " (Text(Period(window.step.unsigned_abs()))) }
+                    nav aria-label="Time range" {
+                        @for span in ["1h", "24h", "7d", "30d"] { a href=(Text(url_of_last(span))) { (span) } }
+                    }
+                }
+                a class="skip" href="#timeline" { "Skip the chart" }
+                (plot(window, &Counts::by(tallies, |tally| tally.step), search))
+            }
+            @if search.app.is_none() { (most_drift(tallies)) }
+        }
+    }
 }
 
-fn plot(window: &Window, bars: &BTreeMap<i64, Counts>, search: &Search) -> Html {
-    // An even number, so that the middle line is at a whole one.
-    let top = (bars
-        .values()
-        .map(|counts| counts.total())
-        .max()
-        .unwrap_or_default()
-        .max(1)
-        + 1)
-        / 2
-        * 2;
-    let y = |count: i64| TOP + HEIGHT - (count * HEIGHT + top - 1) / top;
-    let rule = |count| {
-        html!(
-            r#"<line x2="100%" y1="{0}" y2="{0}"/><text x="-8" y="{0}" dy="4" text-anchor="end">{1}</text>"#,
-            y(count),
-            count
-        )
-    };
-    let bar = |(&step, counts): (&i64, &Counts)| {
-        let (since, next) = (window.start(step), window.start(step + 1));
-        let until = next.checked_sub(SignedDuration::from_micros(1)).unwrap_or(next);
-        let url = search.url(|it| (it.since, it.until, it.drift) = (since.to_string(), until.to_string(), true));
-        let part = |class: &str, from: i64, to: i64| {
-            let (x, width) = (window.across(step, 1), window.across(*window.steps().start(), 8));
-            let rect = html!(
-                r#"<rect class="{}" x="{}" y="{}" width="{}" height="{}"/>"#,
-                class,
-                x,
-                y(to),
-                width,
-                y(from) - y(to)
-            );
-            rect.when(to > from)
-        };
-        html!(
-            r#"<a href="{}"><title>From {}: {} admitted, {} denied</title>{}{}</a>"#,
-            url,
-            summary::time(since),
-            counts.admitted,
-            counts.denied,
-            part("admitted", 0, counts.admitted),
-            part("denied", counts.admitted, counts.total()),
-        )
-    };
-    let (every, format) = match window.step.as_mins() {
+/// The vertical axis, from zero up to `max`.
+#[derive(Clone, Copy)]
+struct Scale {
+    max: i64,
+}
+
+impl Scale {
+    /// It ends at an even number, so that the middle line is at a whole one.
+    fn of(bars: &BTreeMap<i64, Counts>) -> Self {
+        let highest = bars.values().map(|counts| counts.total()).max().unwrap_or_default();
+        Self {
+            max: (highest.max(1) + 1) / 2 * 2,
+        }
+    }
+
+    fn y(self, count: i64) -> i64 {
+        TOP + HEIGHT - (count * HEIGHT + self.max - 1) / self.max
+    }
+}
+
+fn plot(window: &Window, bars: &BTreeMap<i64, Counts>, search: &SearchUrl) -> Markup {
+    let scale = Scale::of(bars);
+    let (steps_per_label, label_format) = match window.step.as_mins() {
         ..60 => (12, "%R"),
         60 => (12, "%a %R"),
         minutes @ 61..720 => (1440 / minutes * (1 + minutes / 360), "%b %-d"),
         720..=1440 => (10, "%b %-d"),
         _ => (12, "%F"),
     };
-    let label = |step| {
-        let time = window.start(step).strftime(format);
-        html!(
-            r#"<text x="{}" y="{}" text-anchor="middle">{}</text>"#,
-            window.across(step, 0),
-            TOP + HEIGHT + 18,
-            time
-        )
-    };
-    html!(
-        r#"<svg class="chart" height="{}" role="group" aria-label="Drift from {} to {}">{}{}{}</svg>"#,
-        TOP + HEIGHT + 24,
+    let description = format!(
+        "Drift from {} to {}",
         summary::time(window.since),
-        summary::time(window.until),
-        [0, top / 2, top].into_iter().map(rule).collect::<Html>(),
-        bars.iter()
-            .filter(|(step, _)| window.steps().contains(step))
-            .map(bar)
-            .collect::<Html>(),
-        window
-            .steps()
-            .filter(|step| step % every == 0)
-            .map(label)
-            .collect::<Html>(),
-    )
+        summary::time(window.until)
+    );
+    html! {
+        svg class="chart" height=(TOP + HEIGHT + 24) role="group" aria-label=(Text(description)) {
+            @for count in [0, scale.max / 2, scale.max] {
+                @let y = scale.y(count);
+                line x2="100%" y1=(y) y2=(y) {}
+                text x="-8" y=(y) dy="4" text-anchor="end" { (count) }
+            }
+            @for (step, counts) in bars {
+                @if window.steps().contains(step) { (bar(window, scale, *step, *counts, search)) }
+            }
+            @for step in window.steps().filter(|step| step % steps_per_label == 0) {
+                text x=(Text(window.across(step, 0))) y=(TOP + HEIGHT + 18) text-anchor="middle" {
+                    (Text(window.start(step).strftime(label_format)))
+                }
+            }
+        }
+    }
 }
 
-fn leaders(tallies: &[Tally]) -> Html {
+/// Denied drift on top of admitted, as a link to those entries.
+fn bar(window: &Window, scale: Scale, step: i64, counts: Counts, search: &SearchUrl) -> Markup {
+    let since = window.start(step);
+    let next = window.start(step + 1);
+    let until = next.checked_sub(SignedDuration::from_micros(1)).unwrap_or(next);
+    let url = search.edited(|params| {
+        params.since = since.to_string();
+        params.until = until.to_string();
+        params.drift = true;
+    });
+    let x = window.across(step, 1);
+    let width = window.across(*window.steps().start(), 8);
+    let part = |class: &'static str, from: i64, to: i64| {
+        let height = scale.y(from) - scale.y(to);
+        html! {
+            @if to > from { rect class=(class) x=(Text(&x)) y=(scale.y(to)) width=(Text(&width)) height=(height) {} }
+        }
+    };
+    html! {
+        a href=(Text(url)) {
+            title {
+                "From " (Text(summary::time(since))) ": "
+                (counts.admitted) " admitted, " (counts.denied) " denied"
+            }
+            (part("admitted", 0, counts.admitted))
+            (part("denied", counts.admitted, counts.total()))
+        }
+    }
+}
+
+fn most_drift(tallies: &[Tally]) -> Markup {
     let mut apps: Vec<_> = Counts::by(tallies, |tally| tally.app.as_str()).into_iter().collect();
     apps.sort_by_key(|(_, counts)| Reverse(counts.total()));
-    let row = |(app, counts): &(&str, Counts)| {
-        html!("<li>{}<b>{}</b></li>", app_link(&AppId::parse(app, "")), counts.total())
-    };
-    html!(
-        r#"<section class="card" aria-labelledby="leaders"><h2 id="leaders">Most drift</h2><ol class="ranking">{}</ol>{}</section>"#,
-        apps.iter().take(MAX_APPS).map(row).collect::<Html>(),
-        html!(r#"<p class="quiet">None in this time.</p>"#).when(apps.is_empty()),
-    )
+    html! {
+        section class="card" aria-labelledby="leaders" {
+            h2 id="leaders" { "Most drift" }
+            ol class="ranking" {
+                @for (app, counts) in apps.iter().take(MAX_APPS) {
+                    li { (app_link(&AppId::parse(app, ""))) b { (counts.total()) } }
+                }
+            }
+            @if apps.is_empty() { p class="quiet" { "None in this time." } }
+        }
+    }
 }
 
 #[cfg(test)]

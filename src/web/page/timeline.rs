@@ -1,179 +1,157 @@
 //! Entries, with their diffs.
 
-use super::app_link;
+use maud::{Markup, html};
+
+use super::links::app_link;
 use crate::entry::line_diff::{Diff, Line, Side};
 use crate::entry::summary::{self, Tone};
-use crate::entry::{Action, OwnerChange, RawChange, RawEntry};
+use crate::entry::{Action, RawChange, RawEntry};
 use crate::text::{clipped, listed};
-use crate::web::html::{Html, html};
+use crate::web::html::{Html, Text};
 use crate::web::params::Params;
 
 /// How much of an entry is shown. A list stays small whatever is in it, and links to the whole.
-#[derive(Clone, Copy)]
-struct Room {
+#[derive(Clone, Copy, PartialEq, Eq)]
+struct Limits {
     changes: usize,
     lines: usize,
     characters: usize,
 }
 
-const IN_A_LIST: Room = Room {
+const IN_A_LIST: Limits = Limits {
     changes: 12,
     lines: 30,
     characters: 300,
 };
-const ALL: Room = Room {
+const UNLIMITED: Limits = Limits {
     changes: usize::MAX,
     lines: usize::MAX,
     characters: usize::MAX,
 };
 
 /// One item of an `<ol class="timeline">`.
-pub(super) fn list_item(entry: &RawEntry) -> Html {
-    let is_news = entry.drift || !matches!(entry.action, Action::Create | Action::Update | Action::Refresh);
-    item(
-        entry,
-        &summary::changes(entry),
-        IN_A_LIST,
-        is_news && entry.action != Action::Delete,
-    )
+pub(super) fn list_item(entry: &RawEntry) -> Markup {
+    let is_routine = !entry.drift && matches!(entry.action, Action::Create | Action::Update | Action::Refresh);
+    let is_open = !is_routine && entry.action != Action::Delete;
+    item(entry, &summary::changes(entry), IN_A_LIST, is_open)
 }
 
-pub(super) fn whole(entry: &RawEntry) -> Html {
-    let facts = [
-        ("User", entry.user.clone()),
-        ("Groups", Some(entry.groups.join(", "))),
-        ("Review", Some(entry.review.clone())),
+/// An entry on a view of its own, with nothing left out.
+pub(super) fn whole(entry: &RawEntry) -> Markup {
+    let groups = entry.groups.join(", ");
+    let mut facts = vec![
+        ("User", entry.user.as_deref().unwrap_or_default()),
+        ("Groups", &groups),
+        ("Review", &entry.review),
     ];
-    let fact = |(name, value): (&str, Option<String>)| {
-        Some(html!(
-            "<div><dt>{}</dt><dd>{}</dd></div>",
-            name,
-            value.filter(|it| !it.is_empty())?
-        ))
-    };
-    let facts: Html = facts.into_iter().filter_map(fact).collect();
-    html!(
-        r#"{}<ol class="timeline">{}</ol>"#,
-        html!(r#"<dl class="card facts">{}</dl>"#, facts).when(!facts.is_empty()),
-        item(entry, &entry.changes.iter().collect::<Vec<_>>(), ALL, true),
-    )
+    facts.retain(|(_, value)| !value.is_empty());
+    let changes: Vec<_> = entry.changes.iter().collect();
+    html! {
+        @if !facts.is_empty() {
+            dl class="card facts" {
+                @for (name, value) in facts { div { dt { (name) } dd { (Text(value)) } } }
+            }
+        }
+        ol class="timeline" { (item(entry, &changes, UNLIMITED, true)) }
+    }
 }
 
-fn item(entry: &RawEntry, changes: &[&RawChange], room: Room, open: bool) -> Html {
-    let badge = |(tone, word): (Tone, String)| {
-        let class = match tone {
-            Tone::Drift => "admitted",
-            Tone::Denied => "denied",
-            Tone::Quiet => "",
-        };
-        html!(r#"<span class="badge {}">{}</span>"#, class, word)
-    };
-    html!(
-        r#"<li><details{}><summary><time datetime="{}">{}</time><span class="operation">{}</span><span class="object">{} {}</span><span class="who">{}</span></summary>
-<div class="body">{}{}<p class="quiet">{}</p></div></details></li>"#,
-        html!(" open").when(open),
-        format!("{:.0}", entry.time),
-        entry.time.strftime("%F %T"),
-        entry.action,
-        summary::object(entry).unwrap_or_else(|| clipped(&entry.message, 80)),
-        summary::badges(entry).into_iter().map(badge).collect::<Html>(),
-        summary::who(entry).unwrap_or_default(),
-        html!("<p>{}</p>", entry.message).when(!entry.message.is_empty()),
-        differences(entry, changes, room),
-        footer(entry),
-    )
+fn item(entry: &RawEntry, changes: &[&RawChange], limits: Limits, is_open: bool) -> Markup {
+    let object = summary::object(entry).unwrap_or_else(|| clipped(&entry.message, 80));
+    html! {
+        li {
+            details open[is_open] {
+                summary {
+                    time datetime=(Text(format!("{:.0}", entry.time))) { (Text(entry.time.strftime("%F %T"))) }
+                    span class="operation" { (Text(entry.action)) }
+                    span class="object" {
+                        (Text(object)) " "
+                        @for (tone, word) in summary::badges(entry) { (badge(tone, &word)) }
+                    }
+                    span class="who" { (Text(summary::who(entry).unwrap_or_default())) }
+                }
+                div class="body" {
+                    @if !entry.message.is_empty() { p { (Text(&entry.message)) } }
+                    (differences(entry, changes, limits))
+                    p class="quiet" { (footer(entry)) }
+                }
+            }
+        }
+    }
 }
 
-fn differences(entry: &RawEntry, changes: &[&RawChange], room: Room) -> Html {
+fn badge(tone: Tone, word: &str) -> Markup {
+    let class = match tone {
+        Tone::Drift => "admitted",
+        Tone::Denied => "denied",
+        Tone::Quiet => "",
+    };
+    html! { span class={ "badge " (class) } { (Text(word)) } }
+}
+
+fn differences(entry: &RawEntry, changes: &[&RawChange], limits: Limits) -> Markup {
     let block = |diff: Diff| {
         let clip = |line: Line| Line {
-            text: clipped(&line.text, room.characters),
+            text: clipped(&line.text, limits.characters),
             ..line
         };
-        diff_block(diff.lines(room.lines).map(clip))
+        diff_block(diff.lines(limits.lines).map(clip))
     };
-    let change = |change: &&RawChange| {
-        let note = html!(r#" <span class="badge">not in git</span>"#).when(summary::is_undeclared(entry, change));
-        html!(
-            "<p><code>{}</code>{}</p>{}",
-            change.path,
-            note,
-            block(Diff::of_change(change))
-        )
-    };
-    let owner = |OwnerChange {
-                     manager, gained, lost, ..
-                 }: &OwnerChange| {
-        let said = [("gained", gained), ("lost", lost)].map(|(verb, paths)| {
-            html!(
-                "<p>{} {} <code>{}</code></p>",
-                manager,
-                verb,
-                listed(paths, room.characters)
-            )
-            .when(!paths.is_empty())
-        });
-        said.into_iter().collect::<Html>()
-    };
-    let (hidden, omitted) = (changes.len().saturating_sub(room.changes), entry.omitted);
-    let more = html!(r#"<p><a href="/entries/{}">{} more changes</a></p>"#, entry.id, hidden).when(hidden > 0);
-    let lost = html!("<p>{} more changes were not kept.</p>", omitted).when(omitted > 0);
-    let last_state = entry.last_state.iter().map(|object| block(Diff::of_removal(object)));
-    let owners = entry
-        .owners
-        .iter()
-        .filter(|_| changes.is_empty() || room.changes == ALL.changes)
-        .map(owner);
-    changes
-        .iter()
-        .take(room.changes)
-        .map(change)
-        .chain([more, lost])
-        .chain(last_state)
-        .chain(owners)
-        .collect()
+    let hidden = changes.len().saturating_sub(limits.changes);
+    html! {
+        @for change in changes.iter().take(limits.changes) {
+            p {
+                code { (Text(&change.path)) }
+                @if summary::is_undeclared(entry, change) { " " span class="badge" { "not in git" } }
+            }
+            (block(Diff::of_change(change)))
+        }
+        @if hidden > 0 { p { a href={ "/entries/" (entry.id) } { (hidden) " more changes" } } }
+        @if entry.omitted > 0 { p { (entry.omitted) " more changes were not kept." } }
+        @if let Some(object) = &entry.last_state { (block(Diff::of_removal(object))) }
+        @if changes.is_empty() || limits == UNLIMITED {
+            @for owner in &entry.owners {
+                @for (verb, paths) in [("gained", &owner.gained), ("lost", &owner.lost)] {
+                    @if !paths.is_empty() {
+                        p { (Text(&owner.manager)) " " (verb) " " code { (Text(listed(paths, limits.characters))) } }
+                    }
+                }
+            }
+        }
+    }
 }
 
-fn footer(entry: &RawEntry) -> Html {
-    let link = |params: Params, text: &str| html!(r#"<a href="{}">{}</a>"#, params.url("/"), text);
-    let object = (!entry.object.kind.is_empty()).then(|| {
-        let it = entry.object.clone();
-        link(
-            Params {
-                kind: it.kind,
-                namespace: it.namespace,
-                name: it.name,
-                ..Params::default()
-            },
-            "this object",
-        )
+fn footer(entry: &RawEntry) -> Markup {
+    let of_object = Params {
+        kind: entry.object.kind.clone(),
+        namespace: entry.object.namespace.clone(),
+        name: entry.object.name.clone(),
+        ..Params::default()
+    };
+    let user = entry.inferred_user.as_ref().or(entry.user.as_ref());
+    let of_user = user.map(|user| Params {
+        user: user.clone(),
+        ..Params::default()
     });
-    let user = entry.inferred_user.clone().or(entry.user.clone());
-    let links = [
-        Some(html!(r#"<a href="/entries/{0}">#{0}</a>"#, entry.id)),
-        entry.app.as_ref().map(app_link),
-        object,
-        user.map(|user| {
-            link(
-                Params {
-                    user,
-                    ..Params::default()
-                },
-                "this user",
-            )
-        }),
-    ];
-    let circumstances = summary::circumstances(entry)
-        .into_iter()
-        .map(|text| html!("<span>{}</span>", text));
-    links.into_iter().flatten().chain(circumstances).collect()
+    html! {
+        a href={ "/entries/" (entry.id) } { "#" (entry.id) }
+        @if let Some(app) = &entry.app { (app_link(app)) }
+        @if !of_object.kind.is_empty() { a href=(Text(of_object.url("/"))) { "this object" } }
+        @if let Some(of_user) = of_user { a href=(Text(of_user.url("/"))) { "this user" } }
+        @for text in summary::circumstances(entry) { span { (Text(text)) } }
+    }
 }
 
 pub(crate) fn diff_block(lines: impl Iterator<Item = Line>) -> Html {
-    let line = |Line { side, text }| match side {
-        Side::Before => html!("<del>- {}</del>", text),
-        Side::After => html!("<ins>+ {}</ins>", text),
-        Side::Both | Side::Skipped => html!("<span>  {}</span>", text),
-    };
-    html!(r#"<pre class="diff">{}</pre>"#, lines.map(line).collect::<Html>())
+    Html::new(html! {
+        pre class="diff" {
+            @for line in lines {
+                @match line.side {
+                    Side::Before => { del { "- " (Text(&line.text)) } }
+                    Side::After => { ins { "+ " (Text(&line.text)) } }
+                    Side::Both | Side::Skipped => { span { "  " (Text(&line.text)) } }
+                }
+            }
+        }
+    })
 }
