@@ -34,7 +34,8 @@ fn missing(id: &AppId) -> String {
 /// Somebody who may not list the whole cluster's Applications still gets those in Argo CD's namespace.
 /// False if the cluster has no such kind.
 pub async fn list(hub: &Api, config: &Config, mut visit: impl FnMut(&str)) -> Result<bool> {
-    let (root, namespace) = (format!("/apis/{}/v1alpha1", names::GROUP), &config.argocd_namespace);
+    let root = format!("/apis/{}/v1alpha1", names::GROUP);
+    let namespace = &config.argocd_namespace;
     Ok(match hub.list(&format!("{root}/applications"), &mut visit).await {
         Err(error) if error.code() == Some(403) => {
             warn(&format!(

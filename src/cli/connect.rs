@@ -1,7 +1,6 @@
 //! Reaching driftgate's API: at `--server`, or else by a port-forward, so that Kubernetes decides who may.
 
 use std::net::Ipv4Addr;
-use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context as _, Result, anyhow, bail};
@@ -10,25 +9,20 @@ use http::{HeaderValue, Request, Response, StatusCode, Uri, header};
 use http_body_util::{BodyExt, Empty};
 use hyper::body::Bytes;
 use hyper_util::rt::TokioIo;
-use k8s_openapi::api::core::v1::Pod;
-use kube::ResourceExt;
-use kube::api::ListParams;
 use serde::de::DeserializeOwned;
-use tokio::io::DuplexStream;
 use tokio::net::TcpListener;
-use tokio::sync::Semaphore;
 
 use super::Global;
 use super::flags::read_text;
+use super::forward::Forward;
 use crate::config::Config;
 use crate::web::api;
 
 /// A variable and not a flag, which other users of the machine could read.
-const TOKEN: &str = "DRIFTGATE_TOKEN";
-const PATIENCE: Duration = Duration::from_mins(1);
+const TOKEN_VARIABLE: &str = "DRIFTGATE_TOKEN";
+const ANSWER_TIMEOUT: Duration = Duration::from_mins(1);
 /// A command holds a page of entries whole, so it asks for pages of about this size.
 const PAGE_BYTES: usize = 4 << 20;
-const MAX_FORWARDS: usize = 32;
 
 pub struct Server {
     route: Route,
@@ -66,10 +60,11 @@ impl Server {
         request
             .headers_mut()
             .extend(self.authorization.clone().map(|value| (header::AUTHORIZATION, value)));
-        let answer = tokio::time::timeout(PATIENCE, self.route.exchange(request)).await;
-        let (head, body) = answer.map_err(|_| anyhow!("driftgate did not answer in {} s", PATIENCE.as_secs()))??;
+        let answer = tokio::time::timeout(ANSWER_TIMEOUT, self.route.exchange(request)).await;
+        let (head, body) =
+            answer.map_err(|_| anyhow!("driftgate did not answer in {} s", ANSWER_TIMEOUT.as_secs()))??;
         match head.status {
-            StatusCode::UNAUTHORIZED => bail!("driftgate wants its API token: put that in {TOKEN}"),
+            StatusCode::UNAUTHORIZED => bail!("driftgate wants its API token: put that in {TOKEN_VARIABLE}"),
             status if status.is_success() => {
                 let unreadable = "that is not an answer of this release of driftgate: check --server, and the versions";
                 Ok(Response::from_parts(
@@ -104,7 +99,7 @@ impl Server {
 }
 
 fn authorization(config: &Config) -> Result<Option<HeaderValue>> {
-    let token = match (std::env::var(TOKEN), &config.http_token_file) {
+    let token = match (std::env::var(TOKEN_VARIABLE), &config.http_token_file) {
         (Ok(token), _) if !token.is_empty() => token,
         (_, Some(path)) => read_text(path)?,
         _ => return Ok(None),
@@ -133,7 +128,9 @@ impl Route {
         // It would retry a 503 for minutes, and the body says what is wrong.
         settings.default_retry = false;
         // Plain HTTP must work on a machine that has no system roots.
-        settings.root_cert = url.starts_with("http://").then(Vec::new);
+        if url.starts_with("http://") {
+            settings.root_cert = Some(Vec::new());
+        }
         Ok(Self::Url(url, settings.try_into()?))
     }
 
@@ -178,101 +175,6 @@ where
             .context("driftgate broke its answer off: see the sidecar's log")?
             .to_bytes(),
     ))
-}
-
-#[derive(Clone)]
-struct Forward {
-    pods: kube::Api<Pod>,
-    pod: String,
-    port: u16,
-}
-
-/// The pods of this installation.
-pub(super) async fn pods(client: &kube::Client, config: &Config) -> kube::Result<Vec<Pod>> {
-    let ours = ListParams::default().labels(&format!("app.kubernetes.io/name={}", config.registration.name));
-    Ok(kube::Api::namespaced(client.clone(), &config.namespace)
-        .list(&ours)
-        .await?
-        .items)
-}
-
-pub(super) fn is_ready(pod: &Pod) -> bool {
-    let mut conditions = pod.status.iter().flat_map(|status| status.conditions.iter().flatten());
-    pod.metadata.deletion_timestamp.is_none() && conditions.any(|it| it.type_ == "Ready" && it.status == "True")
-}
-
-impl Forward {
-    /// Any replica will do, since they share the ledger.
-    async fn find(client: &kube::Client, config: &Config) -> Result<Self> {
-        let namespace = &config.namespace;
-        let found = pods(client, config)
-            .await
-            .map_err(|error| refusal(error, "look for driftgate's pod"))?;
-        let is_running = |pod: &&Pod| {
-            pod.status
-                .as_ref()
-                .is_some_and(|status| status.phase.as_deref() == Some("Running"))
-        };
-        let pod = found
-            .iter()
-            .filter(is_running)
-            .max_by_key(|pod| is_ready(pod))
-            .with_context(|| {
-                format!("no driftgate pod runs in the namespace {namespace}: set DRIFTGATE_NAMESPACE, or give --server")
-            })?;
-        let containers = pod.spec.iter().flat_map(|spec| &spec.containers);
-        let named = containers
-            .flat_map(|it| it.ports.iter().flatten())
-            .find(|port| port.name.as_deref() == Some("api"));
-        let port = named
-            .and_then(|port| port.container_port.try_into().ok())
-            .unwrap_or(config.http_listen.port());
-        Ok(Self {
-            pods: kube::Api::namespaced(client.clone(), namespace),
-            pod: pod.name_any(),
-            port,
-        })
-    }
-
-    /// One connection to the sidecar.
-    async fn open(&self) -> Result<DuplexStream> {
-        let forwarder = self.pods.portforward(&self.pod, &[self.port]).await;
-        let mut forwarder = forwarder.map_err(|error| refusal(error, &format!("forward a port to {}", self.pod)))?;
-        let (stream, error) = (forwarder.take_stream(self.port), forwarder.take_error(self.port));
-        tokio::spawn(async move {
-            // The forwarder gives up if nobody is there to be told of an error.
-            let _listening = error;
-            forwarder.join().await
-        });
-        stream.context("the port-forward has no stream")
-    }
-
-    async fn serve(self: Box<Self>, listener: TcpListener) {
-        let (this, room) = (Arc::<Self>::from(self), Arc::new(Semaphore::new(MAX_FORWARDS)));
-        while let (Ok(permit), Ok((mut browser, _))) = (room.clone().acquire_owned().await, listener.accept().await) {
-            let this = this.clone();
-            tokio::spawn(async move {
-                match this.open().await {
-                    Ok(mut sidecar) => drop(tokio::io::copy_bidirectional(&mut browser, &mut sidecar).await),
-                    Err(error) => drop(super::output::failure(&error)),
-                }
-                drop(permit);
-            });
-        }
-    }
-}
-
-fn refusal(error: kube::Error, action: &str) -> anyhow::Error {
-    use kube::client::UpgradeConnectionError::ProtocolSwitch;
-    let is_forbidden = matches!(&error, kube::Error::Api(status) if status.code == 403)
-        || matches!(
-            error,
-            kube::Error::UpgradeConnection(ProtocolSwitch(StatusCode::FORBIDDEN))
-        );
-    if is_forbidden {
-        return anyhow!("you may not {action}: ask to be bound to the Role driftgate-reader in its namespace");
-    }
-    anyhow!("cannot {action}: {}", anyhow::Error::new(error).root_cause())
 }
 
 #[cfg(test)]

@@ -10,9 +10,9 @@ use super::Global;
 use super::connect::Server;
 use super::output::{BOLD, DIM, GREEN, RED, YELLOW, plain, table};
 use crate::argocd::{AppId, SyncStatus};
-use crate::cures::explain::{Cause, Cure, Difference, Explanation, Finding, Setting, Source, shortened, to_yaml};
+use crate::cures::explain::{Cause, Difference, EvidenceSource, Explanation, Finding, Setting, shortened, to_yaml};
 
-const WIDEST_VALUE: usize = 160;
+const MAX_VALUE_CHARS: usize = 160;
 const APPS_AT_ONCE: usize = 2;
 
 #[derive(clap::Args)]
@@ -72,9 +72,12 @@ fn summary(all: &[Explanation]) -> String {
         ]
     };
     let mut text = table(["APP", "RESOURCES", "CAUSES", "FIRST"], all.iter().map(row));
-    if let Some(inferred) = all.iter().find(|explanation| explanation.evidence == Source::Inferred) {
+    if let Some(inferred) = all
+        .iter()
+        .find(|explanation| explanation.evidence == EvidenceSource::Inferred)
+    {
         let _ = writeln!(text, "\n{DIM}{}{DIM:#}", inferred.evidence.description());
-        text.extend(inferred.notes.iter().take(1).map(|it| note(it)));
+        text.extend(inferred.notes.iter().take(1).map(|text| note(text)));
     }
     text
 }
@@ -99,13 +102,12 @@ fn in_full(explanation: &Explanation) -> String {
         plain(app.as_str())
     );
     let _ = writeln!(text, "{DIM}{}{DIM:#}", evidence.description());
-    text.extend(notes.iter().map(|it| note(it)));
+    text.extend(notes.iter().map(|text| note(text)));
     for resource in resources {
         let _ = writeln!(text, "\n{BOLD}{}{BOLD:#}", plain(&resource.object.key().to_string()));
-        resource
-            .findings
-            .iter()
-            .for_each(|finding| write_finding(&mut text, finding));
+        for finding in &resource.findings {
+            write_finding(&mut text, finding);
+        }
     }
     if let Some(placement) = placement {
         let _ = writeln!(
@@ -118,17 +120,15 @@ fn in_full(explanation: &Explanation) -> String {
     text
 }
 
-fn write_finding(
-    text: &mut String,
-    Finding {
+fn write_finding(text: &mut String, finding: &Finding) {
+    let Finding {
         cause,
         reason,
         author,
         differences,
         omitted,
         cures,
-    }: &Finding,
-) {
+    } = finding;
     let _ = writeln!(text, "  {YELLOW}{cause}{YELLOW:#}: {}", plain(reason));
     if let Some(author) = author {
         let time = author
@@ -147,25 +147,15 @@ fn write_finding(
     if *omitted > 0 {
         let _ = writeln!(text, "    and {omitted} more");
     }
-    for (
-        index,
-        Cure {
-            text: advice, setting, ..
-        },
-    ) in cures.iter().enumerate()
-    {
-        let _ = writeln!(
-            text,
-            "    {BOLD}{}{BOLD:#} {}",
-            if index == 0 { "cure:" } else { "  or:" },
-            plain(advice)
-        );
-        for line in setting.iter().flat_map(Setting::to_yaml_lines) {
+    for (index, cure) in cures.iter().enumerate() {
+        let label = if index == 0 { "cure:" } else { "  or:" };
+        let _ = writeln!(text, "    {BOLD}{label}{BOLD:#} {}", plain(&cure.text));
+        for line in cure.setting.iter().flat_map(Setting::to_yaml_lines) {
             let _ = writeln!(text, "            {}", plain(&line));
         }
     }
 }
 
 fn value(value: Option<&Value>) -> String {
-    plain(&shortened(value, WIDEST_VALUE)).into_owned()
+    plain(&shortened(value, MAX_VALUE_CHARS)).into_owned()
 }

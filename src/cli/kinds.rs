@@ -1,14 +1,17 @@
 //! Kinds as kubectl takes them: `deploy`, `Deployments`, `deployments.apps`, `deployments.v1.apps`.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use anyhow::{Context, bail};
-use serde_json::Value;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::APIResourceList;
 use tokio::sync::Mutex;
 
 use crate::argocd::Listed;
 use crate::cluster::{Api, is_safe_in_url};
 use crate::k8s::{Resource, object_url};
+
+const DISCOVERY_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Kind, group, and the names besides the kind's own. These resolve without asking a cluster.
 const COMMON: [(&str, &str, &str); 20] = [
@@ -51,14 +54,18 @@ pub fn split<'a>(first: &'a str, second: Option<&'a str>) -> anyhow::Result<(&'a
 
 /// The kind and its group.
 pub fn common(word: &str) -> Option<(&'static str, &'static str)> {
-    let is_named =
-        |(kind, _, names): &(&str, &str, &str)| names.split(' ').chain([*kind]).any(|it| it.eq_ignore_ascii_case(word));
+    let is_named = |(kind, _, names): &(&str, &str, &str)| {
+        names
+            .split(' ')
+            .chain([*kind])
+            .any(|name| name.eq_ignore_ascii_case(word))
+    };
     COMMON.into_iter().find(is_named).map(|(kind, group, _)| (kind, group))
 }
 
 /// A kind that the cluster serves.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Served {
+pub struct ServedKind {
     pub group: String,
     pub version: String,
     pub kind: String,
@@ -67,15 +74,18 @@ pub struct Served {
     short_names: Vec<String>,
 }
 
-impl Served {
+impl ServedKind {
+    /// The qualifier is what follows the first dot: a group, its beginning, or a version and a group.
     fn is_in(&self, qualifier: Option<&str>) -> bool {
         let versioned = format!("{}.{}", self.version, self.group);
-        qualifier.is_none_or(|it| it == self.group || it == versioned || self.group.starts_with(&format!("{it}.")))
+        qualifier.is_none_or(|given| {
+            given == self.group || given == versioned || self.group.starts_with(&format!("{given}."))
+        })
     }
 }
 
 /// In the API server's order of preference.
-pub async fn served(api: &Api) -> anyhow::Result<Vec<Served>> {
+pub async fn served(api: &Api) -> anyhow::Result<Vec<ServedKind>> {
     let client = api.client();
     let both = async {
         tokio::try_join!(
@@ -83,7 +93,7 @@ pub async fn served(api: &Api) -> anyhow::Result<Vec<Served>> {
             client.list_api_groups_aggregated()
         )
     };
-    let answer = tokio::time::timeout(std::time::Duration::from_secs(10), both)
+    let answer = tokio::time::timeout(DISCOVERY_TIMEOUT, both)
         .await
         .map_err(anyhow::Error::new);
     let (core, groups) = answer
@@ -93,14 +103,14 @@ pub async fn served(api: &Api) -> anyhow::Result<Vec<Served>> {
     for group in core.items.into_iter().chain(groups.items) {
         let name = group.metadata.and_then(|metadata| metadata.name).unwrap_or_default();
         for version in group.versions {
-            served.extend(version.resources.into_iter().filter_map(|it| {
-                Some(Served {
+            served.extend(version.resources.into_iter().filter_map(|resource| {
+                Some(ServedKind {
                     group: name.clone(),
                     version: version.version.clone()?,
-                    kind: it.response_kind?.kind?,
-                    resource: it.resource?,
-                    namespaced: it.scope.as_deref() == Some("Namespaced"),
-                    short_names: it.short_names,
+                    kind: resource.response_kind?.kind?,
+                    resource: resource.resource?,
+                    namespaced: resource.scope.as_deref() == Some("Namespaced"),
+                    short_names: resource.short_names,
                 })
             }));
         }
@@ -108,30 +118,33 @@ pub async fn served(api: &Api) -> anyhow::Result<Vec<Served>> {
     Ok(served)
 }
 
-pub fn find<'s>(served: &'s [Served], word: &str) -> Option<&'s Served> {
+pub fn find<'s>(served: &'s [ServedKind], word: &str) -> Option<&'s ServedKind> {
     let lower = word.to_lowercase();
     let (name, qualifier) = lower
         .split_once('.')
         .map_or((&*lower, None), |(name, rest)| (name, Some(rest)));
-    let usual = common(name).filter(|_| qualifier.is_none());
-    let (name, qualifier) = usual.map_or((name, qualifier), |(kind, group)| (kind, Some(group)));
-    let mut candidates = served.iter().filter(|it| it.is_in(qualifier));
+    let (name, qualifier) = match (common(name), qualifier) {
+        (Some((kind, group)), None) => (kind, Some(group)),
+        _ => (name, qualifier),
+    };
+    let mut candidates = served.iter().filter(|candidate| candidate.is_in(qualifier));
     let by_name = candidates
         .clone()
-        .find(|it| it.resource == name || it.kind.eq_ignore_ascii_case(name));
-    by_name.or_else(|| candidates.find(|it| it.short_names.iter().any(|short| short == name)))
+        .find(|candidate| candidate.resource == name || candidate.kind.eq_ignore_ascii_case(name));
+    by_name.or_else(|| candidates.find(|candidate| candidate.short_names.iter().any(|short| short == name)))
 }
 
 /// Words for a kind that [`find`] did not.
-pub fn unknown(served: &[Served], word: &str) -> String {
-    let likeness = |it: &&Served| strsim::damerau_levenshtein(&it.kind.to_lowercase(), &word.to_lowercase());
+pub fn unknown(served: &[ServedKind], word: &str) -> String {
+    let distance =
+        |candidate: &&ServedKind| strsim::damerau_levenshtein(&candidate.kind.to_lowercase(), &word.to_lowercase());
     let guess = served
         .iter()
-        .min_by_key(likeness)
-        .filter(|it| likeness(it) <= word.len() / 4);
+        .min_by_key(distance)
+        .filter(|candidate| distance(candidate) <= word.len() / 4);
     let advice = guess.map_or_else(
         || "see `kubectl api-resources`".into(),
-        |it| format!("did you mean {}?", it.kind),
+        |candidate| format!("did you mean {}?", candidate.kind),
     );
     format!("the cluster has no kind {word:?}: {advice}")
 }
@@ -154,20 +167,16 @@ impl Urls {
         };
         let mut known = self.0.lock().await;
         if !known.contains_key(&root) {
-            let served: Value = api.get_as(&root).await?.unwrap_or_default();
-            let entry = |it: &Value| {
-                Some((
-                    it.get("kind")?.as_str()?.to_owned(),
-                    it.get("name")?.as_str()?.to_owned(),
-                ))
-            };
-            let all = served
-                .get("resources")
-                .and_then(Value::as_array)
+            let discovered: APIResourceList = api.get_as(&root).await?.unwrap_or_default();
+            // A subresource such as `deployments/status` is listed with its parent's kind.
+            let resources = discovered
+                .resources
                 .into_iter()
-                .flatten()
-                .filter_map(entry);
-            known.insert(root.clone(), all.filter(|(_, name)| !name.contains('/')).collect());
+                .filter(|resource| !resource.name.contains('/'));
+            known.insert(
+                root.clone(),
+                resources.map(|resource| (resource.kind, resource.name)).collect(),
+            );
         }
         let resource = |name: &String| Resource {
             group: key.group.to_owned().into(),
@@ -180,21 +189,23 @@ impl Urls {
 
 /// Both come from an Application's status, which is not to be trusted with a URL.
 fn discovery_path(group: &str, version: &str) -> Option<String> {
-    let path = if group.is_empty() {
-        format!("/api/{version}")
+    if !is_safe_in_url(group) || !is_safe_in_url(version) {
+        None
+    } else if group.is_empty() {
+        Some(format!("/api/{version}"))
     } else {
-        format!("/apis/{group}/{version}")
-    };
-    (is_safe_in_url(group) && is_safe_in_url(version)).then_some(path)
+        Some(format!("/apis/{group}/{version}"))
+    }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    fn kind(group: &str, version: &str, kind: &str, short: &str) -> Served {
-        let (resource, short_names) = (format!("{}s", kind.to_lowercase()), vec![short.into()]);
-        Served {
+    fn kind(group: &str, version: &str, kind: &str, short: &str) -> ServedKind {
+        let resource = format!("{}s", kind.to_lowercase());
+        let short_names = vec![short.into()];
+        ServedKind {
             group: group.into(),
             version: version.into(),
             kind: kind.into(),

@@ -1,4 +1,12 @@
 //! The command line. Each command's file has its flags, its help and its `run`.
+//!
+//! 1. clap parses the arguments, and `flags` lays them over the config file.
+//! 2. The command reads or writes the cluster with the caller's credentials (`apps`, `kinds`), asks driftgate's server
+//!    (`connect`), or starts that server (`serve`).
+//! 3. `output` prints the result as text or JSON.
+//!
+//! The mistake to avoid is to print what users wrote in an object as it is: a control character in it would command
+//! the terminal. So such text goes through `output::plain`.
 
 mod apps;
 mod blame;
@@ -7,6 +15,7 @@ pub mod connect;
 mod doctor;
 mod explain;
 mod flags;
+mod forward;
 mod history;
 mod kinds;
 mod logging;
@@ -22,7 +31,7 @@ mod unlock;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 use self::serve::Roles;
 pub use flags::{Global, ObjectNamespace, ServerFlags};
@@ -78,7 +87,7 @@ enum Command {
 impl Cli {
     async fn run(self) -> anyhow::Result<ExitCode> {
         let global = &self.global;
-        // These write first and print afterwards, which is too late to refuse.
+        // These print only after they have written to the cluster, so `-o csv` has to be refused before they start.
         let writes = matches!(
             self.command,
             Command::Repair(_) | Command::Release(_) | Command::Unlock(_) | Command::Off(_) | Command::On(_)
@@ -101,7 +110,7 @@ impl Cli {
             Command::Serve(args) => serve::run(global, args, Roles::Both).await,
             Command::Webhook(args) => serve::run(global, args, Roles::Webhook).await,
             Command::Sidecar(args) => serve::run(global, args, Roles::Sidecar).await,
-            Command::Completions(args) => completions::run(&args),
+            Command::Completions(args) => completions::run(&args, Self::command()),
         }
     }
 }

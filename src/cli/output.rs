@@ -53,23 +53,28 @@ pub fn shown(value: &Value) -> String {
 pub fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> String {
     let rows = rows.into_iter().map(|row| row.map(|cell| plain(&cell).into_owned()));
     let rows: Vec<_> = [header.map(str::to_owned)].into_iter().chain(rows).collect();
-    let width = |column| {
-        rows.iter()
-            .filter_map(|row| row.get(column))
-            .map(|it: &String| it.chars().count())
-            .max()
-    };
-    let widths: [usize; N] = std::array::from_fn(|column| width(column).unwrap_or_default());
-    let mut text = String::new();
-    for row in &rows {
-        for (cell, width) in row.iter().zip(widths) {
-            // `format!` panics on a width above 65,535.
-            text.extend([cell.as_str(), &" ".repeat(width - cell.chars().count() + 3)]);
+    aligned(&rows, 3)
+        .map(|line| line.trim_end_matches(' ').to_owned() + "\n")
+        .collect()
+}
+
+/// Each row as one line, with every cell padded to the width of its column and `gap` spaces between two.
+pub(super) fn aligned<const N: usize>(rows: &[[String; N]], gap: usize) -> impl Iterator<Item = String> {
+    let mut widths = [0; N];
+    for row in rows {
+        for (width, cell) in widths.iter_mut().zip(row) {
+            *width = cell.chars().count().max(*width);
         }
-        text.truncate(text.trim_end_matches(' ').len());
-        text.push('\n');
     }
-    text
+    // Padded by hand, because `format!` panics on a width above 65,535.
+    let padded = |(cell, width): (&String, usize)| cell.clone() + &" ".repeat(width - cell.chars().count());
+    rows.iter().map(move |row| {
+        row.iter()
+            .zip(widths)
+            .map(padded)
+            .collect::<Vec<_>>()
+            .join(&" ".repeat(gap))
+    })
 }
 
 /// Says on standard error what went wrong without ending the command.

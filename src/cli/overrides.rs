@@ -34,7 +34,8 @@ pub struct ReleaseArgs {
 }
 
 pub async fn list(global: &Global, args: ListArgs) -> anyhow::Result<ExitCode> {
-    let (config, api) = (global.config()?, global.api().await?);
+    let config = global.config()?;
+    let api = global.api().await?;
     let listed = match args.app {
         Some(app) => read(
             &apps::get_text(&api, &AppId::parse(&app, &config.argocd_namespace)).await?,
@@ -67,17 +68,14 @@ pub(super) async fn of_every_app(api: &Api, config: &Config) -> anyhow::Result<V
 }
 
 pub async fn release(global: &Global, args: ReleaseArgs) -> anyhow::Result<ExitCode> {
-    let (config, api) = (global.config()?, global.api().await?);
+    let config = global.config()?;
+    let api = global.api().await?;
     let id = AppId::parse(&args.app, &config.argocd_namespace);
-    let (mut released, keys) = (
-        read(&apps::get_text(&api, &id).await?, &config)?,
-        args.key.as_deref().unwrap_or("*"),
-    );
-    let (known, wanted) = (
-        released.iter().map(|it| it.key.clone()).collect::<Vec<_>>(),
-        Globs::of([keys]),
-    );
-    released.retain(|it| wanted.matches(&it.key));
+    let mut released = read(&apps::get_text(&api, &id).await?, &config)?;
+    let known: Vec<_> = released.iter().map(|kept| kept.key.clone()).collect();
+    let keys = args.key.as_deref().unwrap_or("*");
+    let wanted = Globs::of([keys]);
+    released.retain(|kept| wanted.matches(&kept.key));
     if released.is_empty() && args.key.is_some() {
         bail!(
             "{id} has no override of {keys}. It has: {}",
@@ -121,19 +119,19 @@ fn read(app: &str, config: &Config) -> anyhow::Result<Vec<Listed>> {
 }
 
 pub(super) fn rows(listed: &[Listed]) -> String {
-    let row = |it: &Listed| {
-        let template = match (it.template.is_null(), it.template_known) {
-            (false, _) => shown(&it.template),
+    let row = |kept: &Listed| {
+        let template = match (kept.template.is_null(), kept.template_known) {
+            (false, _) => shown(&kept.template),
             (true, true) => "(none)".into(),
             (true, false) => "(not yet known)".into(),
         };
         [
-            it.app.to_string(),
-            it.key.clone(),
-            shown(&it.live),
+            kept.app.to_string(),
+            kept.key.clone(),
+            shown(&kept.live),
             template,
-            it.by.clone(),
-            format!("{:.0}", it.at),
+            kept.by.clone(),
+            format!("{:.0}", kept.at),
         ]
     };
     table(["APP", "KEY", "LIVE", "TEMPLATE", "BY", "AT"], listed.iter().map(row))

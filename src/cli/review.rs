@@ -51,21 +51,13 @@ pub fn run(global: &Global, args: &Args) -> anyhow::Result<ExitCode> {
     let mut crds = Vec::new();
     for path in &args.with {
         let documents = documents(path)?;
-        let objects = documents.iter().flat_map(|it| {
-            it.get("items")
-                .and_then(Value::as_array)
-                .map_or(std::slice::from_ref(it), Vec::as_slice)
-        });
-        for object in objects {
+        for object in documents.iter().flat_map(objects_in) {
+            let is_crd = object
+                .get("kind")
+                .is_some_and(|kind| kind == "CustomResourceDefinition");
             match add(&mut snapshot, object) {
                 Ok(true) => {}
-                Ok(false)
-                    if object
-                        .get("kind")
-                        .is_some_and(|kind| kind == "CustomResourceDefinition") =>
-                {
-                    crds.push(object.clone());
-                }
+                Ok(false) if is_crd => crds.push(object.clone()),
                 Ok(false) => parent = Some(object.to_string()),
                 Err(_) => bail!(
                     "{} holds a malformed object: save it as kubectl prints it",
@@ -110,6 +102,14 @@ fn documents(path: &Path) -> anyhow::Result<Vec<Value>> {
     })
 }
 
+/// The items of a `List`, or else the document itself.
+fn objects_in(document: &Value) -> &[Value] {
+    match document.get("items") {
+        Some(Value::Array(items)) => items,
+        _ => std::slice::from_ref(document),
+    }
+}
+
 /// False if the snapshot has no place for this kind.
 fn add(snapshot: &mut Snapshot, object: &Value) -> serde_json::Result<bool> {
     let part = |pointer| object.pointer(pointer).unwrap_or(&Value::Null);
@@ -138,7 +138,8 @@ fn replay(
     crds: &[Value],
     snapshot: &mut Snapshot,
 ) -> anyhow::Result<Decision> {
-    let (sent, now) = (review.to_string(), Timestamp::now());
+    let sent = review.to_string();
+    let now = Timestamp::now();
     let request = Request::parse(sent.as_bytes())?;
     if request.is_scale() && parent.is_none() {
         bail!("a Scale says nothing of its parent: give the scaled object with --with FILE");
@@ -167,10 +168,11 @@ fn schema(crds: &[Value], resource: &Resource) -> Option<SchemaNode> {
     let name = format!("{}.{}", resource.resource, resource.group);
     let crd = crds
         .iter()
-        .find(|crd| crd.pointer("/metadata/name").is_some_and(|it| *it == name))?;
+        .find(|crd| crd.pointer("/metadata/name").is_some_and(|found| *found == name))?;
     serde_json::from_str(cluster::schema_text(&crd.to_string(), &resource.version)?).ok()
 }
 
+/// Adds the Application that the first marked object names, as if it listed that object.
 fn assume_app<'o, 'a: 'o>(snapshot: &mut Snapshot, mut objects: impl Iterator<Item = &'o Object<'a>>) {
     let assumed = |app: AppId, key: ResourceKey| {
         let listed = json!({"group": key.group, "kind": key.kind, "namespace": key.namespace, "name": key.name});
@@ -220,7 +222,9 @@ fn entry(entry: &Entry) -> String {
     let mut text = format!("Entry: {BOLD}{}{BOLD:#} {}", plain(&head), plain(&entry.message));
     text.truncate(text.trim_end().len());
     for change in &entry.changes {
-        let (path, before, after) = (change.path.to_string(), shown(&change.before), shown(&change.after));
+        let path = change.path.to_string();
+        let before = shown(&change.before);
+        let after = shown(&change.after);
         let _ = write!(
             text,
             "\n  {}: {RED}{before}{RED:#} -> {GREEN}{after}{GREEN:#}",

@@ -20,7 +20,7 @@ use crate::web::health::{self, Readiness};
 use crate::webhook::{Webhook, connections};
 
 /// For each of the last steps: committing the queue, and closing the ledger.
-const LAST_STEP: Duration = Duration::from_secs(2);
+const STOP_STEP_TIMEOUT: Duration = Duration::from_secs(2);
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -41,10 +41,8 @@ pub enum Roles {
 pub async fn run(global: &Global, args: Args, roles: Roles) -> anyhow::Result<ExitCode> {
     let config = Arc::new(args.flags.config(global)?);
     logging::start(&config);
-    let (metrics, readiness) = (
-        Metrics::default(),
-        Readiness::waiting("starting: the log says what it waits for"),
-    );
+    let metrics = Metrics::default();
+    let readiness = Readiness::waiting("starting: the log says what it waits for");
     serve_http(
         config.metrics_listen,
         "--metrics-listen",
@@ -74,7 +72,11 @@ pub async fn run(global: &Global, args: Args, roles: Roles) -> anyhow::Result<Ex
     tracing::info!(version = env!("CARGO_PKG_VERSION"), ?roles, guard = %config.guard.mode, "ready");
 
     let webhook = webhook.map(|webhook| tokio::spawn(webhook.run()));
-    let sidecar = (roles != Roles::Webhook).then(|| tokio::spawn(sidecar::run(context.clone())));
+    let sidecar = if roles == Roles::Webhook {
+        None
+    } else {
+        Some(tokio::spawn(sidecar::run(context.clone())))
+    };
     // If either part fails, the other must not go on alone.
     let parts = webhook
         .into_iter()
@@ -82,8 +84,8 @@ pub async fn run(global: &Global, args: Args, roles: Roles) -> anyhow::Result<Ex
         .map(|part| async { part.await.map_err(|_| shutdown.cancel()) });
     futures::future::join_all(parts).await;
 
-    context.recorder.flush(LAST_STEP).await;
-    drop(tokio::time::timeout(LAST_STEP, context.ledger.close()).await);
+    context.recorder.flush(STOP_STEP_TIMEOUT).await;
+    drop(tokio::time::timeout(STOP_STEP_TIMEOUT, context.ledger.close()).await);
     tracing::info!("stopped");
     Ok(if asked_to_stop.is_cancelled() {
         ExitCode::SUCCESS
@@ -101,7 +103,8 @@ async fn serve_http(address: SocketAddr, flag: &str, router: Router) -> anyhow::
 
 /// After SIGTERM, calls keep coming until the API server has heard that the pod is going. Hence the delay.
 fn on_signal(readiness: Readiness, delay: Duration) -> anyhow::Result<CancellationToken> {
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
     let token = CancellationToken::new();
     let cancelled = token.clone();
     tokio::spawn(async move {

@@ -21,8 +21,9 @@ use crate::webhook::registration::{Kind, OFF, Switch};
 
 /// Not the server's field manager, whose next apply would then take the annotation off again.
 const MANAGER: &str = "driftgate-switch";
-const TRIES: usize = 10;
-const WAIT: Duration = Duration::from_secs(30);
+const MAX_ATTEMPTS: usize = 10;
+/// For changing each configuration, and for the webhook to answer after `on`.
+const SWITCH_TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -52,7 +53,8 @@ struct Switched {
 }
 
 pub async fn off(global: &Global, args: OffArgs) -> Result<ExitCode> {
-    let (config, api) = (global.config()?, global.api().await?);
+    let config = global.config()?;
+    let api = global.api().await?;
     let rolling_back = if args.all {
         confirm(&api, &config, args.yes).await?
     } else {
@@ -101,7 +103,8 @@ async fn confirm(api: &Api, config: &Config, yes: bool) -> Result<Vec<Listed>> {
 }
 
 pub async fn on(global: &Global, args: OnArgs) -> Result<ExitCode> {
-    let (config, api) = (global.config()?, global.api().await?);
+    let config = global.config()?;
+    let api = global.api().await?;
     set(&api, &config, Switch::On).await?;
     let answering = async {
         while canary::send(api.client(), &config.namespace, &config.registration.name)
@@ -112,7 +115,7 @@ pub async fn on(global: &Global, args: OnArgs) -> Result<ExitCode> {
         }
     };
     ensure!(
-        args.no_wait || tokio::time::timeout(WAIT, answering).await.is_ok(),
+        args.no_wait || tokio::time::timeout(SWITCH_TIMEOUT, answering).await.is_ok(),
         "the switch is on, but the webhook is not answering: run `driftgate doctor`. \
          If you register by hand, apply `driftgate manifests` again"
     );
@@ -132,9 +135,10 @@ pub async fn on(global: &Global, args: OnArgs) -> Result<ExitCode> {
 }
 
 async fn set(api: &Api, config: &Config, switch: Switch) -> Result<()> {
-    let (name, mut found) = (&config.registration.name, false);
+    let name = &config.registration.name;
+    let mut found = false;
     for kind in Kind::ALL {
-        let outcome = tokio::time::timeout(WAIT, set_one(api.client(), kind, name, switch)).await;
+        let outcome = tokio::time::timeout(SWITCH_TIMEOUT, set_one(api.client(), kind, name, switch)).await;
         found |= outcome
             .unwrap_or_else(|late| Err(late.into()))
             .map_err(|error| anyhow!("cannot change the {}: {}", kind.name(), describe(error)))?;
@@ -148,7 +152,7 @@ async fn set(api: &Api, config: &Config, switch: Switch) -> Result<()> {
 
 /// False if there is no such configuration.
 async fn set_one(client: &kube::Client, kind: Kind, name: &str, switch: Switch) -> Result<bool> {
-    for _ in 0..TRIES {
+    for _ in 0..MAX_ATTEMPTS {
         let Some(live) = kind.get(client, name).await? else {
             return Ok(false);
         };

@@ -27,8 +27,9 @@ pub struct Args {
 }
 
 pub async fn run(global: &Global, args: Args) -> anyhow::Result<ExitCode> {
-    let (config, server) = (global.config()?, Server::connect(global).await?);
-    // A terminal explains a failure better than a browser does.
+    let config = global.config()?;
+    let server = Server::connect(global).await?;
+    // If the server is down or wants a token, say so here, before a browser opens on an error.
     server.get::<Value>(api::FEED).await?;
     let path = args.app.map_or_else(
         || "/".into(),
@@ -55,7 +56,7 @@ fn open(url: &str) -> std::io::Result<()> {
         _ => "xdg-open",
     };
     let program = std::env::var_os("BROWSER")
-        .filter(|it| !it.is_empty())
+        .filter(|browser| !browser.is_empty())
         .unwrap_or_else(|| usual.into());
     Command::new(program)
         .arg(url)

@@ -36,7 +36,7 @@ pub struct Args {
 }
 
 #[derive(Serialize)]
-struct Report {
+struct UnlockReport {
     app: AppId,
     /// Null once the app is locked.
     unlock: Option<Unlock>,
@@ -51,17 +51,15 @@ pub async fn run(global: &Global, args: Args) -> anyhow::Result<ExitCode> {
         })?,
         None => Request::End,
     };
-    let (api, id) = (
-        global.api().await?,
-        AppId::parse(&args.app, &global.config()?.argocd_namespace),
-    );
+    let api = global.api().await?;
+    let id = AppId::parse(&args.app, &global.config()?.argocd_namespace);
     let before = apps::get(&api, &id).await?;
     let after = send(&api, &before, &request).await?;
-    let report = Report {
+    let report = UnlockReport {
         unlock: Unlock::noted(&after),
         app: id,
     };
-    global.output.print(&report, |report| told(report, &before, &after))?;
+    global.output.print(&report, |report| text(report, &before, &after))?;
     Ok(ExitCode::SUCCESS)
 }
 
@@ -78,13 +76,13 @@ async fn send(api: &Api, app: &Application, request: &Request) -> anyhow::Result
     if app.annotation(names::UNLOCK).is_some() {
         annotate("", None).await?;
     }
-    let unheard = "driftgate's webhook did not see the request, so nothing has changed: run `driftgate doctor`";
+    let not_seen = "driftgate's webhook did not see the request, so nothing has changed: run `driftgate doctor`";
     let tried = annotate("?dryRun=All", Some(request.to_annotation())).await?;
-    ensure!(tried.annotation(names::UNLOCK).is_none(), unheard);
+    ensure!(tried.annotation(names::UNLOCK).is_none(), not_seen);
     let after = annotate("", Some(request.to_annotation())).await?;
     if after.annotation(names::UNLOCK).is_some() {
         annotate("", None).await?;
-        bail!(unheard);
+        bail!(not_seen);
     }
     let is_done = match (request, Unlock::noted(&after)) {
         (Request::Start(terms), Some(unlock)) => unlock.reason == terms.reason,
@@ -97,9 +95,9 @@ async fn send(api: &Api, app: &Application, request: &Request) -> anyhow::Result
     Ok(after)
 }
 
-fn told(Report { app, unlock }: &Report, before: &Application, after: &Application) -> String {
-    let was = Unlock::active(before, Timestamp::now());
-    let lines = match (unlock, was) {
+fn text(UnlockReport { app, unlock }: &UnlockReport, before: &Application, after: &Application) -> String {
+    let earlier = Unlock::active(before, Timestamp::now());
+    let lines = match (unlock, earlier) {
         (None, None) => vec![format!("{app} was not unlocked.")],
         (None, Some(Unlock { pause: None, .. })) => vec![format!("{app} is locked again.")],
         (None, Some(_)) => vec![format!("{app} is locked again, and auto-sync is no longer paused.")],

@@ -9,16 +9,16 @@ use crate::entry::{Action, Change, Entry, ObjectRef, Outcome, Redactor};
 use crate::fields::{Object, Path, Shape, Step};
 
 #[derive(Debug, Serialize)]
-pub struct Report {
+pub struct BlameReport {
     pub object: ObjectRef,
     /// In the order of the object.
-    pub fields: Vec<Field>,
+    pub fields: Vec<BlamedField>,
 }
 
 /// A scalar, or a list that is only ever set as a whole.
 #[derive(Debug, Default, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Field {
+pub struct BlamedField {
     pub path: Path,
     pub value: Value,
     /// Null if the object has no record of what git declares.
@@ -36,24 +36,27 @@ pub struct Field {
     live_path: Path,
     /// No older entry can say more.
     #[serde(skip)]
-    closed: bool,
+    is_final: bool,
     /// The end of the newest gap in the object's history.
     #[serde(skip)]
     gap: Option<Timestamp>,
 }
 
 pub struct Blame {
-    report: Report,
+    report: BlameReport,
     uid: String,
 }
 
 impl Blame {
     pub fn new(live: &Object, redactor: Redactor) -> Self {
-        let (shape, declared, mut content) = (Shape::of([live]), Declared::of(live), live.content());
+        let shape = Shape::of([live]);
+        let declared = Declared::of(live);
+        let mut content = live.content();
         Path::annotation(names::LAST_APPLIED).remove(&mut content);
         let mut found = Vec::new();
         leaves(&Path::default(), &content, &shape, &mut found);
-        let is_whole = declared.is_known() && !has_stamp(live);
+        // A stamp lacks most of what git declares, so a field that it does not cover may still be in git.
+        let is_record_whole = declared.is_known() && !has_stamp(live);
         let field = |(path, value): (Path, &Value)| {
             let owners = live
                 .meta
@@ -61,17 +64,17 @@ impl Blame {
                 .iter()
                 .filter(|entry| entry.fields().covers(&path, &shape));
             let owner = owners.max_by_key(|entry| entry.time);
-            Field {
+            BlamedField {
                 value: redactor.value(&path, Some(value)),
-                declared: Some(declared.covers(&path, &shape)).filter(|covers| *covers || is_whole),
+                declared: Some(declared.covers(&path, &shape)).filter(|covers| *covers || is_record_whole),
                 manager: owner.map(|entry| entry.manager.to_string()),
                 time: owner.and_then(|entry| entry.time?.parse().ok()),
                 path: redactor.path(&path),
                 live_path: path,
-                ..Field::default()
+                ..BlamedField::default()
             }
         };
-        let report = Report {
+        let report = BlameReport {
             object: ResourceKey::of(live).into(),
             fields: found.into_iter().map(field).collect(),
         };
@@ -82,7 +85,7 @@ impl Blame {
     }
 
     pub fn wants_more(&self) -> bool {
-        self.report.fields.iter().any(|field| !field.closed)
+        self.report.fields.iter().any(|field| !field.is_final)
     }
 
     /// Takes the object's entries, newest first.
@@ -94,20 +97,20 @@ impl Blame {
                 .as_ref()
                 .and_then(|state| state.pointer("/metadata/uid"));
             let is_predecessor = deleted.is_some_and(|uid| *uid != self.uid);
-            for field in self.report.fields.iter_mut().filter(|field| !field.closed) {
+            for field in self.report.fields.iter_mut().filter(|field| !field.is_final) {
                 field.consider(entry);
-                field.closed |= is_predecessor;
+                field.is_final |= is_predecessor;
             }
         }
     }
 
-    pub fn report(self) -> Report {
+    pub fn report(self) -> BlameReport {
         self.report
     }
 }
 
 fn leaves<'v>(path: &Path, value: &'v Value, shape: &Shape, found: &mut Vec<(Path, &'v Value)>) {
-    let children: Vec<(Step, &Value)> = match value {
+    let mut children: Vec<(Step, &Value)> = match value {
         Value::Object(map) => map.iter().map(|(name, child)| (Step::field(name), child)).collect(),
         Value::Array(items) => shape.steps(items).into_iter().flatten().zip(items).collect(),
         _ => Vec::new(),
@@ -115,7 +118,7 @@ fn leaves<'v>(path: &Path, value: &'v Value, shape: &Shape, found: &mut Vec<(Pat
     if children.is_empty() && path.steps().len() > usize::from(path.is_under(&["metadata"])) {
         found.push((path.clone(), value));
     }
-    let (mut children, is_item) = (children, matches!(path.steps().last(), Some(Step::Item(_))));
+    let is_item = matches!(path.steps().last(), Some(Step::Item(_)));
     // As people write it: `metadata` before `data`, and an item's name first.
     children.sort_by_key(|(step, _)| step.as_field() != Some(if is_item { "name" } else { "metadata" }));
     for (step, child) in children {
@@ -128,26 +131,30 @@ fn is_hidden(value: &Value) -> bool {
     value.to_string().contains("(redacted)")
 }
 
-impl Field {
+impl BlamedField {
     fn consider(&mut self, entry: &Entry) {
         match (entry.action, entry.outcome) {
             (Action::Gap, _) => self.gap = self.gap.or(Some(entry.time)),
             _ if self.entry.is_some() => self.look_for_earlier_drift(entry),
             // A hidden value cannot be checked against the live one, so it cannot be traced across a gap.
-            _ if self.gap.is_some_and(|gap| entry.time < gap) && is_hidden(&self.value) => self.closed = true,
+            _ if self.gap.is_some_and(|gap| entry.time < gap) && is_hidden(&self.value) => self.is_final = true,
             (Action::Create | Action::Update, Outcome::Stored | Outcome::Pending | Outcome::Unknown) => {
                 let is_stored = entry.outcome == Outcome::Stored;
-                if let Some((change, value)) = entry.changes.iter().find_map(|it| Some((it, self.set_by(it)?))) {
+                if let Some((change, value)) = entry
+                    .changes
+                    .iter()
+                    .find_map(|change| Some((change, self.set_by(change)?)))
+                {
                     let fits = *value == self.value || (is_stored && is_hidden(value));
                     let is_proven = fits && (is_stored || !is_hidden(value));
                     if is_proven {
                         self.credit(entry, change);
                     }
                     // If a stored write set another value, the one that is live came later and was not seen.
-                    let is_in_doubt = self.declared == Some(false) && entry.writer != Some(Writer::ArgoCd);
-                    self.closed = if is_proven { !is_in_doubt } else { is_stored };
+                    let may_be_declared = self.declared == Some(false) && entry.writer != Some(Writer::ArgoCd);
+                    self.is_final = if is_proven { !may_be_declared } else { is_stored };
                 }
-                self.closed |= is_stored && entry.action == Action::Create;
+                self.is_final |= is_stored && entry.action == Action::Create;
             }
             _ => {}
         }
@@ -164,9 +171,10 @@ impl Field {
                 .iter()
                 .any(|change| change.declared && change.path == self.live_path)
         {
-            (self.declared, self.drift) = (Some(true), true);
+            self.declared = Some(true);
+            self.drift = true;
         }
-        self.closed = self.drift || entry.writer == Some(Writer::ArgoCd);
+        self.is_final = self.drift || entry.writer == Some(Writer::ArgoCd);
     }
 
     /// The value that the change gave to this field, if it changed it.
@@ -177,9 +185,11 @@ impl Field {
     }
 
     fn credit(&mut self, entry: &Entry, change: &Change) {
-        (self.user, self.inferred_user) = (entry.user.clone(), entry.inferred_user.clone());
+        self.user.clone_from(&entry.user);
+        self.inferred_user.clone_from(&entry.inferred_user);
         self.manager = entry.manager.clone().or(self.manager.take());
-        (self.time, self.entry) = (Some(entry.time), Some(entry.id));
+        self.time = Some(entry.time);
+        self.entry = Some(entry.id);
         self.drift = entry.drift && change.declared;
         // An edit takes its field out of Argo CD's Apply entry, though git still declares it.
         if self.drift {
@@ -213,8 +223,9 @@ mod tests {
         write(ARGOCD, &Value::Null, &with(&json!({})))
     }
 
-    fn blamed(live: &Value, newest_first: &[Entry], key: &str) -> Field {
-        let (text, config) = (live.to_string(), Redact::default());
+    fn blamed(live: &Value, newest_first: &[Entry], key: &str) -> BlamedField {
+        let text = live.to_string();
+        let config = Redact::default();
         let live = Object::parse(&text).unwrap();
         let mut blame = Blame::new(&live, Redactor::new(&config, ResourceKey::of(&live)));
         blame.consider(newest_first);

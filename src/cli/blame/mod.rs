@@ -1,4 +1,10 @@
 //! `driftgate blame`.
+//!
+//! 1. The live object is read with the caller's credentials, and `managedFields` give each field a manager.
+//! 2. `fields` goes through the object's entries, newest first, until each field has its user or can have none.
+//! 3. `text` prints the object with that in a margin.
+//!
+//! The mistake to avoid is to name a user for a value that the ledger did not see them write, as after a gap.
 
 mod fields;
 mod text;
@@ -39,7 +45,8 @@ pub async fn run(global: &Global, args: Args) -> anyhow::Result<ExitCode> {
     let (word, Some(name)) = kinds::split(&args.object, args.name.as_deref())? else {
         bail!("name the object as KIND/NAME, like deploy/web");
     };
-    let (config, api) = (global.config()?, global.api().await?);
+    let config = global.config()?;
+    let api = global.api().await?;
     let served = kinds::served(&api).await?;
     let kind = kinds::find(&served, word).with_context(|| kinds::unknown(&served, word))?;
     let namespace = args
@@ -88,7 +95,8 @@ async fn consult_ledger(global: &Global, blame: &mut Blame, key: ResourceKey<'_>
         cluster: Params::THIS_CLUSTER.into(),
         ..Params::default()
     };
-    let (server, mut pages) = (Server::connect(global).await?, Pages::new(params, MAX_ENTRIES));
+    let server = Server::connect(global).await?;
+    let mut pages = Pages::new(params, MAX_ENTRIES);
     while blame.wants_more()
         && let Some(page) = pages.next(&server).await?
     {

@@ -3,80 +3,90 @@
 use anstyle::Style;
 use serde_json::Value;
 
-use super::fields::{Field, Report};
-use crate::cli::output::{DIM, YELLOW};
+use super::fields::{BlameReport, BlamedField};
+use crate::cli::output::{DIM, YELLOW, aligned};
 use crate::entry::summary::short_user;
 use crate::fields::{Object, Step};
 use crate::text::{clipped, printable};
 
-const WIDEST_CELL: usize = 32;
+const MAX_CELL_CHARS: usize = 32;
 
-pub(super) fn annotated(live: &Object, report: &Report) -> String {
-    let mut rows = vec![(
-        DIM,
-        ["USER", "MANAGER", "TIME (UTC)", "GIT"].map(String::from),
-        String::new(),
-    )];
-    let mut structure = |line: String| rows.push((Style::new(), Default::default(), line));
-    structure(format!("apiVersion: {}", live.api_version));
-    structure(format!("kind: {}", live.kind));
-    structure("metadata:".into());
+/// One line of the YAML, and what stands beside it.
+#[derive(Default)]
+struct Row {
+    margin: [String; 4],
+    margin_style: Style,
+    yaml: String,
+}
+
+impl Row {
+    fn without_margin(yaml: String) -> Self {
+        Self {
+            yaml,
+            ..Self::default()
+        }
+    }
+}
+
+pub(super) fn annotated(live: &Object, report: &BlameReport) -> String {
+    let rows = rows(live, report);
+    let margins: Vec<_> = rows.iter().map(|row| row.margin.clone()).collect();
+    let line = |(row, margin): (&Row, String)| {
+        let style = row.margin_style;
+        let line = format!("{style}{margin}{style:#} {DIM}│{DIM:#} {}", printable(&row.yaml));
+        line.trim_end().to_owned() + "\n"
+    };
+    rows.iter().zip(aligned(&margins, 2)).map(line).collect()
+}
+
+fn rows(live: &Object, report: &BlameReport) -> Vec<Row> {
+    let mut rows = vec![
+        Row {
+            margin: ["USER", "MANAGER", "TIME (UTC)", "GIT"].map(String::from),
+            margin_style: DIM,
+            yaml: String::new(),
+        },
+        Row::without_margin(format!("apiVersion: {}", live.api_version)),
+        Row::without_margin(format!("kind: {}", live.kind)),
+        Row::without_margin("metadata:".into()),
+    ];
     for (name, value) in [("name", &live.meta.name), ("namespace", &live.meta.namespace)] {
-        yaml(Some(name), &value.as_ref().into())
-            .filter(|_| !value.is_empty())
-            .for_each(|it| structure(format!("  {it}")));
+        if !value.is_empty() {
+            rows.extend(yaml(Some(name), &value.as_ref().into()).map(|line| Row::without_margin(format!("  {line}"))));
+        }
     }
     let mut above: &[Step] = &[Step::field("metadata")];
     for field in &report.fields {
         let (headings, lines) = lines_of(field, above);
-        rows.extend(
-            headings
-                .into_iter()
-                .map(|line| (Style::new(), Default::default(), line)),
-        );
-        let style = if field.drift { YELLOW } else { DIM };
+        rows.extend(headings.into_iter().map(Row::without_margin));
+        let margin_style = if field.drift { YELLOW } else { DIM };
         let margins = std::iter::once(margin(field)).chain(std::iter::repeat_with(Default::default));
-        rows.extend(margins.zip(lines).map(|(margin, line)| (style, margin, line)));
+        rows.extend(margins.zip(lines).map(|(margin, yaml)| Row {
+            margin,
+            margin_style,
+            yaml,
+        }));
         above = field.path.steps();
     }
-
-    let width = |column| {
-        rows.iter()
-            .filter_map(|row| row.1.get(column))
-            .map(|it: &String| it.chars().count())
-            .max()
-    };
-    let widths: [usize; 4] = std::array::from_fn(|column| width(column).unwrap_or_default());
-    let row = |(style, margin, line): &(Style, [String; 4], String)| {
-        let cells: Vec<_> = margin
-            .iter()
-            .zip(widths)
-            .map(|(cell, width)| format!("{cell:width$}"))
-            .collect();
-        format!("{style}{}{style:#} {DIM}│{DIM:#} {}", cells.join("  "), printable(line))
-            .trim_end()
-            .to_owned()
-            + "\n"
-    };
-    rows.iter().map(row).collect()
+    rows
 }
 
-fn margin(field: &Field) -> [String; 4] {
+fn margin(field: &BlamedField) -> [String; 4] {
     let inferred = field
         .inferred_user
         .as_ref()
-        .map(|person| format!("{} (inferred)", clipped(person, WIDEST_CELL)));
+        .map(|person| format!("{} (inferred)", clipped(person, MAX_CELL_CHARS)));
     let user = inferred.or(field
         .user
         .as_deref()
-        .map(|user| clipped(&short_user(user), WIDEST_CELL + 8)));
+        .map(|user| clipped(&short_user(user), MAX_CELL_CHARS + 8)));
     let git = match (field.drift, field.declared) {
         (true, _) => "drift",
         (_, Some(true)) => "yes",
         (_, Some(false)) => "no",
         (_, None) => "?",
     };
-    let manager = field.manager.as_deref().map(|manager| clipped(manager, WIDEST_CELL));
+    let manager = field.manager.as_deref().map(|manager| clipped(manager, MAX_CELL_CHARS));
     let time = field.time.map(|time| time.strftime("%F %R").to_string());
     [user, manager, time, Some(git.into())].map(|cell| cell.unwrap_or_else(|| "-".into()))
 }
@@ -89,10 +99,12 @@ fn yaml(name: Option<&str>, value: &Value) -> impl Iterator<Item = String> + use
 }
 
 /// The lines that open whatever lies between the field `above` and this one, and then the field's own.
-fn lines_of(field: &Field, above: &[Step]) -> (Vec<String>, Vec<String>) {
+fn lines_of(field: &BlamedField, above: &[Step]) -> (Vec<String>, Vec<String>) {
     let steps = field.path.steps();
     let shared = steps.iter().zip(above).take_while(|(a, b)| a == b).count();
-    let (mut headings, mut own, mut dash) = (Vec::new(), Vec::new(), false);
+    let mut headings = Vec::new();
+    let mut own = Vec::new();
+    let mut dash = false;
     for (depth, step) in steps.iter().enumerate().skip(shared) {
         let indent = "  ".repeat(depth);
         // An item has no line of its own: its first field carries the dash.
@@ -140,7 +152,8 @@ mod tests {
             "metadata": {"name": "1", "finalizers": ["a", "b"], "labels": {"true": "yes", "a.b/c": ""}},
             "spec": {"containers": [container, {"name": "proxy", "ports": [{"containerPort": 80}]}]},
         });
-        let (text, config) = (object.to_string(), Redact::default());
+        let text = object.to_string();
+        let config = Redact::default();
         let live = Object::parse(&text).unwrap();
         let shown = annotated(
             &live,

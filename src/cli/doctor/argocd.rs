@@ -6,7 +6,8 @@ use std::sync::Arc;
 use anyhow::Result;
 use serde_json::Value;
 
-use super::{Finding, Installation};
+use super::finding::Finding;
+use super::installation::Installation;
 use crate::argocd::{Application, ImageUpdater, Listed, Settings, Snapshot, SyncStatus, TrackingMethod, Writer, names};
 use crate::cli::apps::argocd_cm;
 use crate::cli::kinds::Urls;
@@ -17,24 +18,25 @@ use crate::fields::{DigestKey, Object};
 use crate::web::api::HISTORY;
 
 /// How many objects are read to see that they carry the expected mark.
-const SAMPLES: usize = 5;
+const MAX_SAMPLES: usize = 5;
 const MAX_LISTED: usize = 10;
 
-pub(super) async fn check(patient: &Installation) -> Result<Vec<Finding>> {
-    let Installation { api, config, .. } = patient;
+pub(super) async fn check(installation: &Installation) -> Result<Vec<Finding>> {
+    let Installation { api, config, .. } = installation;
     if config.is_spoke() {
-        return Ok(Vec::from_iter(patient.status().map(|status| {
-            deploying(patient, status.applications, status.applications_here)
+        return Ok(Vec::from_iter(installation.status().map(|status| {
+            deploying(installation, status.applications, status.applications_here)
         })));
     }
     let mut snapshot = Snapshot::new(Arc::new(config.clone()), DigestKey(Default::default()));
-    let (mut children, mut elsewhere) = (Vec::new(), BTreeSet::new());
+    let mut children = Vec::new();
+    let mut ignored_namespaces = BTreeSet::new();
     let add = |text: &str| match serde_json::from_str::<Application>(text) {
         Ok(app) if app.is_ours(config) => {
             snapshot.apps.insert(Arc::new(app));
             children.push(text.to_owned());
         }
-        Ok(app) => drop(elsewhere.insert(app.id.namespace().to_owned())),
+        Ok(app) => drop(ignored_namespaces.insert(app.id.namespace().to_owned())),
         Err(_) => {}
     };
     if !api
@@ -45,11 +47,11 @@ pub(super) async fn check(patient: &Installation) -> Result<Vec<Finding>> {
         return Ok(vec![Finding::warning("this cluster has no Application CRD", fix)]);
     }
     let here = snapshot.apps.iter().filter(|app| app.deploys_here(config)).count();
-    let mut findings = vec![deploying(patient, snapshot.apps.count(), here)];
-    if !elsewhere.is_empty() {
+    let mut findings = vec![deploying(installation, snapshot.apps.count(), here)];
+    if !ignored_namespaces.is_empty() {
         let message = format!(
             "driftgate ignores the Applications in {}",
-            Vec::from_iter(elsewhere).join(", ")
+            Vec::from_iter(ignored_namespaces).join(", ")
         );
         findings.push(Finding::warning(
             message,
@@ -71,12 +73,12 @@ pub(super) async fn check(patient: &Installation) -> Result<Vec<Finding>> {
     Ok(findings)
 }
 
-fn deploying(patient: &Installation, all: usize, here: usize) -> Finding {
+fn deploying(installation: &Installation, all: usize, here: usize) -> Finding {
     let message = format!(
         "{here} of {all} Applications deploy to this cluster, known as {}",
-        patient.config.cluster
+        installation.config.cluster
     );
-    if here == 0 && (all > 0 || patient.config.is_spoke()) {
+    if here == 0 && (all > 0 || installation.config.is_spoke()) {
         return Finding::warning(
             message,
             "add the name and server URL that their destinations use to clusterAliases",
@@ -87,14 +89,16 @@ fn deploying(patient: &Installation, all: usize, here: usize) -> Finding {
 
 /// Reads a few Synced objects, and sees whether driftgate would find their app.
 async fn tracking(api: &Api, snapshot: &Snapshot) -> Option<Finding> {
-    let is_sample = |it: &Listed| {
-        it.status == SyncStatus::Synced && !matches!(it.key.kind, "Secret" | "CustomResourceDefinition" | "Endpoints")
+    let is_sample = |listed: &Listed| {
+        listed.status == SyncStatus::Synced
+            && !matches!(listed.key.kind, "Secret" | "CustomResourceDefinition" | "Endpoints")
     };
     let apps = snapshot.apps.iter().filter(|app| app.deploys_here(&snapshot.config));
-    let (urls, mut read) = (Urls::default(), 0);
+    let urls = Urls::default();
+    let mut read = 0;
     for (app, listed) in apps
         .filter_map(|app| Some((app, app.resources.iter().find(is_sample)?)))
-        .take(SAMPLES)
+        .take(MAX_SAMPLES)
     {
         let Ok(Some(url)) = urls.of(api, listed).await else {
             continue;
@@ -124,11 +128,12 @@ async fn tracking(api: &Api, snapshot: &Snapshot) -> Option<Finding> {
             ));
         }
     }
-    (read > 0).then(|| {
-        Finding::ok(format!(
-            "the tracking method fits the objects that were sampled ({read})"
-        ))
-    })
+    if read == 0 {
+        return None;
+    }
+    Some(Finding::ok(format!(
+        "the tracking method fits the objects that were sampled ({read})"
+    )))
 }
 
 /// A parent app that could not be Synced with an override in its child.
@@ -156,10 +161,21 @@ async fn parents(api: &Api, mut snapshot: Snapshot, children: &[String]) -> Resu
         .collect())
 }
 
+/// A user that acts as one of Argo CD's controllers, and that the settings do not list as it.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct UntrustedUser {
+    /// How it was seen, as the beginning of a sentence.
+    evidence: String,
+    user: String,
+    /// The setting that would list it.
+    setting: &'static str,
+}
+
 /// Compares the trusted usernames with the accounts that Argo CD's workloads run as, and with who has been syncing.
-pub(super) async fn identity(patient: &Installation) -> Result<Vec<Finding>> {
-    let Installation { api, config, .. } = patient;
-    let (namespace, writers) = (&config.argocd_namespace, &config.writers);
+pub(super) async fn identity(installation: &Installation) -> Result<Vec<Finding>> {
+    let Installation { api, config, .. } = installation;
+    let namespace = &config.argocd_namespace;
+    let writers = &config.writers;
     let roles = [
         ("application-controller", &writers.argocd, "writers.argocd"),
         (
@@ -169,56 +185,63 @@ pub(super) async fn identity(patient: &Installation) -> Result<Vec<Finding>> {
         ),
         ("image-updater", &writers.updaters, "writers.updaters"),
     ];
-    let (mut unknown_uids, mut known) = (BTreeSet::new(), 0);
+    let mut untrusted_users = BTreeSet::new();
+    let mut known = 0;
     let mut examine = |text: &str| {
         let workload: Value = serde_json::from_str(text).unwrap_or_default();
         let field = |pointer| workload.pointer(pointer).and_then(Value::as_str);
         let account = field("/spec/template/spec/serviceAccountName").unwrap_or("default");
-        let (name, user) = (
-            field("/metadata/name").unwrap_or_default(),
-            format!("system:serviceaccount:{namespace}:{account}"),
-        );
+        let name = field("/metadata/name").unwrap_or_default();
+        let user = format!("system:serviceaccount:{namespace}:{account}");
         match roles.iter().find(|(role, ..)| name.contains(role)) {
             Some((_, trusted, _)) if trusted.matches(&user) => known += 1,
-            Some((.., key)) => drop(unknown_uids.insert((format!("{name} runs as"), user, *key))),
+            Some((.., setting)) => {
+                let evidence = format!("{name} runs as");
+                untrusted_users.insert(UntrustedUser {
+                    evidence,
+                    user,
+                    setting,
+                });
+            }
             None => {}
         }
     };
-    for kind in ["statefulsets", "deployments"]
-        .into_iter()
-        .filter(|_| !config.is_spoke())
-    {
-        api.list(&format!("/apis/apps/v1/namespaces/{namespace}/{kind}"), &mut examine)
-            .await?;
+    if !config.is_spoke() {
+        for kind in ["statefulsets", "deployments"] {
+            api.list(&format!("/apis/apps/v1/namespaces/{namespace}/{kind}"), &mut examine)
+                .await?;
+        }
     }
-    if let Ok((server, _)) = &patient.server {
+    if let Ok((server, _)) = &installation.server {
         let recent: Vec<Entry> = server.get(&format!("{HISTORY}?limit=200")).await.unwrap_or_default();
         let syncs = recent
             .into_iter()
-            .filter(|it| it.cluster == config.cluster && it.manager.as_deref() == Some(names::SYNC_MANAGER));
+            .filter(|entry| entry.cluster == config.cluster && entry.manager.as_deref() == Some(names::SYNC_MANAGER));
         // `argocd-manager` lives in kube-system, and so passes for a system controller.
         let untrusted = syncs
             .filter(|it| matches!(it.writer, Some(Writer::Other | Writer::System)))
-            .filter_map(|it| it.user);
+            .filter_map(|entry| entry.user);
         let untrusted = untrusted.filter(|user| !writers.argocd.matches(user));
-        unknown_uids.extend(untrusted.map(|user| {
-            (
-                "a write that looks like a sync came from".to_owned(),
-                user,
-                "writers.argocd",
-            )
+        untrusted_users.extend(untrusted.map(|user| UntrustedUser {
+            evidence: "a write that looks like a sync came from".to_owned(),
+            user,
+            setting: "writers.argocd",
         }));
     }
-    let finding = |(what, user, key)| {
+    let finding = |UntrustedUser {
+                       evidence,
+                       user,
+                       setting,
+                   }| {
         Finding::warning(
-            format!("{what} {user}, which driftgate does not know as that controller"),
-            format!("if that is right, add it to {key}"),
+            format!("{evidence} {user}, which driftgate does not know as that controller"),
+            format!("if that is right, add it to {setting}"),
         )
     };
-    if unknown_uids.is_empty() && known > 0 {
+    if untrusted_users.is_empty() && known > 0 {
         return Ok(vec![Finding::ok(
             "Argo CD's controllers run as the users that driftgate trusts",
         )]);
     }
-    Ok(unknown_uids.into_iter().take(MAX_LISTED).map(finding).collect())
+    Ok(untrusted_users.into_iter().take(MAX_LISTED).map(finding).collect())
 }

@@ -4,7 +4,8 @@ use anyhow::Result;
 use jiff::Timestamp;
 use k8s_openapi::api::coordination::v1::Lease;
 
-use super::{Finding, Installation};
+use super::finding::Finding;
+use super::installation::Installation;
 use crate::runtime::lease;
 
 const STALE_SECONDS: i64 = 60;
@@ -18,17 +19,17 @@ pub(super) async fn leader(Installation { api, config, .. }: &Installation) -> R
     let found = api.get_as::<Lease>(&path).await?.unwrap_or_default();
     let renewed = found.spec.as_ref().and_then(|spec| spec.renew_time.as_ref());
     let is_fresh = renewed.is_some_and(|time| Timestamp::now().duration_since(time.0).as_secs() < STALE_SECONDS);
-    Ok(vec![match lease::holder(&found).filter(|_| is_fresh) {
-        Some(holder) => Finding::ok(format!("{holder} holds the Lease {name}")),
-        None => Finding::warning(
+    Ok(vec![match lease::holder(&found) {
+        Some(holder) if is_fresh => Finding::ok(format!("{holder} holds the Lease {name}")),
+        _ => Finding::warning(
             format!("nobody holds the Lease {name}, so nothing is settled, refreshed or rescued"),
             "read the sidecar's log",
         ),
     }])
 }
 
-pub(super) fn ledger(patient: &Installation) -> Vec<Finding> {
-    let status = match &patient.server {
+pub(super) fn ledger(installation: &Installation) -> Vec<Finding> {
+    let status = match &installation.server {
         Ok((_, status)) => status,
         Err(error) => return vec![Finding::warning(format!("not checked: {error:#}"), "")],
     };
@@ -50,7 +51,7 @@ pub(super) fn ledger(patient: &Installation) -> Vec<Finding> {
             ledger.lag_seconds
         )),
     }];
-    if patient.config.is_spoke() && status.ledger.as_ref().is_ok_and(|ledger| !ledger.is_shared) {
+    if installation.config.is_spoke() && status.ledger.as_ref().is_ok_and(|ledger| !ledger.is_shared) {
         let message = "this spoke has a ledger of its own, so the hub sends no refresh for it";
         findings.push(Finding::warning(message, "use the hub's PostgreSQL"));
     }

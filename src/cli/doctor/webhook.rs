@@ -6,18 +6,21 @@ use k8s_openapi::api::core::v1::{Pod, Secret};
 use k8s_openapi::api::networking::v1::NetworkPolicy;
 use kube::ResourceExt;
 
-use super::{Finding, Installation};
-use crate::cli::connect;
+use super::finding::Finding;
+use super::installation::Installation;
+use crate::cli::forward;
 use crate::cluster::ApiError;
 use crate::webhook::canary::Lost;
 use crate::webhook::certs::{self, Chain};
 use crate::webhook::registration::{Kind, Switch};
 
-const SOON: jiff::SignedDuration = jiff::SignedDuration::from_hours(14 * 24);
+/// A certificate that is due for renewal gets a warning once it has less than this left.
+const MIN_VALIDITY_LEFT: jiff::SignedDuration = jiff::SignedDuration::from_hours(14 * 24);
 
-pub(super) fn canary(patient: &Installation) -> Finding {
-    let (namespace, own) = (&patient.config.namespace, env!("CARGO_PKG_VERSION"));
-    match &patient.canary {
+pub(super) fn canary(installation: &Installation) -> Finding {
+    let namespace = &installation.config.namespace;
+    let own = env!("CARGO_PKG_VERSION");
+    match &installation.canary {
         Ok(version) if version == own => Finding::ok(format!("the API server reaches driftgate {version}")),
         Ok(version) => Finding::warning(
             format!("the API server reaches driftgate {version}, and this command is {own}"),
@@ -36,7 +39,8 @@ pub(super) fn canary(patient: &Installation) -> Finding {
 }
 
 pub(super) async fn registration(Installation { api, config, .. }: &Installation) -> Result<Vec<Finding>> {
-    let (name, mut findings) = (&config.registration.name, Vec::new());
+    let name = &config.registration.name;
+    let mut findings = Vec::new();
     let register = if config.register {
         "driftgate registers once its webhook runs: read that container's log"
     } else {
@@ -61,17 +65,17 @@ pub(super) async fn registration(Installation { api, config, .. }: &Installation
 }
 
 /// The API server does not say why a call that failed open did so. Its proxy takes the same way, and does.
-pub(super) async fn network(
-    Installation {
+pub(super) async fn network(installation: &Installation) -> Result<Vec<Finding>> {
+    let Installation {
         api, config, canary, ..
-    }: &Installation,
-) -> Result<Vec<Finding>> {
+    } = installation;
     let live = Kind::Validating.get(api.client(), &config.registration.name).await?;
-    let entry = live
-        .as_ref()
-        .and_then(|live| live.entries().first())
-        .filter(|_| matches!(canary, Err(Lost::Unanswered)));
-    let Some(entry) = entry else { return Ok(Vec::new()) };
+    if !matches!(canary, Err(Lost::Unanswered)) {
+        return Ok(Vec::new());
+    }
+    let Some(entry) = live.as_ref().and_then(|live| live.entries().first()) else {
+        return Ok(Vec::new());
+    };
     if let Some(url) = entry.pointer("/clientConfig/url").and_then(serde_json::Value::as_str) {
         let fix = "check that driftgate runs, that --url leads to --listen, and that no firewall is in between";
         return Ok(vec![Finding::fault(
@@ -79,9 +83,10 @@ pub(super) async fn network(
             fix,
         )]);
     }
-    let (namespace, name) = (&config.namespace, &config.registration.name);
-    let pods = connect::pods(api.client(), config).await?;
-    if !pods.iter().any(connect::is_ready) {
+    let namespace = &config.namespace;
+    let name = &config.registration.name;
+    let pods = forward::pods(api.client(), config).await?;
+    if !pods.iter().any(forward::is_ready) {
         let why = pods.first().map_or_else(|| "there is none".into(), why_not_ready);
         let fix = format!("kubectl -n {namespace} describe deployment/{name} pods, and read the containers' logs");
         return Ok(vec![Finding::fault(
@@ -113,13 +118,13 @@ fn why_not_ready(pod: &Pod) -> String {
         .container_statuses
         .into_iter()
         .flatten()
-        .find_map(|it| it.state?.waiting?.reason);
+        .find_map(|container| container.state?.waiting?.reason);
     let unmet = status
         .conditions
         .into_iter()
         .flatten()
-        .filter(|it| it.status != "True")
-        .find_map(|it| it.message);
+        .filter(|condition| condition.status != "True")
+        .find_map(|condition| condition.message);
     format!(
         "{} is {}",
         pod.name_any(),
@@ -132,7 +137,7 @@ async fn serving_secret(Installation { api, config, .. }: &Installation) -> Resu
     if config.tls_cert.is_none() {
         return Ok(Some(certs::secret_name(config)));
     }
-    let specs = connect::pods(api.client(), config)
+    let specs = forward::pods(api.client(), config)
         .await?
         .into_iter()
         .filter_map(|pod| pod.spec);
@@ -143,11 +148,11 @@ async fn serving_secret(Installation { api, config, .. }: &Installation) -> Resu
     Ok(mounted.and_then(|volume| volume.secret?.secret_name))
 }
 
-pub(super) async fn certificate(patient: &Installation) -> Result<Vec<Finding>> {
+pub(super) async fn certificate(installation: &Installation) -> Result<Vec<Finding>> {
     let Installation {
         api, config, canary, ..
-    } = patient;
-    let (source, pem) = match (serving_secret(patient).await?, &config.tls_cert) {
+    } = installation;
+    let (source, pem) = match (serving_secret(installation).await?, &config.tls_cert) {
         (Some(name), _) => {
             let secret = api
                 .get_as::<Secret>(&format!("/api/v1/namespaces/{}/secrets/{name}", config.namespace))
@@ -178,7 +183,12 @@ pub(super) async fn certificate(patient: &Installation) -> Result<Vec<Finding>> 
     let Some(pem) = pem else {
         return problem("it does not exist".into(), renew);
     };
-    let (now, host) = (Timestamp::now(), config.register.then(|| certs::host(config)));
+    let now = Timestamp::now();
+    let host = if config.register {
+        Some(certs::host(config))
+    } else {
+        None
+    };
     let chain = match Chain::parse(&pem).and_then(|chain| chain.check(host.as_deref(), now).map(|()| chain)) {
         Ok(chain) => chain,
         Err(error) => return problem(error.to_string(), renew),
@@ -195,7 +205,7 @@ pub(super) async fn certificate(patient: &Installation) -> Result<Vec<Finding>> 
         }
     }
     let message = format!("{source} is trusted, and expires on {}", chain.expires.strftime("%F"));
-    let is_late = chain.is_due(now) && now.duration_until(chain.expires) < SOON;
+    let is_late = chain.is_due(now) && now.duration_until(chain.expires) < MIN_VALIDITY_LEFT;
     Ok(vec![if is_late {
         Finding::warning(message, renew)
     } else {
@@ -203,12 +213,11 @@ pub(super) async fn certificate(patient: &Installation) -> Result<Vec<Finding>> 
     }])
 }
 
-/// Whoever can call the webhook can forge history.
-pub(super) async fn callers(
-    Installation {
+/// Whether anything keeps other pods from calling the webhook, which would record their reviews as real writes.
+pub(super) async fn callers(installation: &Installation) -> Result<Vec<Finding>> {
+    let Installation {
         api, config, canary, ..
-    }: &Installation,
-) -> Result<Vec<Finding>> {
+    } = installation;
     if config.client_ca.is_some() {
         let message = "only callers with a certificate from the client CA are answered";
         let fix = "check that the API server presents one: see certs/README.md";
@@ -218,7 +227,8 @@ pub(super) async fn callers(
             Finding::warning(message, fix)
         }]);
     }
-    let (namespace, name) = (&config.namespace, &config.registration.name);
+    let namespace = &config.namespace;
+    let name = &config.registration.name;
     let path = format!("/apis/networking.k8s.io/v1/namespaces/{namespace}/networkpolicies/{name}");
     let rules = api
         .get_as::<NetworkPolicy>(&path)

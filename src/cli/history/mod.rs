@@ -1,25 +1,28 @@
 //! `driftgate history`.
+//!
+//! 1. The flags become the API's search parameters.
+//! 2. `pages` asks the server for the entries, newest first. With `--follow`, `follow` goes on into the feed.
+//! 3. `printer` writes each one out, through `text` for a terminal.
+//!
+//! The mistake to avoid is to collect the entries: an export can be larger than memory.
 
+mod follow;
 mod pages;
+mod printer;
 mod text;
 
 use std::process::ExitCode;
-use std::time::Duration;
 
 use jiff::Timestamp;
 
 pub(super) use pages::Pages;
 
+use self::follow::follow;
+use self::printer::Printer;
 use super::connect::Server;
-use super::output::{Format, print, warn};
+use super::output::{Format, warn};
 use super::{Global, ObjectNamespace, kinds};
-use crate::entry::{RawEntry, csv};
-use crate::web::api;
-use crate::web::params::{Edge, MAX_PAGE, Params, moment};
-
-const POLL: Duration = Duration::from_millis(500);
-/// How many times in a row `--follow` tries to reach a server that has gone, and how far apart.
-const RECONNECTS: (u32, Duration) = (60, Duration::from_secs(2));
+use crate::web::params::{Edge, Params, moment};
 
 #[derive(clap::Args)]
 #[allow(clippy::struct_excessive_bools)]
@@ -78,12 +81,7 @@ pub struct Args {
 pub async fn run(global: &Global, args: Args) -> anyhow::Result<ExitCode> {
     let params = params(global, &args).await?;
     let server = Server::connect(global).await?;
-    let mut printer = Printer {
-        format: global.output,
-        full: args.full,
-        endless: args.follow,
-        printed: 0,
-    };
+    let mut printer = Printer::new(global.output, args.full, args.follow);
     let mut pages = Pages::new(params.clone(), args.limit);
     if args.follow {
         follow(global, server, params, pages, printer).await?;
@@ -93,7 +91,9 @@ pub async fn run(global: &Global, args: Args) -> anyhow::Result<ExitCode> {
         page.iter().try_for_each(|entry| printer.entry(entry))?;
     }
     printer.end()?;
-    if let Some(id) = pages.next_before().filter(|_| global.output != Format::Json) {
+    if global.output != Format::Json
+        && let Some(id) = pages.next_before()
+    {
         anstream::eprintln!("There are older entries: add --before {id}, or raise --limit.");
     }
     Ok(ExitCode::SUCCESS)
@@ -124,7 +124,8 @@ async fn params(global: &Global, args: &Args) -> anyhow::Result<Params> {
     if let Some(object) = &args.object {
         let (word, name) = kinds::split(object, args.name.as_deref())?;
         let (kind, namespaced) = kind(global, word).await;
-        (params.kind, params.name) = (kind, name.unwrap_or_default().to_owned());
+        params.kind = kind;
+        params.name = name.unwrap_or_default().into();
         if !namespaced {
             params.namespace.clear();
         }
@@ -132,7 +133,9 @@ async fn params(global: &Global, args: &Args) -> anyhow::Result<Params> {
     Ok(params)
 }
 
-/// `Kind.group`, and whether it may have a namespace. History outlives a CRD, so an unknown word stands as it is.
+/// `Kind.group`, and whether it may have a namespace.
+///
+/// A kind whose CRD has been deleted still has entries, so a word that the cluster does not know is searched as it is.
 async fn kind(global: &Global, word: &str) -> (String, bool) {
     if let Some((kind, group)) = kinds::common(word) {
         return (
@@ -142,131 +145,11 @@ async fn kind(global: &Global, word: &str) -> (String, bool) {
     }
     let problem = match async { kinds::served(&global.api().await?).await }.await {
         Ok(served) => match kinds::find(&served, word) {
-            Some(it) => return (format!("{}.{}", it.kind, it.group), it.namespaced),
+            Some(found) => return (format!("{}.{}", found.kind, found.group), found.namespaced),
             None => kinds::unknown(&served, word),
         },
         Err(error) => error.to_string(),
     };
     warn(&format!("looking for a kind of exactly this name, since {problem}"));
     (word.to_owned(), true)
-}
-
-/// The feed's answer, with values left as text.
-#[derive(serde::Deserialize)]
-struct Stretch {
-    entries: Vec<RawEntry>,
-    cursor: i64,
-    more: bool,
-}
-
-/// The order of the history.
-fn place(entry: &RawEntry) -> (i64, i64) {
-    (entry.time.as_microsecond(), entry.id)
-}
-
-/// Prints the entries of `pages` that had settled at `cursor`, oldest first. Together they may not fit in memory, so
-/// it walks back to find where each page starts, and then reads them again from the oldest.
-async fn print_past(
-    server: &Server,
-    params: &Params,
-    mut pages: Pages,
-    cursor: i64,
-    printer: &mut Printer,
-) -> anyhow::Result<()> {
-    let mut starts = Vec::new();
-    let mut before = None;
-    while let Some(page) = pages.next(server).await? {
-        starts.extend(page.last().map(|oldest| (before, place(oldest))));
-        before = pages.next_before();
-    }
-    for (before, oldest) in starts.into_iter().rev() {
-        let mut again = Pages::new(
-            Params {
-                before,
-                ..params.clone()
-            },
-            0,
-        );
-        let mut entries = Vec::new();
-        // Entries that have come since can push the oldest onto a later page.
-        while entries.last().is_none_or(|last| place(last) > oldest)
-            && let Some(page) = again.next(server).await?
-        {
-            entries.extend(page);
-        }
-        entries.retain(|entry| place(entry) >= oldest && entry.seq.is_some_and(|seq| seq <= cursor));
-        entries.iter().rev().try_for_each(|entry| printer.entry(entry))?;
-    }
-    Ok(())
-}
-
-/// Each entry comes once: from the history if it had settled at the start, and from the feed otherwise.
-async fn follow(
-    global: &Global,
-    mut server: Server,
-    params: Params,
-    pages: Pages,
-    mut printer: Printer,
-) -> anyhow::Result<()> {
-    let Stretch { mut cursor, .. } = server.get(api::FEED).await?;
-    print_past(&server, &params, pages, cursor, &mut printer).await?;
-
-    let mut failures = 0;
-    loop {
-        let url = Params {
-            cursor: Some(cursor),
-            limit: Some(MAX_PAGE),
-            ..params.clone()
-        }
-        .url(api::FEED);
-        match server.get::<Stretch>(&url).await {
-            Ok(stretch) => {
-                stretch.entries.iter().try_for_each(|entry| printer.entry(entry))?;
-                (cursor, failures) = (stretch.cursor, 0);
-                tokio::time::sleep(if stretch.more { Duration::ZERO } else { POLL }).await;
-            }
-            Err(error) if failures == RECONNECTS.0 => return Err(error),
-            Err(error) => {
-                if failures == 0 {
-                    warn(&format!("trying again: {error:#}"));
-                }
-                failures += 1;
-                tokio::time::sleep(RECONNECTS.1).await;
-                server = Server::connect(global).await.unwrap_or(server);
-            }
-        }
-    }
-}
-
-/// Prints entries as they come, so that a long export takes no memory.
-struct Printer {
-    format: Format,
-    full: bool,
-    /// An array could never be closed.
-    endless: bool,
-    printed: usize,
-}
-
-impl Printer {
-    fn entry(&mut self, entry: &RawEntry) -> anyhow::Result<()> {
-        let either = |first, later| if self.printed == 0 { first } else { later };
-        let text = match self.format {
-            Format::Text => text::entry(entry, self.full) + "\n",
-            Format::Csv => [either(csv::HEADER, ""), &csv::rows(entry)].concat(),
-            Format::Json if self.endless => serde_json::to_string(entry)? + "\n",
-            Format::Json => [either("[\n", ",\n"), &serde_json::to_string(entry)?].concat(),
-        };
-        self.printed += 1;
-        print(&text)
-    }
-
-    fn end(&self) -> anyhow::Result<()> {
-        print(match (self.format, self.printed) {
-            (Format::Text, 0) => "No entries match.\n",
-            (Format::Csv, 0) => csv::HEADER,
-            (Format::Json, 0) => "[]\n",
-            (Format::Json, _) => "\n]\n",
-            _ => "",
-        })
-    }
 }

@@ -23,7 +23,7 @@ impl Pages {
 
     /// The `before` of the next page, if there is one after this.
     pub fn next_before(&self) -> Option<i64> {
-        self.params.before.filter(|_| self.has_more)
+        if self.has_more { self.params.before } else { None }
     }
 
     pub async fn next<V: JsonValue>(&mut self, server: &Server) -> anyhow::Result<Option<Vec<Entry<V>>>> {

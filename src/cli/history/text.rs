@@ -10,27 +10,31 @@ use crate::text::{clipped, listed, printable};
 
 const MAX_CHANGES: usize = 12;
 const MAX_LINES: usize = 40;
-const WIDEST_LINE: usize = 200;
+const MAX_LINE_CHARS: usize = 200;
 
 pub(super) fn entry(entry: &Entry<impl JsonValue>, full: bool) -> String {
-    let most = |usual: usize| if full { usize::MAX } else { usual };
+    let limit = |usual: usize| if full { usize::MAX } else { usual };
     let diff = |diff: Diff| {
-        diff.lines(most(MAX_LINES))
-            .map(|line| diff_line(&line, most(WIDEST_LINE)))
+        diff.lines(limit(MAX_LINES))
+            .map(|line| diff_line(&line, limit(MAX_LINE_CHARS)))
             .collect::<Vec<_>>()
     };
     let mut lines = vec![headline(entry)];
     let app = entry.app.as_ref().map(|app| format!("app {app}"));
     let details: Vec<_> = app.into_iter().chain(summary::circumstances(entry)).collect();
-    lines.extend((!details.is_empty()).then(|| styled(DIM, &details.join(", "))));
-    lines.extend((!entry.message.is_empty()).then(|| printable(&entry.message).into_owned()));
+    if !details.is_empty() {
+        lines.push(styled(DIM, &details.join(", ")));
+    }
+    if !entry.message.is_empty() {
+        lines.push(printable(&entry.message).into_owned());
+    }
 
     let changes = if full {
         entry.changes.iter().collect()
     } else {
         summary::changes(entry)
     };
-    for change in changes.iter().take(most(MAX_CHANGES)) {
+    for change in changes.iter().take(limit(MAX_CHANGES)) {
         let note = if summary::is_undeclared(entry, change) {
             styled(DIM, "  (not in git)")
         } else {
@@ -39,24 +43,27 @@ pub(super) fn entry(entry: &Entry<impl JsonValue>, full: bool) -> String {
         lines.push(printable(&change.path.to_string()).into_owned() + &note);
         lines.extend(diff(Diff::of_change(change)));
     }
-    if changes.len() > most(MAX_CHANGES) {
+    if changes.len() > limit(MAX_CHANGES) {
         lines.push(styled(
             DIM,
             &format!("… {} more changes: see --full", changes.len() - MAX_CHANGES),
         ));
     }
-    lines.extend((entry.omitted > 0).then(|| styled(DIM, &format!("… {} more were not kept", entry.omitted))));
-    lines.extend(
-        entry
-            .last_state
-            .iter()
-            .flat_map(|object| diff(Diff::of_removal(object))),
-    );
+    if entry.omitted > 0 {
+        lines.push(styled(DIM, &format!("… {} more were not kept", entry.omitted)));
+    }
+    if let Some(object) = &entry.last_state {
+        lines.extend(diff(Diff::of_removal(object)));
+    }
 
-    for owner in entry.owners.iter().filter(|_| full || changes.is_empty()) {
-        for (verb, paths) in [("gained", &owner.gained), ("lost", &owner.lost)] {
-            let said = format!("{} {verb} {}", owner.manager, listed(paths, most(WIDEST_LINE)));
-            lines.extend((!paths.is_empty()).then(|| styled(DIM, &said)));
+    if full || changes.is_empty() {
+        for owner in &entry.owners {
+            for (verb, paths) in [("gained", &owner.gained), ("lost", &owner.lost)] {
+                if !paths.is_empty() {
+                    let paths = listed(paths, limit(MAX_LINE_CHARS));
+                    lines.push(styled(DIM, &format!("{} {verb} {paths}", owner.manager)));
+                }
+            }
         }
     }
     lines.join("\n    ") + "\n"

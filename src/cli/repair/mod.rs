@@ -1,21 +1,29 @@
 //! `driftgate repair`. It reads and writes with the caller's credentials.
+//!
+//! 1. The `planner` reads each app's objects, and has `cures::removals::repair` plan each of them, with any `removal`
+//!    that the caller asked for.
+//! 2. `print` shows the plans, which make up the `report`.
+//! 3. With `--yes`, the planner writes them and has Argo CD refresh the app.
+//!
+//! The mistake to avoid is to write something other than what was shown. So an object that has changed meanwhile is
+//! written only if its plan is still the same.
 
+mod planner;
 mod print;
-mod survey;
+mod removal;
+mod report;
 
 use std::process::ExitCode;
 
-use anyhow::{Context as _, bail};
 use futures::{StreamExt, stream};
 use indicatif::{ProgressBar, ProgressStyle};
-use serde::Serialize;
 
-use self::survey::{AppPlan, Surveyor};
+use self::planner::Planner;
+use self::report::RepairReport;
 use super::Global;
 use super::flags::ArgoCdFlags;
 use super::output::{self, Format};
-use crate::argocd::{AppId, ResourceKey};
-use crate::fields::Path;
+use crate::argocd::AppId;
 
 const APPS_AT_ONCE: usize = 4;
 
@@ -48,48 +56,26 @@ fn reworded(flag: clap::Arg) -> clap::Arg {
     }
 }
 
-/// A field that the caller asked to have deleted.
-struct Removal {
-    object: String,
-    path: Path,
-}
-
-impl Removal {
-    fn names(&self, key: ResourceKey) -> bool {
-        let (kind, name) = self.object.split_once('/').unwrap_or_default();
-        let (namespace, name) = name.split_once('/').unwrap_or((key.namespace, name));
-        kind.eq_ignore_ascii_case(key.kind) && (namespace, name) == (key.namespace, key.name)
-    }
-}
-
-#[derive(Serialize)]
-struct Report {
-    applied: bool,
-    /// Only those with something to say.
-    apps: Vec<AppPlan>,
-    examined: usize,
-}
-
 pub async fn run(global: &Global, args: Args) -> anyhow::Result<ExitCode> {
-    let removals = removals(&args.remove)?;
+    let removals = removal::parse(&args.remove)?;
     let config = global.config_with(args.argocd.settings())?;
     let named = args
         .app
         .as_deref()
         .map(|app| AppId::parse(app, &config.argocd_namespace));
-    let surveyor = Surveyor::connect(global, config, removals).await?;
-    let apps = surveyor.apps(named.as_ref()).await?;
+    let planner = Planner::connect(global, config, removals).await?;
+    let apps = planner.apps(named.as_ref()).await?;
 
     let bar = progress("Examining", apps.len());
     let plans = stream::iter(apps)
-        .map(|app| surveyor.survey(app))
+        .map(|app| planner.plan_app(app))
         .buffered(APPS_AT_ONCE)
         .inspect(|_| bar.inc(1));
     let mut apps: Vec<_> = plans.collect().await;
     bar.finish_and_clear();
     let examined = apps.iter().map(|app| app.examined).sum();
     apps.retain(|app| !app.objects.is_empty() || app.note.is_some());
-    let mut report = Report {
+    let mut report = RepairReport {
         applied: args.yes,
         apps,
         examined,
@@ -101,7 +87,7 @@ pub async fn run(global: &Global, args: Args) -> anyhow::Result<ExitCode> {
     if args.yes {
         let bar = progress("Repairing", report.apps.len());
         let repairs = stream::iter(&mut report.apps)
-            .map(|app| surveyor.apply(app))
+            .map(|app| planner.apply(app))
             .buffered(APPS_AT_ONCE);
         repairs.for_each(async |()| bar.inc(1)).await;
         bar.finish_and_clear();
@@ -117,19 +103,6 @@ pub async fn run(global: &Global, args: Args) -> anyhow::Result<ExitCode> {
     } else {
         ExitCode::SUCCESS
     })
-}
-
-fn removals(words: &[String]) -> anyhow::Result<Vec<Removal>> {
-    let removal = |[object, path]: &[String; 2]| {
-        if !object.contains('/') {
-            bail!("--remove {object:?} names no object: write it like ConfigMap/settings");
-        }
-        Ok(Removal {
-            object: object.clone(),
-            path: path.parse().context("bad --remove")?,
-        })
-    };
-    words.as_chunks().0.iter().map(removal).collect()
 }
 
 /// It is drawn on standard error, and only if that is a terminal.

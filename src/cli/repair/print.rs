@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 use std::fmt::Write as _;
 
-use super::Report;
-use super::survey::{AppPlan, ObjectPlan};
+use anstyle::Style;
+
+use super::report::{AppPlan, ObjectPlan, RepairReport};
 use crate::cli::output::{BOLD, DIM, GREEN, RED, YELLOW, plain};
 use crate::cures::removals::IDLE_SYNCS;
 use crate::cures::removals::repair::{Blocked, Leftover};
@@ -22,7 +23,7 @@ fn named(paths: &[Path]) -> String {
 }
 
 /// Fields that controllers keep are many and seldom wanted, so they are listed only `in_full`.
-pub(super) fn plan(report: &Report, in_full: bool) -> String {
+pub(super) fn plan(report: &RepairReport, in_full: bool) -> String {
     let mut text = String::new();
     for app in &report.apps {
         let objects = app.objects.iter().map(|object| (object, lines(app, object, in_full)));
@@ -32,20 +33,18 @@ pub(super) fn plan(report: &Report, in_full: bool) -> String {
         }
         for (object, lines) in objects {
             let _ = writeln!(text, "  {}", plain(&object.object.key().to_string()));
-            for (style, label, line) in lines {
-                let _ = writeln!(text, "    {style}{label:<9}{style:#}{}", plain(&line));
+            for PlanLine { style, label, detail } in lines {
+                let _ = writeln!(text, "    {style}{label:<9}{style:#}{}", plain(&detail));
             }
         }
     }
     let mut notes = BTreeMap::<_, Vec<_>>::new();
-    report
-        .apps
-        .iter()
-        .for_each(|app| notes.entry(&app.note).or_default().push(&app.app));
-    for (note, apps) in notes
-        .into_iter()
-        .filter_map(|(note, apps)| Some((note.as_ref()?, apps)))
-    {
+    for app in &report.apps {
+        if let Some(note) = &app.note {
+            notes.entry(note).or_default().push(&app.app);
+        }
+    }
+    for (note, apps) in notes {
         let whose = if let [app] = apps[..] {
             app.to_string()
         } else {
@@ -60,77 +59,76 @@ pub(super) fn plan(report: &Report, in_full: bool) -> String {
     text
 }
 
-fn lines(app: &AppPlan, object: &ObjectPlan, in_full: bool) -> Vec<(anstyle::Style, &'static str, String)> {
-    let (plan, mut lines) = (&object.repair.plan, Vec::new());
+struct PlanLine {
+    style: Style,
+    label: &'static str,
+    detail: String,
+}
+
+fn lines(app: &AppPlan, object: &ObjectPlan, in_full: bool) -> Vec<PlanLine> {
+    let plan = &object.repair.plan;
+    let mut lines = Vec::new();
+    let mut add = |style, label, detail| lines.push(PlanLine { style, label, detail });
     if !plan.records.is_empty() {
-        lines.push((GREEN, "record", named(&plan.records)));
+        add(GREEN, "record", named(&plan.records));
     }
     if !plan.takes_from.is_empty() {
-        lines.push((
-            GREEN,
-            "take",
-            format!("the declared fields from {}", plan.takes_from.join(", ")),
-        ));
+        let managers = plan.takes_from.join(", ");
+        add(GREEN, "take", format!("the declared fields from {managers}"));
     }
     if !object.repair.unstamps.is_empty() {
-        lines.push((
-            GREEN,
-            "unstamp",
-            format!("{}: no longer safe to leave to Argo CD", named(&object.repair.unstamps)),
-        ));
+        let paths = named(&object.repair.unstamps);
+        add(GREEN, "unstamp", format!("{paths}: no longer safe to leave to Argo CD"));
     }
     let remover = if app.self_heals() { "self-heal" } else { "the next sync" };
-    lines.extend(plan.exposes.iter().map(|path| {
-        (
+    for path in &plan.exposes {
+        add(
             RED,
             "expose",
             format!("{path}: git dropped it, so {remover} removes it"),
-        )
-    }));
-    lines.extend(plan.removes.iter().map(|path| (RED, "remove", path.to_string())));
-    lines.extend(
-        plan.absent
-            .iter()
-            .map(|path| (DIM, "absent", format!("{path}: the object has no such field"))),
-    );
+        );
+    }
+    for path in &plan.removes {
+        add(RED, "remove", path.to_string());
+    }
+    for path in &plan.absent {
+        add(DIM, "absent", format!("{path}: the object has no such field"));
+    }
     for Blocked { path, manager } in &plan.blocked {
-        lines.push((
+        add(
             YELLOW,
             "blocked",
             format!("{path}: git dropped it, but {manager} also owns it"),
-        ));
+        );
     }
-    for Leftover { path, managers, in_use } in plan.leftovers.iter().filter(|it| in_full || !it.in_use) {
+    for Leftover { path, managers, in_use } in plan.leftovers.iter().filter(|leftover| in_full || !leftover.in_use) {
         let owners = if managers.is_empty() {
             "no owner".into()
         } else {
             managers.join(", ")
         };
-        lines.push((
-            if *in_use { DIM } else { YELLOW },
-            "extra",
-            format!("{path} ({owners})"),
-        ));
+        let style = if *in_use { DIM } else { YELLOW };
+        add(style, "extra", format!("{path} ({owners})"));
     }
     if plan.paused {
-        lines.push((
-            YELLOW,
-            "paused",
-            format!("by the circuit breaker: to resume, remove the annotation {IDLE_SYNCS}"),
-        ));
+        let detail = format!("by the circuit breaker: to resume, remove the annotation {IDLE_SYNCS}");
+        add(YELLOW, "paused", detail);
     }
-    lines.extend(object.error.iter().map(|error| (RED, "error", error.clone())));
+    if let Some(error) = &object.error {
+        add(RED, "error", error.clone());
+    }
     lines
 }
 
-pub(super) fn outcome(report: &Report) -> String {
+pub(super) fn outcome(report: &RepairReport) -> String {
     let objects = || report.apps.iter().flat_map(|app| &app.objects);
-    let (planned, examined) = (
-        objects().filter(|it| it.repair.plan.patch.is_some()),
-        count(report.examined, "object"),
-    );
+    let planned = objects().filter(|object| object.repair.plan.patch.is_some());
+    let examined = count(report.examined, "object");
     let mut text = String::new();
-    for (object, error) in planned.clone().filter_map(|it| Some((&it.object, it.error.as_ref()?))) {
+    for (object, error) in planned
+        .clone()
+        .filter_map(|plan| Some((&plan.object, plan.error.as_ref()?)))
+    {
         let _ = writeln!(
             text,
             "{RED}error:{RED:#} {}",
@@ -146,11 +144,11 @@ pub(super) fn outcome(report: &Report) -> String {
         (_, true) => writeln!(
             text,
             "Repaired {} of {examined}.",
-            objects().filter(|it| it.written).count()
+            objects().filter(|object| object.written).count()
         ),
     };
     if objects()
-        .flat_map(|it| &it.repair.plan.leftovers)
+        .flat_map(|object| &object.repair.plan.leftovers)
         .any(|leftover| !leftover.in_use)
     {
         text.push_str("Extra fields are live and not in git. To delete one: --remove KIND/NAME PATH\n");

@@ -1,14 +1,13 @@
 //! Reads an app's objects, plans each, and carries the plans out.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
 use anyhow::{Context as _, anyhow, bail, ensure};
 use futures::{StreamExt, stream};
-use serde::Serialize;
 use serde_json::json;
 
-use super::Removal;
+use super::removal::Removal;
+use super::report::{AppPlan, ObjectPlan};
 use crate::argocd::{AppId, Application, Listed, Settings, names};
 use crate::cli::connect::Server;
 use crate::cli::kinds::Urls;
@@ -17,60 +16,16 @@ use crate::cli::{Global, apps};
 use crate::cluster::{self, Api, Crds, Patch, application_path};
 use crate::config::{Config, Cure, CureMode, Globs};
 use crate::cures::removals;
-use crate::cures::removals::repair::{self, Circumstances, Manifest, Repair, RepairInputs, ServerAnswer, Subject};
+use crate::cures::removals::repair::{self, Circumstances, Repair, RepairInputs, ServerAnswer, Subject};
 use crate::entry::ObjectRef;
-use crate::fields::{Object, Path, SchemaNode};
+use crate::fields::{Object, Path};
 use crate::k8s::object_url;
 
 const OBJECTS_AT_ONCE: usize = 4;
 /// A controller may write an object's status between our read and our write.
 const MAX_ATTEMPTS: usize = 5;
 
-#[derive(Serialize)]
-pub(super) struct AppPlan {
-    pub app: AppId,
-    /// What limited the survey, or what is left to do.
-    pub note: Option<String>,
-    pub objects: Vec<ObjectPlan>,
-    #[serde(skip)]
-    pub examined: usize,
-    #[serde(skip)]
-    application: Application,
-    #[serde(skip)]
-    stale_managers: Globs,
-    /// Why the settings of removals are not known, if they are not.
-    #[serde(skip)]
-    no_settings: Option<String>,
-}
-
-impl AppPlan {
-    pub fn self_heals(&self) -> bool {
-        self.application.self_heals()
-    }
-}
-
-#[derive(Default, Serialize)]
-pub(super) struct ObjectPlan {
-    pub object: ObjectRef,
-    #[serde(flatten)]
-    pub repair: Repair,
-    pub written: bool,
-    pub error: Option<String>,
-    #[serde(skip)]
-    url: String,
-    #[serde(skip)]
-    manifest: Option<Manifest>,
-    #[serde(skip)]
-    schema: Option<Arc<SchemaNode>>,
-    #[serde(skip)]
-    is_crd_unreadable: bool,
-    #[serde(skip)]
-    other_app: Option<AppId>,
-    #[serde(skip)]
-    is_off: bool,
-}
-
-pub(super) struct Surveyor {
+pub(super) struct Planner {
     config: Config,
     settings: Settings,
     local: Api,
@@ -83,16 +38,14 @@ pub(super) struct Surveyor {
     has_config_file: bool,
 }
 
-impl Surveyor {
+impl Planner {
     pub async fn connect(global: &Global, config: Config, removals: Vec<Removal>) -> anyhow::Result<Self> {
         let local = global.api().await?;
         let hub = local.hub(&config).await?;
         // Its ignore rules say what must be left alone, so this cannot go on without them.
         let data = apps::argocd_cm(&hub, &config).await.context("cannot read argocd-cm")?;
-        let (settings, server) = (
-            Settings::from_data(&data.unwrap_or_default()),
-            Server::connect(global).await,
-        );
+        let settings = Settings::from_data(&data.unwrap_or_default());
+        let server = Server::connect(global).await;
         let has_config_file = global.has_config_file();
         Ok(Self {
             config,
@@ -185,7 +138,7 @@ impl Surveyor {
         }
     }
 
-    pub async fn survey(&self, app: Application) -> AppPlan {
+    pub async fn plan_app(&self, app: Application) -> AppPlan {
         let (ServerAnswer { repair_inputs, shared }, no_server) = self.inputs(&app.id).await;
         let RepairInputs {
             removals,
@@ -198,8 +151,11 @@ impl Surveyor {
             scopes,
             ..Config::default()
         };
-        let mut manifests: BTreeMap<_, _> = manifests.into_iter().map(|it| (it.object.clone(), it)).collect();
-        let mut shared: BTreeMap<_, _> = shared.into_iter().map(|it| (it.object, it.app)).collect();
+        let mut manifests: BTreeMap<_, _> = manifests
+            .into_iter()
+            .map(|manifest| (manifest.object.clone(), manifest))
+            .collect();
+        let mut shared: BTreeMap<_, _> = shared.into_iter().map(|shared| (shared.object, shared.app)).collect();
         let stale_managers = config.removals.stale_managers.clone();
 
         let plans = app
@@ -233,7 +189,7 @@ impl Surveyor {
             .iter()
             .filter(|object| !object.is_off || object.repair.plan.patch.is_some())
             .count();
-        objects.retain(|it| it.error.is_some() || it.repair != Repair::default());
+        objects.retain(|object| object.error.is_some() || object.repair != Repair::default());
         let no_settings = if self.has_config_file { None } else { no_server };
         AppPlan {
             app: app.id.clone(),
@@ -246,6 +202,7 @@ impl Surveyor {
         }
     }
 
+    /// Fills in the rest of `target`: where the object is, its schema, and its repair or else the error.
     async fn examine(
         &self,
         app: &Application,
@@ -308,13 +265,13 @@ impl Surveyor {
             settings: &self.settings,
             stale_managers,
         };
-        let around = Circumstances {
+        let circumstances = Circumstances {
             schema: target.schema.as_deref(),
             other_app: target.other_app.clone(),
             is_off: target.is_off,
             is_crd_unreadable: target.is_crd_unreadable,
         };
-        Ok(repair::plan_with(&subject, &around, &remove)?)
+        Ok(repair::plan_with(&subject, &circumstances, &remove)?)
     }
 
     pub async fn apply(&self, plan: &mut AppPlan) {
