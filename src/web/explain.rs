@@ -32,7 +32,7 @@ struct ExplainQuery {
     synced: bool,
 }
 
-/// Explains an app, once fewer than [`AT_ONCE`] others are being explained.
+/// Explains an app, after waiting for one of the turns of [`AT_ONCE`].
 pub(super) async fn in_turn(context: &Context, app: &AppId, extent: Extent) -> Result<Explanation, GatherError> {
     let _turn = AT_ONCE.acquire().await;
     explain(context, app, extent).await

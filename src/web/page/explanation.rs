@@ -41,7 +41,7 @@ fn note(text: &str) -> Markup {
 fn in_full(explanation: &Explanation) -> Markup {
     html! {
         div class="card" {
-            div class="quiet" { (explanation.evidence.description()) }
+            div class="quiet" { (Text(explanation.evidence.description())) }
             @for resource in &explanation.resources {
                 h3 { (Text(resource.object.key())) }
                 @for found in &resource.findings { (finding(found)) }

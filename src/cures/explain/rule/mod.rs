@@ -4,9 +4,9 @@
 //! 2. `holds` tries the whole rule on both sides.
 //! 3. `merge` adds it to the rules that the app has.
 //!
-//! The mistake to avoid is a rule that hides more than it must.
-//! A rule deletes from both sides before Argo CD compares them. Where it can, it deletes only one particular value,
-//! as in `.spec.routes[]? | select(.weight == 1) | .weight`: any other weight, in git or live, still shows.
+//! The mistake to avoid is a rule that hides more than it must. A rule deletes from both sides before Argo CD compares
+//! them, so where it can, it deletes only one particular value. Any other weight, in git or live, still shows with
+//! `.spec.routes[]? | select(.weight == 1) | .weight`.
 
 mod jq;
 
