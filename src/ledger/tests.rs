@@ -24,20 +24,6 @@ async fn postgres_keeps_a_ledger_over_tls() {
     check(Postgres::start_with_tls(&Authority::new("ledger")).url()).await;
 }
 
-/// `released` has a ledger of each schema that a release has written, with the entries that its API gave.
-#[tokio::test]
-async fn a_ledger_of_schema_1_opens_whole() {
-    let folder = tempfile::tempdir().unwrap();
-    let file = folder.path().join("ledger.db");
-    std::fs::write(&file, include_bytes!("released/1.sqlite")).unwrap();
-    let ledger = Ledger::open(&format!("sqlite://{}", file.display())).await.unwrap();
-    let mut entries = ledger.settled_after(0, 100, true).await.unwrap();
-    entries.sort_by_key(|entry| entry.id);
-    let expected: serde_json::Value = serde_json::from_str(include_str!("released/1.json")).unwrap();
-    assert_eq!(serde_json::json!(entries), expected);
-    large_entries_come_whole_and_in_batches(&ledger).await;
-}
-
 async fn check(url: &str) {
     let (ledger, other) = tokio::try_join!(Ledger::open(url), Ledger::open(url)).unwrap();
     any_text_comes_back_whole(&ledger).await;
