@@ -1,9 +1,9 @@
-//! Makes other people's text fit to stand in a message, a table or a terminal.
+//! Escapes and shortens text that comes from the cluster, so that it can stand in a message, a table or a terminal.
 
 use std::borrow::Cow;
 use std::fmt::Display;
 
-/// Controls can move a terminal's cursor, and the marks of direction can make a line read as another.
+/// Control characters can move a terminal's cursor, and Unicode's direction marks can reorder what a line shows.
 fn is_unprintable(c: char) -> bool {
     c.is_control() || matches!(c, '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
@@ -13,25 +13,26 @@ pub fn printable(text: &str) -> Cow<'_, str> {
     if !text.contains(is_unprintable) {
         return text.into();
     }
-    let mut spelt = String::with_capacity(text.len());
+    let mut escaped = String::with_capacity(text.len());
     for c in text.chars() {
         if is_unprintable(c) {
-            spelt.extend(c.escape_default());
+            escaped.extend(c.escape_default());
         } else {
-            spelt.push(c);
+            escaped.push(c);
         }
     }
-    spelt.into()
+    escaped.into()
 }
 
-/// Like [`printable`], in at most `most` characters. The middle goes, since both ends of a path or URL say more.
-pub fn clipped(text: &str, most: usize) -> String {
+/// Like [`printable`], in at most `max` characters. It drops the middle, since the ends identify a path or URL.
+pub fn clipped(text: &str, max: usize) -> String {
     let text = printable(text);
     let length = text.chars().count();
-    if length <= most {
+    if length <= max {
         return text.into_owned();
     }
-    let (head, tail) = (most / 2, most.saturating_sub(most / 2 + 1));
+    let head = max / 2;
+    let tail = max.saturating_sub(head + 1);
     text.chars()
         .take(head)
         .chain(['…'])
@@ -39,11 +40,11 @@ pub fn clipped(text: &str, most: usize) -> String {
         .collect()
 }
 
-/// The first `most` items, and how many more there are.
-pub fn first_few(items: impl ExactSizeIterator<Item = impl Display>, most: usize) -> String {
-    let more = items.len().saturating_sub(most);
+/// The first `max` items, and how many more there are.
+pub fn first_few(items: impl ExactSizeIterator<Item = impl Display>, max: usize) -> String {
+    let more = items.len().saturating_sub(max);
     let shown = items
-        .take(most)
+        .take(max)
         .map(|item| item.to_string())
         .collect::<Vec<_>>()
         .join(", ");
@@ -54,7 +55,7 @@ pub fn first_few(items: impl ExactSizeIterator<Item = impl Display>, most: usize
     }
 }
 
-/// As many of the items as fit in about `room` characters, and how many more there are.
+/// As many of the items as fit in about `room` bytes, and how many more there are.
 pub fn listed(items: &[impl Display], room: usize) -> String {
     let mut text = String::new();
     for (index, item) in items.iter().enumerate() {
@@ -62,7 +63,10 @@ pub fn listed(items: &[impl Display], room: usize) -> String {
         if index > 0 && text.len() + item.len() > room {
             return format!("{text} and {} more", items.len() - index);
         }
-        text.extend([if index > 0 { ", " } else { "" }, &item]);
+        if index > 0 {
+            text.push_str(", ");
+        }
+        text.push_str(&item);
     }
     text
 }

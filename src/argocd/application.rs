@@ -1,56 +1,15 @@
 //! The parts of an Application that decisions need. The rest is never kept in memory.
 
 use std::collections::BTreeMap;
-use std::fmt;
-use std::sync::Arc;
 
 use jiff::Timestamp;
+use serde::Deserialize;
 use serde::de::IgnoredAny;
-use serde::{Deserialize, Serialize};
 
-use super::{IgnoreRule, Resources, SyncStatus, names, or_default};
+use super::operation::one_or_many;
+use super::{AppId, IgnoreRule, Operation, OperationState, Phase, Resources, SyncStatus, names, or_default};
 use crate::config::{Config, Subject};
 use crate::fields::Object;
-
-/// `namespace/name`.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize, Serialize)]
-#[serde(transparent)]
-pub struct AppId(Arc<str>);
-
-impl AppId {
-    pub fn new(namespace: &str, name: &str) -> Self {
-        Self([namespace, "/", name].concat().into())
-    }
-
-    /// It sorts before every other.
-    pub(super) fn first() -> Self {
-        Self("".into())
-    }
-
-    /// Reads `name`, `namespace/name`, or `namespace_name` as in a tracking mark.
-    pub fn parse(text: &str, argocd_namespace: &str) -> Self {
-        let (namespace, name) = text.split_once(['/', '_']).unwrap_or((argocd_namespace, text));
-        Self::new(namespace, name)
-    }
-
-    pub fn namespace(&self) -> &str {
-        self.0.split_once('/').map_or("", |(namespace, _)| namespace)
-    }
-
-    pub fn name(&self) -> &str {
-        self.0.split_once('/').map_or(&self.0, |(_, name)| name)
-    }
-
-    pub fn as_str(&self) -> &str {
-        &self.0
-    }
-}
-
-impl fmt::Display for AppId {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.pad(&self.0)
-    }
-}
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
@@ -70,6 +29,7 @@ pub struct Source {
     pub target_revision: String,
 }
 
+/// `spec.syncPolicy.automated`.
 #[derive(Clone, Copy, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Automated {
@@ -82,90 +42,11 @@ pub struct Automated {
     pub allow_empty: bool,
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct SyncRequest {
-    revision: String,
-    #[serde(deserialize_with = "or_default")]
-    revisions: Vec<String>,
-    #[serde(deserialize_with = "or_default")]
-    pub sync_options: Vec<String>,
-    pub prune: bool,
-    pub dry_run: bool,
-}
-
-impl SyncRequest {
-    /// One for each source.
-    pub fn revisions(&self) -> &[String] {
-        one_or_many(&self.revision, &self.revisions)
-    }
-}
-
 /// Whether the object's annotation sets this sync option to true, or else `fallback` does.
 pub fn is_option_on(option: &str, object: &Object, fallback: &[String]) -> bool {
     let own = object.annotation(names::SYNC_OPTIONS).unwrap_or_default().split(',');
     let mut options = own.chain(fallback.iter().map(String::as_str));
-    options.find_map(|one| one.trim().strip_prefix(option)?.strip_prefix('=')) == Some("true")
-}
-
-fn one_or_many<'a>(one: &'a String, many: &'a [String]) -> &'a [String] {
-    if many.is_empty() && !one.is_empty() {
-        std::slice::from_ref(one)
-    } else {
-        many
-    }
-}
-
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default)]
-struct Initiator {
-    username: String,
-    automated: bool,
-}
-
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct Operation {
-    initiated_by: Initiator,
-    pub sync: SyncRequest,
-}
-
-impl Operation {
-    /// Whether auto-sync started it. RollingSync says `automated` too, but gives a username.
-    pub fn is_auto_sync(&self) -> bool {
-        self.initiated_by.automated && self.initiated_by.username.is_empty()
-    }
-
-    pub fn started_by(&self) -> &str {
-        if self.is_auto_sync() {
-            "auto-sync"
-        } else {
-            &self.initiated_by.username
-        }
-    }
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
-pub enum Phase {
-    Running,
-    Terminating,
-    Succeeded,
-    Failed,
-    Error,
-    #[default]
-    #[serde(other)]
-    Unknown,
-}
-
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct OperationState {
-    pub phase: Phase,
-    pub operation: Operation,
-    pub started_at: Option<Timestamp>,
-    pub finished_at: Option<Timestamp>,
-    pub retry_count: u32,
-    sync_result: SyncRequest,
+    options.find_map(|given| given.trim().strip_prefix(option)?.strip_prefix('=')) == Some("true")
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -175,7 +56,7 @@ pub struct Application {
     pub uid: String,
     pub resource_version: String,
     pub labels: BTreeMap<String, String>,
-    /// Only driftgate's own, and those of Argo CD that it reads.
+    /// Only driftgate's own, and the few of Argo CD's that driftgate reads.
     annotations: Vec<(String, String)>,
     pub deleting: bool,
     pub project: String,
@@ -209,7 +90,7 @@ impl Application {
 
     pub fn has_compare_option(&self, option: &str) -> bool {
         self.annotation(names::COMPARE_OPTIONS)
-            .is_some_and(|all| all.split(',').any(|one| one.trim() == option))
+            .is_some_and(|options| options.split(',').any(|given| given.trim() == option))
     }
 
     /// Whether the object's own annotation turns this option on, or else the app's policy.
@@ -287,6 +168,7 @@ impl Application {
     }
 }
 
+/// An Application as the API server sends it.
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Wire {
@@ -362,15 +244,14 @@ struct WireCondition {
 }
 
 impl From<Wire> for Application {
-    fn from(
-        Wire {
+    fn from(wire: Wire) -> Self {
+        let Wire {
             metadata,
             spec,
             operation,
             status,
-        }: Wire,
-    ) -> Self {
-        let is_read = |key: &str| {
+        } = wire;
+        let is_needed = |key: &str| {
             key.starts_with(names::DRIFTGATE_PREFIX)
                 || [names::REFRESH, names::COMPARE_OPTIONS, names::SKIP_RECONCILE].contains(&key)
         };
@@ -383,7 +264,7 @@ impl From<Wire> for Application {
             annotations: metadata
                 .annotations
                 .into_iter()
-                .filter(|(key, _)| is_read(key))
+                .filter(|(key, _)| is_needed(key))
                 .collect(),
             deleting: metadata.deletion_timestamp.is_some(),
             project: if spec.project.is_empty() {

@@ -7,11 +7,12 @@ use rpds::{RedBlackTreeMapSync, RedBlackTreeSetSync};
 
 use super::{AppId, Application, ResourceKey};
 
-/// A clone takes no time, and shares whatever neither copy changes afterwards.
+/// The maps are persistent, so a clone for a new snapshot is cheap and shares all that has not changed.
 #[derive(Clone, Debug, Default)]
 pub struct Apps {
     by_id: RedBlackTreeMapSync<AppId, Arc<Application>>,
-    /// Who lists each CRD, the one kind that Argo CD never marks. Indexing every kind would double the memory.
+    /// The apps that list each CRD, the one kind that gets no tracking mark.
+    /// Indexing every kind would double the memory.
     by_crd: RedBlackTreeMapSync<String, Vec<AppId>>,
     /// Each namespace with each app that lists something in it, so that a search for an object asks only a few apps.
     namespaces: RedBlackTreeSetSync<(String, AppId)>,
@@ -87,7 +88,7 @@ impl Apps {
 
     /// The apps that list this object, if it is of a kind that carries no mark.
     pub fn listing_unmarked(&self, key: ResourceKey) -> impl Iterator<Item = &Arc<Application>> {
-        let listers = is_crd(key).then(|| self.by_crd.get(key.name)).flatten();
+        let listers = if is_crd(key) { self.by_crd.get(key.name) } else { None };
         listers.into_iter().flatten().filter_map(|id| self.get(id))
     }
 }

@@ -8,26 +8,28 @@ const MONTHS: [&str; 12] = [
     "jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec",
 ];
 const WEEKDAYS: [&str; 7] = ["sun", "mon", "tue", "wed", "thu", "fri", "sat"];
-/// As far as Argo CD's library searches.
+/// Argo CD's cron library gives up its search for the next time after five years.
 const MAX_DAYS: usize = 5 * 366;
 
 #[derive(Clone, Copy, Debug)]
-struct Field {
+struct CronField {
+    /// Bit `n` is set if the field has the value `n`.
     values: u64,
+    /// Whether it was written as `*` or `?`, with no step above 1.
     is_star: bool,
 }
 
-impl Field {
-    fn parse(text: &str, least: u8, most: u8, names: &[&str]) -> Option<Self> {
+impl CronField {
+    fn parse(text: &str, min: u8, max: u8, names: &[&str]) -> Option<Self> {
         let number = |text: &str| {
             let named = names
                 .iter()
-                .zip(least..)
+                .zip(min..)
                 .find(|(name, _)| name.eq_ignore_ascii_case(text));
             named
                 .map(|(_, number)| number)
                 .or_else(|| text.parse().ok())
-                .filter(|it| (least..=most).contains(it))
+                .filter(|number| (min..=max).contains(number))
         };
         let mut field = Self {
             values: 0,
@@ -37,17 +39,18 @@ impl Field {
             let (range, step) = part
                 .split_once('/')
                 .map_or((part, None), |(range, step)| (range, Some(step)));
-            let stride = step.map_or(Some(1), |step| step.parse::<usize>().ok().filter(|step| *step > 0))?;
+            let step_size = step.map_or(Some(1), |step| step.parse::<usize>().ok().filter(|step| *step > 0))?;
             let (first, last) = match range.split_once('-') {
                 None if matches!(range, "*" | "?") => {
-                    field.is_star |= stride == 1;
-                    (least, most)
+                    field.is_star |= step_size == 1;
+                    (min, max)
                 }
-                None => (number(range)?, if step.is_some() { most } else { number(range)? }),
+                None if step.is_some() => (number(range)?, max),
+                None => (number(range)?, number(range)?),
                 Some((first, last)) => number(first).zip(number(last)).filter(|(first, last)| first <= last)?,
             };
             field.values = (first..=last)
-                .step_by(stride)
+                .step_by(step_size)
                 .fold(field.values, |values, value| values | 1 << value);
         }
         Some(field)
@@ -60,36 +63,35 @@ impl Field {
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Schedule {
-    minute: Field,
-    hour: Field,
-    day: Field,
-    month: Field,
-    weekday: Field,
+    minute: CronField,
+    hour: CronField,
+    day: CronField,
+    month: CronField,
+    weekday: CronField,
 }
 
 impl Schedule {
     pub fn parse(text: &str) -> Option<Self> {
         let [minute, hour, day, month, weekday] = text.split_whitespace().collect::<Vec<_>>().try_into().ok()?;
         Some(Self {
-            minute: Field::parse(minute, 0, 59, &[])?,
-            hour: Field::parse(hour, 0, 23, &[])?,
-            day: Field::parse(day, 1, 31, &[])?,
-            month: Field::parse(month, 1, 12, &MONTHS)?,
-            weekday: Field::parse(weekday, 0, 6, &WEEKDAYS)?,
+            minute: CronField::parse(minute, 0, 59, &[])?,
+            hour: CronField::parse(hour, 0, 23, &[])?,
+            day: CronField::parse(day, 1, 31, &[])?,
+            month: CronField::parse(month, 1, 12, &MONTHS)?,
+            weekday: CronField::parse(weekday, 0, 6, &WEEKDAYS)?,
         })
     }
 
     fn fires_on(&self, date: Date) -> bool {
-        let (day, weekday) = (
-            self.day.has(date.day()),
-            self.weekday.has(date.weekday().to_sunday_zero_offset()),
-        );
-        self.month.has(date.month())
-            && if self.day.is_star || self.weekday.is_star {
-                day && weekday
-            } else {
-                day || weekday
-            }
+        let has_day = self.day.has(date.day());
+        let has_weekday = self.weekday.has(date.weekday().to_sunday_zero_offset());
+        // If both day fields are restricted, cron fires when either matches: `15 * 1` is the 15th and each Monday.
+        let is_the_day = if self.day.is_star || self.weekday.is_star {
+            has_day && has_weekday
+        } else {
+            has_day || has_weekday
+        };
+        is_the_day && self.month.has(date.month())
     }
 
     /// Whether it fires after `from`, and no later than `to`.
@@ -99,8 +101,8 @@ impl Schedule {
             let hours = (0..24).filter(|hour| self.hour.has(*hour));
             hours.flat_map(move |hour| {
                 (0..60)
-                    .filter(|it| self.minute.has(*it))
-                    .map(move |it| date.at(hour, it, 0, 0))
+                    .filter(|minute| self.minute.has(*minute))
+                    .map(move |minute| date.at(hour, minute, 0, 0))
             })
         };
         let dates = dates

@@ -1,4 +1,7 @@
 //! The declared set: the paths that Argo CD last declared for an object, read from the object's two records.
+//!
+//! The records are the last-applied annotation, which a client-side sync writes, and Argo CD's Apply entry in
+//! `managedFields`, which a server-side sync writes. A stamp is a record that driftgate has written in Argo CD's place.
 
 use std::borrow::Cow;
 use std::sync::LazyLock;
@@ -16,14 +19,18 @@ pub struct Declared {
     pub applied: Option<FieldSet>,
 }
 
-/// The manifest in the last-applied annotation, if Argo CD or a stamp wrote it. A webhook's stamp has no owner.
+/// The manifest in the last-applied annotation, unless a manager other than Argo CD or driftgate owns it. One with no
+/// owner counts, since that is how the webhook's stamp is stored.
 pub fn last_applied(object: &Object) -> Option<Value> {
     serde_json::from_str(last_applied_text(object)?).ok()
 }
 
 fn last_applied_text<'o>(object: &'o Object) -> Option<&'o str> {
     let manifest = object.annotation(names::LAST_APPLIED)?;
-    (manifest.trim_start().starts_with('{') && !others_own_last_applied(object)).then_some(manifest)
+    if !manifest.trim_start().starts_with('{') || others_own_last_applied(object) {
+        return None;
+    }
+    Some(manifest)
 }
 
 fn others_own_last_applied(object: &Object) -> bool {
@@ -39,7 +46,8 @@ fn others_own_last_applied(object: &Object) -> bool {
 
 /// Whether the last-applied annotation is the stamp of a Replace, which lacks most fields. Only that one has no owner.
 pub(crate) fn has_stamp(object: &Object) -> bool {
-    let (path, owners) = (Path::annotation(names::LAST_APPLIED), &object.meta.managed_fields);
+    let path = Path::annotation(names::LAST_APPLIED);
+    let owners = &object.meta.managed_fields;
     object.annotation(names::LAST_APPLIED).is_some()
         && !owners.is_empty()
         && !owners.iter().any(|owner| owner.fields().contains(&path))
@@ -60,7 +68,8 @@ fn may_have_string_data(object: &Object) -> bool {
     object.is("", "Secret") || object.is("", "ConfigMap")
 }
 
-/// Leaves what a manifest can change, under the names that the live object uses.
+/// Drops the object's identity and status, which no manifest changes, and moves the keys of `stringData` to `data`, as
+/// the API server does.
 fn normalized(mut set: FieldSet, object: &Object) -> FieldSet {
     static IDENTITY: LazyLock<FieldSet> = LazyLock::new(|| {
         let in_metadata = ["name", "namespace", "creationTimestamp"].map(|field| Path::of(["metadata", field]));
@@ -88,10 +97,10 @@ impl Declared {
 
     /// Only as much of the records as it takes to tell whether they [cover](Self::covers) one of `paths`.
     pub(crate) fn along(object: &Object, paths: &FieldSet) -> Self {
-        // The records may have a key under another name.
+        // A record may name `data.key` as `stringData.key`, which reading along `paths` would miss.
         let has_aliases = object.is("", "Secret")
             || (may_have_string_data(object)
-                && last_applied_text(object).is_some_and(|it| it.contains("\"stringData\"")));
+                && last_applied_text(object).is_some_and(|text| text.contains("\"stringData\"")));
         let all = FieldSet::ROOT;
         let paths = if has_aliases { &all } else { paths };
         let sent = last_applied_text(object).and_then(|text| FieldSet::of_text(text, &Shape::of([object]), paths).ok());

@@ -5,7 +5,8 @@ use globset::{GlobBuilder, GlobSet};
 /// Tenants write the patterns, and compiling one takes time in proportion to its length.
 const MAX_PATTERN_BYTES: usize = 1024;
 
-/// None if the pattern cannot be read. Each caller knows which answer is the safe one then.
+/// None if the pattern cannot be read. The caller must then choose, since a match is safe for a deny window and unsafe
+/// for an allow window.
 pub(super) fn matches(pattern: &str, text: &str) -> Option<bool> {
     if matches!(pattern, "*" | "**") {
         return Some(true);
@@ -24,6 +25,15 @@ pub(super) fn matches(pattern: &str, text: &str) -> Option<bool> {
         .build()
         .ok()?;
     Some(GlobSet::new([glob]).ok()?.is_match(text))
+}
+
+/// Whether two patterns both match, given what [`matches()`] said of each. None if an unreadable one would decide it.
+pub(super) fn both(one: Option<bool>, other: Option<bool>) -> Option<bool> {
+    match (one, other) {
+        (Some(false), _) | (_, Some(false)) => Some(false),
+        (Some(true), Some(true)) => Some(true),
+        _ => None,
+    }
 }
 
 /// To Argo CD `**` is the same as `*`. To globset it stands for whole folders.

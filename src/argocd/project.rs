@@ -52,20 +52,20 @@ impl Project {
     /// The project of this name, with what its global projects add.
     pub fn in_effect<'p>(name: &str, all: &'p BTreeMap<String, Self>, settings: &Settings) -> Option<Cow<'p, Self>> {
         let own = all.get(name)?;
-        let globals = settings.global_projects.iter();
-        let selecting = globals.filter(|it| it.project_name != name && it.label_selector.matches(&own.labels));
-        Some(
-            selecting
-                .filter_map(|it| all.get(&it.project_name))
-                .fold(Cow::Borrowed(own), |mut project, global| {
-                    project.to_mut().sync_windows.extend_from_slice(&global.sync_windows);
-                    project
-                        .to_mut()
-                        .destination_service_accounts
-                        .extend_from_slice(&global.destination_service_accounts);
-                    project
-                }),
-        )
+        let mut project = Cow::Borrowed(own);
+        for global in &settings.global_projects {
+            if global.project_name != name
+                && global.label_selector.matches(&own.labels)
+                && let Some(inherited) = all.get(&global.project_name)
+            {
+                let merged = project.to_mut();
+                merged.sync_windows.extend_from_slice(&inherited.sync_windows);
+                merged
+                    .destination_service_accounts
+                    .extend_from_slice(&inherited.destination_service_accounts);
+            }
+        }
+        Some(project)
     }
 
     /// Whether the sync windows let auto-sync run. A window that cannot be read does not.
@@ -75,27 +75,29 @@ impl Project {
 
     /// Whether Argo CD, with impersonation on, may be syncing this app under `username`.
     ///
-    /// It takes the first account that fits. Up to the first that surely does, each that might is accepted.
+    /// Argo CD takes the first account that matches the app's destination. Whether one does may be unknown here, so
+    /// each that might is accepted, up to the first that surely does.
     pub fn impersonates(&self, app: &Application, username: &str) -> bool {
-        let to = &app.destination;
-        let namespace = if to.namespace.is_empty() {
+        let destination = &app.destination;
+        let namespace = if destination.namespace.is_empty() {
             app.id.namespace()
         } else {
-            &to.namespace
+            &destination.namespace
         };
         for account in &self.destination_service_accounts {
             // Only the cluster's Secret, which driftgate may not read, maps a destination's name to its server.
-            let is_unknown = to.server.is_empty() && account.server != "*";
-            let server = if is_unknown {
+            let is_server_unknown = destination.server.is_empty() && account.server != "*";
+            let server_matches = if is_server_unknown {
                 None
             } else {
-                glob::matches(&account.server, &to.server)
+                glob::matches(&account.server, &destination.server)
             };
-            let fits = [server, glob::matches(&account.namespace, &to.namespace)];
-            if !fits.contains(&Some(false)) && account.username(namespace) == username {
+            let namespace_matches = glob::matches(&account.namespace, &destination.namespace);
+            let matches = glob::both(server_matches, namespace_matches);
+            if matches != Some(false) && account.username(namespace) == username {
                 return true;
             }
-            if fits == [Some(true); 2] {
+            if matches == Some(true) {
                 break;
             }
         }
@@ -128,8 +130,9 @@ mod tests {
             ("*", "*", "c"),
             ("*", "*", "d"),
         ];
-        let accounts = accounts
-            .map(|(at, within, name)| json!({"server": at, "namespace": within, "defaultServiceAccount": name}));
+        let accounts = accounts.map(|(server, namespace, name)| {
+            json!({"server": server, "namespace": namespace, "defaultServiceAccount": name})
+        });
         let project = Project::of(&json!({"spec": {"destinationServiceAccounts": accounts}})).unwrap();
         let accepted = |to: Value| -> String {
             let accepts = |name: &char| project.impersonates(&app(&to), &format!("system:serviceaccount:dev:{name}"));

@@ -46,6 +46,7 @@ impl fmt::Display for ResourceKey<'_> {
     }
 }
 
+/// One item of `status.resources`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Listed<'a> {
     pub key: ResourceKey<'a>,
@@ -55,8 +56,9 @@ pub struct Listed<'a> {
     pub requires_pruning: bool,
 }
 
+/// A [`Listed`] whose names lie between two offsets of [`Resources::text`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-struct Item {
+struct Packed {
     start: u32,
     end: u32,
     status: SyncStatus,
@@ -68,11 +70,11 @@ pub struct Resources {
     /// `group/version/kind/namespace/name` of each, end to end.
     text: Box<str>,
     /// Sorted by key.
-    items: Box<[Item]>,
+    items: Box<[Packed]>,
 }
 
 impl Resources {
-    fn unpack(&self, item: &Item) -> Listed<'_> {
+    fn unpack(&self, item: &Packed) -> Listed<'_> {
         let mut parts = self
             .text
             .get(item.start as usize..item.end as usize)
@@ -117,7 +119,7 @@ impl<'de> Deserialize<'de> for Resources {
     fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
         #[derive(Default, Deserialize)]
         #[serde(default, rename_all = "camelCase")]
-        struct Wire<'a> {
+        struct WireResource<'a> {
             #[serde(borrow)]
             group: Cow<'a, str>,
             #[serde(borrow)]
@@ -132,11 +134,12 @@ impl<'de> Deserialize<'de> for Resources {
             requires_pruning: bool,
         }
 
-        let mut all: Vec<Wire> = super::or_default(input)?;
+        let mut all: Vec<WireResource> = super::or_default(input)?;
         all.sort_by(|a, b| (&a.group, &a.kind, &a.namespace, &a.name).cmp(&(&b.group, &b.kind, &b.namespace, &b.name)));
-        let (mut text, mut items) = (String::new(), Vec::with_capacity(all.len()));
+        let mut text = String::new();
+        let mut items = Vec::with_capacity(all.len());
         let offset = |text: &String| u32::try_from(text.len()).map_err(serde::de::Error::custom);
-        for Wire {
+        for WireResource {
             group,
             version,
             kind,
@@ -148,7 +151,7 @@ impl<'de> Deserialize<'de> for Resources {
         {
             let start = offset(&text)?;
             text.extend([&*group, "/", &version, "/", &kind, "/", &namespace, "/", &name]);
-            items.push(Item {
+            items.push(Packed {
                 start,
                 end: offset(&text)?,
                 status,

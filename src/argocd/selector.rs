@@ -1,4 +1,7 @@
 //! Kubernetes' label selector.
+//!
+//! `kube::core::Selector` does not serve here. It refuses a `NotIn` without `values`, which selects everything here,
+//! and it would need a copy of the labels as a map for each match.
 
 use std::collections::BTreeMap;
 
@@ -26,13 +29,14 @@ pub(super) struct Selector {
 impl Selector {
     pub fn matches(&self, labels: &Value) -> bool {
         let label = |key: &str| labels.get(key).and_then(Value::as_str);
-        let meets = |it: &Requirement| {
-            let listed = label(&it.key).is_some_and(|value| it.values.iter().any(|one| one == value));
-            match it.operator.as_str() {
-                "In" => listed,
-                "NotIn" => !listed,
-                "Exists" => label(&it.key).is_some(),
-                "DoesNotExist" => label(&it.key).is_none(),
+        let meets = |requirement: &Requirement| {
+            let is_listed =
+                label(&requirement.key).is_some_and(|value| requirement.values.iter().any(|listed| listed == value));
+            match requirement.operator.as_str() {
+                "In" => is_listed,
+                "NotIn" => !is_listed,
+                "Exists" => label(&requirement.key).is_some(),
+                "DoesNotExist" => label(&requirement.key).is_none(),
                 _ => false,
             }
         };

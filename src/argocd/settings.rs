@@ -17,7 +17,7 @@ pub enum TrackingMethod {
     AnnotationAndLabel,
     #[serde(rename = "label")]
     Label,
-    /// The default depends on Argo CD's version, which the cluster does not tell.
+    /// `argocd-cm` names no method. The default then depends on Argo CD's version, which the cluster does not tell.
     #[default]
     #[serde(other, rename = "unnamed")]
     Unnamed,
@@ -72,7 +72,7 @@ impl Settings {
     /// While `argocd-cm` cannot be read, it may hold any rule about any kind.
     pub(crate) fn set_known(&mut self, is_known: bool) {
         // Spelled with two stars, to tell it from an unreadable `resource.customizations`.
-        let any_rule = IgnoreRule::unread("**", "**");
+        let any_rule = IgnoreRule::unreadable("**", "**");
         self.ignore_differences.retain(|rule| *rule != any_rule);
         if !is_known {
             self.ignore_differences.push(any_rule);
@@ -85,8 +85,9 @@ fn first_document(yaml: &str) -> Option<Value> {
     Some(parse_yaml(yaml).ok()?.into_iter().next().unwrap_or_default())
 }
 
-/// Go finds a struct's field whatever the case of its key. Argo CD's operator writes `jsonpointers`, for one.
-fn fields<'v>(map: &'v Value, name: &'v str) -> impl Iterator<Item = &'v Value> {
+/// The values of the keys that spell `name` in any case, which is how Go finds a struct's field. Argo CD's operator
+/// writes `jsonpointers`, for one.
+fn fields_named<'v>(map: &'v Value, name: &'v str) -> impl Iterator<Item = &'v Value> {
     let members = map.as_object().into_iter().flatten();
     members
         .filter(move |(key, value)| key.eq_ignore_ascii_case(name) && !value.is_null())
@@ -95,11 +96,11 @@ fn fields<'v>(map: &'v Value, name: &'v str) -> impl Iterator<Item = &'v Value> 
 
 fn global_projects(yaml: &str) -> Vec<GlobalProject> {
     let read = |project: &Value| {
-        let project_name = fields(project, "projectName").last()?.as_str()?.to_owned();
-        let label_selector = match fields(project, "labelSelector").last() {
+        let project_name = fields_named(project, "projectName").last()?.as_str()?.to_owned();
+        let label_selector = match fields_named(project, "labelSelector").last() {
             Some(selector) => Selector::deserialize(json!({
-                "matchLabels": fields(selector, "matchLabels").last().unwrap_or(&json!({})),
-                "matchExpressions": fields(selector, "matchExpressions").last().unwrap_or(&json!([])),
+                "matchLabels": fields_named(selector, "matchLabels").last().unwrap_or(&json!({})),
+                "matchExpressions": fields_named(selector, "matchExpressions").last().unwrap_or(&json!([])),
             }))
             .ok()?,
             None => Selector::default(),
@@ -126,12 +127,12 @@ fn ignore_rules(data: &BTreeMap<String, String>) -> Vec<IgnoreRule> {
     match data.get("resource.customizations").map(|yaml| first_document(yaml)) {
         Some(Some(Value::Object(kinds))) => {
             for (group_kind, customization) in &kinds {
-                let texts = fields(customization, "ignoreDifferences");
+                let texts = fields_named(customization, "ignoreDifferences");
                 rules.extend(texts.map(|yaml| ignore_rule(group_kind, yaml.as_str())));
             }
         }
         None | Some(Some(Value::Null)) => {}
-        Some(_) => rules.push(IgnoreRule::unread("*", "*")),
+        Some(_) => rules.push(IgnoreRule::unreadable("*", "*")),
     }
     rules
 }
@@ -142,7 +143,7 @@ fn ignore_rule(group_kind: &str, yaml: Option<&str>) -> IgnoreRule {
     let read = || {
         let given = first_document(yaml?).filter(|given| given.is_object() || given.is_null())?;
         let list = |name| {
-            let lists: Option<Vec<_>> = fields(&given, name)
+            let lists: Option<Vec<_>> = fields_named(&given, name)
                 .map(|list| Vec::<String>::deserialize(list).ok())
                 .collect();
             Some(lists?.concat())
@@ -156,7 +157,7 @@ fn ignore_rule(group_kind: &str, yaml: Option<&str>) -> IgnoreRule {
             ..IgnoreRule::default()
         })
     };
-    read().unwrap_or_else(|| IgnoreRule::unread(group, kind))
+    read().unwrap_or_else(|| IgnoreRule::unreadable(group, kind))
 }
 
 #[cfg(test)]

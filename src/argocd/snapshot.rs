@@ -25,14 +25,13 @@ pub struct Snapshot {
 
 impl Snapshot {
     pub fn new(config: Arc<Config>, digest_key: DigestKey) -> Self {
-        let (settings, apps, projects, updaters) = Default::default();
         Self {
             config,
             digest_key,
-            settings,
-            apps,
-            projects,
-            updaters,
+            settings: Settings::default(),
+            apps: Apps::default(),
+            projects: BTreeMap::new(),
+            updaters: BTreeMap::new(),
             updaters_known: false,
         }
     }

@@ -14,7 +14,8 @@ impl<'a> TrackingId<'a> {
     pub fn parse(text: &'a str) -> Option<Self> {
         let (instance, rest) = text.split_once(':')?;
         let (group_kind, namespace_name) = rest.split_once(':')?;
-        let ((group, kind), (namespace, name)) = (group_kind.split_once('/')?, namespace_name.split_once('/')?);
+        let (group, kind) = group_kind.split_once('/')?;
+        let (namespace, name) = namespace_name.split_once('/')?;
         Some(Self {
             instance,
             resource: ResourceKey {
@@ -26,8 +27,9 @@ impl<'a> TrackingId<'a> {
         })
     }
 
-    /// False for a copy, such as a ReplicaSet's. A cluster-scoped object's id holds the app's destination namespace.
-    fn names(&self, object: ResourceKey) -> bool {
+    /// Whether the id is the object's own. A ReplicaSet, for one, has a copy of its Deployment's.
+    fn identifies(&self, object: ResourceKey) -> bool {
+        // The id of a cluster-scoped object holds the app's destination namespace.
         let namespace = if object.namespace.is_empty() {
             ""
         } else {
@@ -40,10 +42,12 @@ impl<'a> TrackingId<'a> {
     }
 }
 
+/// The Application that an object's tracking annotation or label names.
 #[derive(Debug, PartialEq, Eq)]
-pub struct Mark {
+pub struct TrackingMark {
     pub app: AppId,
-    /// Helm charts set the same label, so it counts only if the app lists the object.
+    /// The mark counts only if the app lists the object. That is so for a label while `argocd-cm` names no tracking
+    /// method, since Helm charts set the same label.
     pub needs_listing: bool,
 }
 
@@ -56,19 +60,27 @@ pub(crate) fn is_hook(object: &Object) -> bool {
 }
 
 impl Settings {
-    pub fn mark(&self, object: &Object, argocd_namespace: &str) -> Option<Mark> {
-        let mark = |instance, needs_listing| Mark {
+    /// Reads the object's mark, by the tracking method that is in use.
+    pub fn mark(&self, object: &Object, argocd_namespace: &str) -> Option<TrackingMark> {
+        let mark = |instance, needs_listing| TrackingMark {
             app: AppId::parse(instance, argocd_namespace),
             needs_listing,
         };
         let annotated = || {
             let id = TrackingId::parse(object.annotation(names::TRACKING_ID)?)?;
-            let ours = object.annotation(names::INSTALLATION_ID).unwrap_or_default() == self.installation_id;
-            (ours && id.names(ResourceKey::of(object))).then(|| mark(id.instance, false))
+            let is_our_installation =
+                object.annotation(names::INSTALLATION_ID).unwrap_or_default() == self.installation_id;
+            if !is_our_installation || !id.identifies(ResourceKey::of(object)) {
+                return None;
+            }
+            Some(mark(id.instance, false))
         };
-        // Endpoints copy their Service's labels and have no owner reference.
-        let is_original = || object.owners().is_empty() && !object.is("", "Endpoints");
-        let label = || object.label(&self.instance_label).filter(|_| is_original());
+        let label = || {
+            let instance = object.label(&self.instance_label)?;
+            // A Pod inherits its owner's labels. So do Endpoints, which have no owner reference to show it.
+            let is_inherited = !object.owners().is_empty() || object.is("", "Endpoints");
+            if is_inherited { None } else { Some(instance) }
+        };
         match self.tracking {
             TrackingMethod::Annotation | TrackingMethod::AnnotationAndLabel => annotated(),
             TrackingMethod::Label => label().map(|instance| mark(instance, false)),
@@ -138,7 +150,7 @@ mod tests {
     }
 
     #[test]
-    fn a_label_counts_only_without_an_owner_and_is_doubted_unless_configured() {
+    fn a_label_counts_only_without_an_owner_and_needs_listing_unless_configured() {
         let mut metadata = json!({"name": "web", "labels": {names::INSTANCE_LABEL: "shop"}});
         assert_eq!(
             mark("label", "Deployment", &metadata),

@@ -6,8 +6,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::selector::Selector;
+use super::{Image, glob};
 
-const PREFIX: &str = "argocd-image-updater.argoproj.io/";
+const ANNOTATION_PREFIX: &str = "argocd-image-updater.argoproj.io/";
 
 /// The part of a source that holds a value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize)]
@@ -26,45 +27,7 @@ impl fmt::Display for Tool {
     }
 }
 
-/// An image reference as Kustomize takes it: `[name=][host[:port]/]path[:tag][@digest]`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Image<'a> {
-    pub name: Option<&'a str>,
-    /// Without tag and digest.
-    pub repository: &'a str,
-}
-
-impl<'a> Image<'a> {
-    pub fn parse(text: &'a str) -> Self {
-        // A version constraint such as `app:>=1.2` has an equals sign too, but only after a colon that is no port's.
-        let named = text
-            .split_once('=')
-            .filter(|(name, _)| !name.ends_with([':', '<', '>', '!']));
-        let (name, reference) = named.map_or((None, text), |(name, reference)| (Some(name.trim()), reference));
-        let reference = reference.split_once('@').map_or(reference, |(rest, _)| rest).trim();
-        let tagged = reference.rsplit_once(':').filter(|(_, tag)| !tag.contains('/'));
-        Self {
-            name,
-            repository: tagged.map_or(reference, |(repository, _)| repository),
-        }
-    }
-
-    /// The image in the manifests that this one replaces.
-    pub fn key(&self) -> &'a str {
-        self.name.unwrap_or(self.repository)
-    }
-
-    /// The repository without its registry, which is how Image Updater tells images apart.
-    pub fn path(&self) -> &'a str {
-        let hosted = self
-            .repository
-            .split_once('/')
-            .filter(|(host, _)| host.contains(['.', ':']) || *host == "localhost");
-        let path = hosted.map_or(self.repository, |(_, path)| path);
-        path.strip_prefix("library/").unwrap_or(path)
-    }
-}
-
+/// The names of the parameters to which the updater writes an image's name, its tag, or both as one `spec`.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
 struct Target {
@@ -95,35 +58,39 @@ impl Declaration {
         Image::parse(&self.image_name).repository
     }
 
+    /// Whether the updater writes this image to `key`: a Kustomize image, a Helm parameter or a plugin's variable.
     pub fn declares(&self, tool: Tool, key: &str) -> bool {
         let Targets {
             helm,
             kustomize,
             plugin,
         } = &self.manifest_targets;
-        let given = |name: &'_ Option<String>| {
-            name.as_deref()
-                .map(str::trim)
-                .filter(|name| !name.is_empty())
-                .map(str::to_owned)
-        };
-        let is = |name, default: Option<&str>| given(name).as_deref().or(default) == Some(key);
         match tool {
             Tool::Kustomize => {
-                is(&kustomize.name, None) || Image::parse(key).path() == Image::parse(&self.image_name).path()
+                non_blank(kustomize.name.as_deref()) == Some(key)
+                    || Image::parse(key).path() == Image::parse(&self.image_name).path()
             }
-            Tool::Helm if given(&helm.spec).is_some() => is(&helm.spec, None),
-            Tool::Helm => is(&helm.name, Some("image.name")) || is(&helm.tag, Some("image.tag")),
+            Tool::Helm => match non_blank(helm.spec.as_deref()) {
+                Some(spec) => key == spec,
+                None => {
+                    key == non_blank(helm.name.as_deref()).unwrap_or("image.name")
+                        || key == non_blank(helm.tag.as_deref()).unwrap_or("image.tag")
+                }
+            },
             Tool::Plugin => [&plugin.name, &plugin.tag, &plugin.spec]
                 .into_iter()
-                .any(|name| is(name, None)),
+                .any(|name| non_blank(name.as_deref()) == Some(key)),
             Tool::Source => false,
         }
     }
 
     /// What an Application's annotations declare, as Image Updater 0.x reads them, and 1.x with `useAnnotations`.
     pub fn of_annotations(annotations: &Value) -> Vec<Self> {
-        let setting = |name: &str| annotations.get(format!("{PREFIX}{name}")).and_then(Value::as_str);
+        let setting = |name: &str| {
+            annotations
+                .get(format!("{ANNOTATION_PREFIX}{name}"))
+                .and_then(Value::as_str)
+        };
         if setting("write-back-method").is_some_and(writes_to_git) {
             return Vec::new();
         }
@@ -156,7 +123,11 @@ impl Declaration {
     }
 }
 
-/// Such an updater leaves the Application alone, and a kept override would hide its commits.
+fn non_blank(name: Option<&str>) -> Option<&str> {
+    name.map(str::trim).filter(|name| !name.is_empty())
+}
+
+/// An updater that writes to git leaves the Application alone, and a kept override would hide its commits.
 fn writes_to_git(method: &str) -> bool {
     method.trim().starts_with("git")
 }
@@ -187,26 +158,27 @@ pub struct ImageUpdater {
 }
 
 impl ImageUpdater {
-    /// The updater follows only its most specific reference. Taking every match is safe, since a declaration matters
-    /// only for what the updater really writes.
+    /// The images of every reference that selects the app. The updater itself follows only the most specific one, but
+    /// a declaration has no effect until the updater really writes that image, so the others do no harm.
     pub fn declarations(&self, app_name: &str, labels: &Value) -> impl Iterator<Item = &Declaration> {
-        let applies = move |it: &&ApplicationRef| {
-            let method = it
-                .write_back_config
-                .method
-                .as_ref()
-                .or(self.write_back_config.method.as_ref());
-            matches_name(&it.name_pattern, app_name)
-                && it.label_selectors.matches(labels)
-                && !method.is_some_and(|method| writes_to_git(method))
+        let applies = move |reference: &&ApplicationRef| {
+            let own_method = reference.write_back_config.method.as_deref();
+            let method = own_method.or(self.write_back_config.method.as_deref());
+            matches_name(&reference.name_pattern, app_name)
+                && reference.label_selectors.matches(labels)
+                && !method.is_some_and(writes_to_git)
         };
-        self.application_refs.iter().filter(applies).flat_map(|it| &it.images)
+        self.application_refs
+            .iter()
+            .filter(applies)
+            .flat_map(|reference| &reference.images)
     }
 }
 
-/// The updater uses Go's `filepath.Match`, which negates a class with `^`.
+/// The updater uses Go's `filepath.Match`, which negates a class with `^`. An unreadable pattern matches, since a
+/// declaration too many does no harm.
 fn matches_name(pattern: &str, name: &str) -> bool {
-    super::glob::matches(&pattern.replace("[^", "[!"), name).unwrap_or(true)
+    glob::matches(&pattern.replace("[^", "[!"), name).unwrap_or(true)
 }
 
 #[cfg(test)]
@@ -216,29 +188,11 @@ mod tests {
     use super::*;
 
     #[test]
-    fn references_split_into_key_and_path() {
-        for (text, key, path) in [
-            ("nginx", "nginx", "nginx"),
-            ("docker.io/library/nginx:1.27", "docker.io/library/nginx", "nginx"),
-            ("host:5000/shop/web", "host:5000/shop/web", "shop/web"),
-            ("host:5000/web:main@sha256:ab", "host:5000/web", "web"),
-            ("host:5000/old=host:5000/new@sha256:ab", "host:5000/old", "new"),
-            ("shop/web:>=1.2", "shop/web", "shop/web"),
-        ] {
-            assert_eq!(
-                (Image::parse(text).key(), Image::parse(text).path()),
-                (key, path),
-                "{text}"
-            );
-        }
-    }
-
-    #[test]
     fn annotations_declare_defaults_or_named_parameters() {
         let mut annotations = json!({
-            format!("{PREFIX}image-list"): "shop/web:~1, my/db=quay.io/db",
-            format!("{PREFIX}my_db.helm.image-spec"): "db.image",
-            format!("{PREFIX}my_db.kustomize.image-name"): "postgres",
+            format!("{ANNOTATION_PREFIX}image-list"): "shop/web:~1, my/db=quay.io/db",
+            format!("{ANNOTATION_PREFIX}my_db.helm.image-spec"): "db.image",
+            format!("{ANNOTATION_PREFIX}my_db.kustomize.image-name"): "postgres",
         });
         let [web, db] = &Declaration::of_annotations(&annotations)[..] else {
             panic!("two images are listed")
@@ -246,7 +200,7 @@ mod tests {
         assert!(web.declares(Tool::Helm, "image.tag") && web.declares(Tool::Kustomize, "ghcr.io/shop/web"));
         assert!(db.declares(Tool::Helm, "db.image") && db.declares(Tool::Kustomize, "postgres"));
         assert!(!db.declares(Tool::Helm, "image.tag") && !web.declares(Tool::Helm, "replicas"));
-        annotations[format!("{PREFIX}write-back-method")] = json!("git:secret:argocd/creds");
+        annotations[format!("{ANNOTATION_PREFIX}write-back-method")] = json!("git:secret:argocd/creds");
         assert!(Declaration::of_annotations(&annotations).is_empty());
     }
 
@@ -261,7 +215,7 @@ mod tests {
         let declares = |name, env| {
             updater
                 .declarations(name, &json!({"env": env}))
-                .any(|it| it.declares(Tool::Plugin, "TAG"))
+                .any(|image| image.declares(Tool::Plugin, "TAG"))
         };
         assert!(declares("shop-1", "dev"));
         assert!(!declares("shop-1", "prod") && !declares("cart-1", "dev"));

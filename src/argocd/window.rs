@@ -1,4 +1,4 @@
-//! An AppProject's sync windows, as they bind automated syncs.
+//! An AppProject's sync windows, as they apply to automated syncs.
 
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
@@ -25,50 +25,55 @@ pub(super) struct Window {
 }
 
 impl Window {
-    /// A pattern that cannot be read counts as `if_unsure`.
-    fn holds_for(&self, app: &Application, if_unsure: bool) -> bool {
-        let matches = |pattern: &String, text: &str| glob::matches(pattern, text).unwrap_or(if_unsure);
-        let to = &app.destination;
-        let cluster = [to.name.as_str(), &to.server]
-            .into_iter()
-            .filter(|it| !it.is_empty())
-            .collect();
-        let selectors = [
-            (&self.applications, vec![app.id.name()]),
-            (&self.clusters, cluster),
-            (&self.namespaces, vec![&to.namespace]),
+    /// Whether the window is about this app. A pattern that cannot be read counts as `if_unreadable`.
+    fn applies_to(&self, app: &Application, if_unreadable: bool) -> bool {
+        // None for a selector that the window does not use.
+        let selects = |patterns: &[String], texts: &[&str]| {
+            if patterns.is_empty() {
+                return None;
+            }
+            let matches = |pattern: &String| {
+                texts
+                    .iter()
+                    .any(|text| glob::matches(pattern, text).unwrap_or(if_unreadable))
+            };
+            Some(patterns.iter().any(matches))
+        };
+        let destination = &app.destination;
+        let mut cluster = vec![destination.name.as_str(), &destination.server];
+        cluster.retain(|name| !name.is_empty());
+        let selected = [
+            selects(&self.applications, &[app.id.name()]),
+            selects(&self.clusters, &cluster),
+            selects(&self.namespaces, &[&destination.namespace]),
         ];
-        let given = selectors.iter().filter(|(patterns, _)| !patterns.is_empty());
-        let met: Vec<_> = given
-            .map(|(patterns, texts)| patterns.iter().any(|it| texts.iter().any(|text| matches(it, text))))
-            .collect();
-        met.contains(&true) && !(self.and_operator && met.contains(&false))
+        selected.contains(&Some(true)) && !(self.and_operator && selected.contains(&Some(false)))
     }
 
     /// None if its schedule, duration or time zone cannot be read.
     fn is_active(&self, now: Timestamp) -> Option<bool> {
-        let is_utc = matches!(self.time_zone.as_str(), "" | "UTC");
-        let local = if is_utc {
-            TimeZone::UTC
-        } else {
-            TimeZone::get(&self.time_zone).ok()?
-        }
-        .to_datetime(now);
+        let zone = match self.time_zone.as_str() {
+            "" | "UTC" => TimeZone::UTC,
+            name => TimeZone::get(name).ok()?,
+        };
+        let local = zone.to_datetime(now);
         let Period(duration) = self.duration.parse().ok()?;
         Some(Schedule::parse(&self.schedule)?.fires_between(local.checked_sub(duration).ok()?, local))
     }
 }
 
-/// Every doubt counts against the sync.
+/// Whether no deny window is active and, if the app has allow windows, one of those is.
+///
+/// A window whose pattern or schedule cannot be read may be a freeze, so it can forbid a sync and never allows one.
 pub(super) fn allow_auto_sync(windows: &[Window], app: &Application, now: Timestamp) -> bool {
-    let holding = |kind, if_unsure| {
-        windows
-            .iter()
-            .filter(move |it| it.kind == kind && it.holds_for(app, if_unsure))
-    };
-    let is_restricted = holding("allow", true).next().is_some();
-    holding("deny", true).all(|window| window.is_active(now) == Some(false))
-        && (!is_restricted || holding("allow", false).any(|window| window.is_active(now) == Some(true)))
+    let of_kind = |kind| windows.iter().filter(move |window| window.kind == kind);
+    let may_apply = |window: &Window| window.applies_to(app, true);
+    let surely_applies = |window: &Window| window.applies_to(app, false);
+    if of_kind("deny").any(|window| may_apply(window) && window.is_active(now) != Some(false)) {
+        return false;
+    }
+    !of_kind("allow").any(may_apply)
+        || of_kind("allow").any(|window| surely_applies(window) && window.is_active(now) == Some(true))
 }
 
 #[cfg(test)]
@@ -97,7 +102,7 @@ mod tests {
 
     #[test]
     fn deny_beats_allow_and_an_allow_window_closes_the_rest_of_the_day() {
-        let (deny, allow) = (nightly("deny", &json!({})), nightly("allow", &json!({})));
+        let [deny, allow] = ["deny", "allow"].map(|kind| nightly(kind, &json!({})));
         let times = ["21:59:59", "22:00:01", "01:59:59", "02:00:01"];
         assert_eq!(times.map(|time| allows(&[], time)), [true; 4]);
         assert_eq!(times.map(|time| allows(&[&deny], time)), [true, false, false, true]);
@@ -106,14 +111,14 @@ mod tests {
     }
 
     #[test]
-    fn a_window_holds_by_app_cluster_or_namespace() {
-        let holds = |more| !allows(&[&nightly("deny", &more)], "23:00:00");
-        assert!(!holds(json!({"applications": null})));
-        assert!(!holds(json!({"applications": ["other"]})));
-        assert!(holds(json!({"applications": ["other"], "clusters": ["prod-*"]})));
-        assert!(holds(json!({"applications": null, "namespaces": ["web"]})));
-        assert!(!holds(json!({"andOperator": true, "clusters": ["dev-*"]})));
-        assert!(holds(json!({"andOperator": true, "clusters": ["prod-*"]})));
+    fn a_window_applies_by_app_cluster_or_namespace() {
+        let applies = |more| !allows(&[&nightly("deny", &more)], "23:00:00");
+        assert!(!applies(json!({"applications": null})));
+        assert!(!applies(json!({"applications": ["other"]})));
+        assert!(applies(json!({"applications": ["other"], "clusters": ["prod-*"]})));
+        assert!(applies(json!({"applications": null, "namespaces": ["web"]})));
+        assert!(!applies(json!({"andOperator": true, "clusters": ["dev-*"]})));
+        assert!(applies(json!({"andOperator": true, "clusters": ["prod-*"]})));
     }
 
     #[test]

@@ -1,10 +1,10 @@
-//! Setting a mode for some Applications only.
+//! Scopes, which set a mode for some Applications only.
 
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Config, CureMode, Globs, GuardMode};
+use super::{CureMode, Globs, GuardMode};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Cure {
@@ -15,7 +15,7 @@ pub enum Cure {
     Explain,
 }
 
-/// What a mode is wanted for.
+/// The Application, and the namespace, that scopes are matched against.
 #[derive(Clone, Copy, Debug)]
 pub struct Subject<'a> {
     pub project: &'a str,
@@ -43,9 +43,10 @@ pub struct Scope {
 }
 
 impl Scope {
-    fn holds(&self, subject: &Subject) -> bool {
+    pub(super) fn matches(&self, subject: &Subject) -> bool {
         let allows = |globs: &Globs, text: &str| globs.is_empty() || globs.matches(text);
-        let has_label = |(key, values): (_, &Globs)| subject.app_labels.get(key).is_some_and(|it| values.matches(it));
+        let has_label =
+            |(key, values): (_, &Globs)| subject.app_labels.get(key).is_some_and(|value| values.matches(value));
         allows(&self.projects, subject.project)
             && allows(&self.namespaces, subject.namespace)
             && (allows(&self.apps, subject.app_name)
@@ -55,7 +56,7 @@ impl Scope {
             && self.labels.iter().all(has_label)
     }
 
-    fn mode(&self, cure: Cure) -> Option<CureMode> {
+    pub(super) fn mode(&self, cure: Cure) -> Option<CureMode> {
         match cure {
             Cure::Refresh => self.refresh,
             Cure::Rescue => self.rescue,
@@ -66,35 +67,13 @@ impl Scope {
     }
 }
 
-impl Config {
-    /// The first scope that holds and sets this mode decides.
-    fn scoped<T>(&self, subject: &Subject, mode: impl Fn(&Scope) -> Option<T>) -> Option<T> {
-        self.scopes
-            .iter()
-            .find_map(|scope| mode(scope).filter(|_| scope.holds(subject)))
-    }
-
-    pub fn mode(&self, cure: Cure, subject: &Subject) -> CureMode {
-        self.scoped(subject, |scope| scope.mode(cure)).unwrap_or(match cure {
-            Cure::Refresh => self.refresh.mode,
-            Cure::Rescue => self.rescue.mode,
-            Cure::Overrides => self.overrides.mode,
-            Cure::Removals => self.removals.mode,
-            Cure::Explain => self.explain.mode,
-        })
-    }
-
-    pub fn guard_mode(&self, subject: &Subject) -> GuardMode {
-        self.scoped(subject, |scope| scope.guard).unwrap_or(self.guard.mode)
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::config::Config;
 
     #[test]
-    fn each_mode_comes_from_the_first_scope_that_holds_and_sets_it() {
+    fn each_mode_comes_from_the_first_scope_that_matches_and_sets_it() {
         let file = "
             overrides: observe
             scopes:

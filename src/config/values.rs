@@ -1,4 +1,4 @@
-//! The kinds of value that settings have. Each reads the way people write it, and its error shows an example.
+//! The kinds of value that settings have. Each accepts the usual spellings, and its error shows an example.
 
 use std::fmt;
 use std::str::FromStr;
@@ -25,7 +25,8 @@ pub(super) fn switch<'de, D: Deserializer<'de>>(input: D) -> Result<bool, D::Err
     })
 }
 
-macro_rules! as_text {
+/// Reads a type through its `FromStr`, and writes it through its `Display`.
+macro_rules! serde_as_text {
     ($type:ty) => {
         impl<'de> Deserialize<'de> for $type {
             fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
@@ -65,7 +66,7 @@ macro_rules! words {
             }
         }
 
-        as_text!($type);
+        serde_as_text!($type);
     };
 }
 
@@ -85,8 +86,8 @@ words! { LogFormat { #[default] Json = "json", Text = "text" } }
 pub struct Period(pub Duration);
 
 impl Period {
-    /// Longer than anybody means, and short enough that adding it to a date cannot overflow.
-    const LONGEST: Duration = Duration::from_hours(100 * 366 * 24);
+    /// A century, so that adding a period to a date cannot overflow.
+    const MAX: Duration = Duration::from_hours(100 * 366 * 24);
 
     pub const fn seconds(seconds: u64) -> Self {
         Self(Duration::from_secs(seconds))
@@ -108,7 +109,7 @@ impl FromStr for Period {
         };
         span.and_then(|span| span.to_duration(jiff::SpanRelativeTo::days_are_24_hours()).ok())
             .and_then(|duration| Duration::try_from(duration).ok())
-            .filter(|duration| *duration <= Self::LONGEST)
+            .filter(|duration| *duration <= Self::MAX)
             .map(Self)
             .ok_or_else(|| format!("{text:?} is not a length of time: write it like 300ms, 45s, 1h30m or 90d"))
     }
@@ -126,7 +127,7 @@ impl fmt::Display for Period {
     }
 }
 
-as_text!(Period);
+serde_as_text!(Period);
 
 /// A number of bytes, spelt as Kubernetes spells quantities: `512Mi`, `4G`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -152,9 +153,8 @@ impl FromStr for ByteSize {
     fn from_str(text: &str) -> Result<Self, String> {
         let plain = text.trim().trim_end_matches(['B', 'b']);
         let digits = plain.trim_end_matches(char::is_alphabetic);
-        let unit = Self::UNITS
-            .iter()
-            .find(|(unit, _)| plain.get(digits.len()..).is_some_and(|u| u.eq_ignore_ascii_case(unit)));
+        let suffix = plain.get(digits.len()..).unwrap_or_default();
+        let unit = Self::UNITS.iter().find(|(unit, _)| suffix.eq_ignore_ascii_case(unit));
         unit.and_then(|(_, size)| digits.trim().parse::<u64>().ok()?.checked_mul(*size))
             .map(Self)
             .ok_or_else(|| format!("{text:?} is not a size: write a whole number and a unit, like 512Mi or 4Gi"))
@@ -171,9 +171,11 @@ impl fmt::Display for ByteSize {
     }
 }
 
-as_text!(ByteSize);
+serde_as_text!(ByteSize);
 
 /// Patterns in which `*` stands for any text and `?` for one character. One pattern needs no list around it.
+///
+/// These are for driftgate's own settings. Argo CD's patterns have more forms, and `argocd::glob` matches those.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Globs(Vec<WildMatch>);
 

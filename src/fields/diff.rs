@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, HashMap};
 
 use serde_json::Value;
 
-use super::object::{Section, value_of};
-use super::shape::Place;
+use super::cursor::Cursor;
+use super::object::parse_or_opaque;
 use super::text_diff::{Part, unequal_parts};
 use super::{Object, Path, Scanner, Shape, Step};
 
@@ -31,12 +31,12 @@ pub fn diff<'v>(old: Option<&'v Object>, new: &'v Object, shape: &Shape) -> Vec<
     for section in new.content_sections() {
         sections.entry(section.id()).or_default().1 = Some(section.text());
     }
-    let mut walk = Walk::new(shape);
+    let mut differ = Differ::new(shape);
     for (id, (old, new)) in sections.into_iter().filter(|(_, (old, new))| old != new) {
-        walk.at = Place::new(shape, Section::path_of(id));
-        walk.value(old, new);
+        differ.at = Cursor::new(shape, id.path());
+        differ.value(old, new);
     }
-    walk.found
+    differ.found
 }
 
 /// What differs between two values.
@@ -44,48 +44,46 @@ pub fn diff<'v>(old: Option<&'v Object>, new: &'v Object, shape: &Shape) -> Vec<
 /// Maps are followed to their leaves. A keyed item that came or went is one difference, and so is an atomic list.
 /// Keyed items that changed places are one difference at their list, between the two orders of their keys.
 pub fn diff_values<'v>(old: &'v Value, new: &'v Value, shape: &Shape) -> Vec<Difference<'v>> {
-    let mut walk = Walk::new(shape);
-    walk.value(Some(&old.to_string()), Some(&new.to_string()));
-    walk.found
+    let mut differ = Differ::new(shape);
+    differ.value(Some(&old.to_string()), Some(&new.to_string()));
+    differ.found
 }
 
-/// The members of a map that only one side has.
-fn members<'t>(map: &'t str, texts: impl Fn(&'t str) -> [Option<&'t str>; 2]) -> Option<Vec<Part<'t>>> {
+/// The members of a map, each as the part that `to_part` makes of its name and its text.
+fn members<'t>(map: &'t str, to_part: impl Fn(Cow<'t, str>, &'t str) -> Part<'t>) -> Option<Vec<Part<'t>>> {
     let mut parts = Vec::new();
-    let part = |it: &mut Scanner<'t>, name| {
-        it.raw().map(|text| {
-            parts.push(Part {
-                names: vec![name],
-                texts: texts(text),
-            });
-        })
+    let read_member = |scanner: &mut Scanner<'t>, name| {
+        parts.push(to_part(name, scanner.raw()?));
+        Ok(())
     };
-    Scanner::new(map).members(part).ok()?;
+    Scanner::new(map).members(read_member).ok()?;
     parts.sort_by(|one, other| one.names.cmp(&other.names));
     Some(parts)
 }
 
-/// A list's items. Those that `twins` has in the same place are not scanned again.
-fn items<'t>(list: Option<&'t str>, twins: &[&str]) -> Option<Vec<&'t str>> {
-    let mut all = Vec::new();
-    let item = |scanner: &mut Scanner<'t>| {
-        scanner
-            .raw_like(twins.get(all.len()).copied())
-            .map(|text| all.push(text))
+/// The text of each item of a list. One that `other_version` has at the same index is not scanned again.
+fn items<'t>(list: Option<&'t str>, other_version: &[&str]) -> Option<Vec<&'t str>> {
+    let mut items = Vec::new();
+    let read_item = |scanner: &mut Scanner<'t>| {
+        let expected = other_version.get(items.len()).copied();
+        items.push(scanner.raw_expecting(expected)?);
+        Ok(())
     };
-    Scanner::new(list.unwrap_or("[]")).items(item).ok().map(|()| all)
+    Scanner::new(list.unwrap_or("[]")).items(read_item).ok()?;
+    Some(items)
 }
 
-struct Walk<'s> {
-    at: Place<'s>,
+/// Walks two versions of a value in step, and collects their differences.
+struct Differ<'s> {
+    at: Cursor<'s>,
     found: Vec<Difference<'static>>,
     path_bytes_left: usize,
 }
 
-impl<'s> Walk<'s> {
+impl<'s> Differ<'s> {
     fn new(shape: &'s Shape<'s>) -> Self {
         Self {
-            at: Place::new(shape, Path::default()),
+            at: Cursor::new(shape, Path::default()),
             found: Vec::new(),
             path_bytes_left: MAX_PATH_BYTES,
         }
@@ -113,13 +111,13 @@ impl<'s> Walk<'s> {
         }
     }
 
-    /// None if the maps can only be told whole.
+    /// Compares two maps member by member. None if the caller must report them as one difference.
     fn maps(&mut self, old: Option<&str>, new: Option<&str>) -> Option<()> {
-        let [old_members, new_members] = [old, new].map(|text| text.filter(|it| Scanner::new(it).is_at_members()));
+        let [old_members, new_members] = [old, new].map(|text| text.filter(|text| Scanner::new(text).is_at_members()));
         let parts = match (old_members, new_members) {
             (Some(old), Some(new)) => unequal_parts(old, new),
-            (Some(old), None) => members(old, |text| [Some(text), None])?,
-            (None, Some(new)) => members(new, |text| [None, Some(text)])?,
+            (Some(old), None) => members(old, Part::removed)?,
+            (None, Some(new)) => members(new, Part::added)?,
             (None, None) => return None,
         };
         self.reserve(
@@ -127,11 +125,7 @@ impl<'s> Walk<'s> {
                 .iter()
                 .map(|part| part.names.iter().map(|name| size_of::<Step>() + name.len()).sum()),
         )?;
-        for Part {
-            names,
-            texts: [old, new],
-        } in parts
-        {
+        for Part { names, old, new } in parts {
             if names.is_empty() {
                 return None;
             }
@@ -140,16 +134,20 @@ impl<'s> Walk<'s> {
         Some(())
     }
 
-    /// None if the lists can only be told whole.
+    /// Compares two lists item by item. None if the caller must report them as one difference.
     fn lists(&mut self, old: Option<&str>, new: Option<&str>) -> Option<()> {
         let old = items(old, &[])?;
-        let new = items(new, &old).filter(|new| !(old.is_empty() && new.is_empty()))?;
+        let new = items(new, &old)?;
+        if old.is_empty() && new.is_empty() {
+            return None;
+        }
         let shape = self.at.shape();
-        let (old_steps, new_steps) = (shape.steps_of(&old)?, shape.steps_of(&new)?);
+        let old_steps = shape.steps_of(&old)?;
+        let new_steps = shape.steps_of(&new)?;
         self.reserve(old_steps.iter().chain(&new_steps).map(Step::bytes))?;
         if old_steps == new_steps {
             for ((step, old), new) in old_steps.into_iter().zip(old).zip(new) {
-                self.below(step, |walk| walk.value(Some(old), Some(new)));
+                self.below(step, |differ| differ.value(Some(old), Some(new)));
             }
             return Some(());
         }
@@ -161,8 +159,8 @@ impl<'s> Walk<'s> {
         {
             match (before.get(step).copied(), after.get(step).copied()) {
                 (old, new) if old == new => {}
-                (old @ Some(_), new @ Some(_)) => self.below(step.clone(), |walk| walk.value(old, new)),
-                (old, new) => self.below(step.clone(), |walk| walk.report(old, new)),
+                (old @ Some(_), new @ Some(_)) => self.below(step.clone(), |differ| differ.value(old, new)),
+                (old, new) => self.below(step.clone(), |differ| differ.report(old, new)),
             }
         }
         let old_order = old_steps.iter().filter(|step| after.contains_key(step));
@@ -176,10 +174,11 @@ impl<'s> Walk<'s> {
         Some(())
     }
 
+    /// Compares the values that these field names lead to.
     fn inside(&mut self, names: &[Cow<str>], old: Option<&str>, new: Option<&str>) {
         match names {
             [] => self.value(old, new),
-            [first, rest @ ..] => self.below(Step::field(&**first), |walk| walk.inside(rest, old, new)),
+            [first, rest @ ..] => self.below(Step::field(&**first), |differ| differ.inside(rest, old, new)),
         }
     }
 
@@ -189,9 +188,10 @@ impl<'s> Walk<'s> {
         self.at.pop();
     }
 
-    /// Two texts may spell the same value.
+    /// Adds a difference here, unless the two texts spell the same value, as `"<"` and `"\u003c"` do.
     fn report(&mut self, old: Option<&str>, new: Option<&str>) {
-        let (before, after) = (old.map(value_of), new.map(value_of));
+        let before = old.map(parse_or_opaque);
+        let after = new.map(parse_or_opaque);
         if before != after {
             self.add(before, after);
         }
@@ -213,7 +213,7 @@ mod tests {
 
     use super::*;
     use crate::fields::arbitrary;
-    use crate::fields::scan::DEEPEST;
+    use crate::fields::scan::MAX_DEPTH;
 
     fn lines(old: &Value, new: &Value) -> Vec<String> {
         let line = |d: &Difference| format!("{}: {} -> {}", d.path, json!(d.before), json!(d.after));
@@ -235,7 +235,7 @@ mod tests {
 
     #[test]
     fn a_new_order_is_a_change() {
-        let (a, b) = (json!({"name": "A"}), json!({"name": "B"}));
+        let [a, b] = ["A", "B"].map(|name| json!({"name": name}));
         assert_eq!(
             lines(&json!({"env": [a, b]}), &json!({"env": [b, a]})),
             [r#"env: ["[name=A]","[name=B]"] -> ["[name=B]","[name=A]"]"#]
@@ -254,7 +254,8 @@ mod tests {
     fn status_and_server_metadata_are_no_change() {
         let old = r#"{"metadata":{"generation":1},"spec":{"a":1},"status":{"b":1}}"#;
         let new = r#"{"metadata":{"generation":2},"spec":{ "a": 1 },"status":{"b":2}}"#;
-        let (old, new) = (Object::parse(old).unwrap(), Object::parse(new).unwrap());
+        let old = Object::parse(old).unwrap();
+        let new = Object::parse(new).unwrap();
         assert_eq!(diff(Some(&old), &new, &Shape::default()), []);
     }
 
@@ -262,19 +263,22 @@ mod tests {
     fn spelling_and_the_order_of_names_are_no_change() {
         let old = r#"{"spec":{"a":"<","b":[{"x":1,"y":2}],"c":null,"env":[{"name":"A","value":"1"}]}}"#;
         let new = r#"{"spec":{"env":[{"value":"1","name":"\u0041"}],"b":[{"y":2,"x":1}],"a":"\u003c"}}"#;
-        let (old, new) = (Object::parse(old).unwrap(), Object::parse(new).unwrap());
+        let old = Object::parse(old).unwrap();
+        let new = Object::parse(new).unwrap();
         assert_eq!(diff(Some(&old), &new, &Shape::default()), []);
     }
 
     #[test]
     fn a_change_of_any_depth_is_one_difference() {
         let nested = |leaf| format!(r#"{{"spec":{}"{leaf}"{}}}"#, r#"{"a":"#.repeat(5000), "}".repeat(5000));
-        let (old, new) = (nested("hunter2"), nested("hunter3"));
-        let (old, new) = (Object::parse(&old).unwrap(), Object::parse(&new).unwrap());
+        let old = nested("hunter2");
+        let new = nested("hunter3");
+        let old = Object::parse(&old).unwrap();
+        let new = Object::parse(&new).unwrap();
         let [found] = &diff(Some(&old), &new, &Shape::default())[..] else {
             panic!()
         };
-        assert!(found.path.steps().len() <= 2 * DEEPEST && !format!("{found:?}").contains("hunter"));
+        assert!(found.path.steps().len() <= 2 * MAX_DEPTH && !format!("{found:?}").contains("hunter"));
     }
 
     #[test]

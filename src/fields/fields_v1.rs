@@ -6,7 +6,7 @@ use serde::ser::SerializeMap;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use serde_json::Value;
 
-use super::text_diff::{Part, unequal_parts};
+use super::text_diff::unequal_parts;
 use super::{BadJson, FieldSet, Key, Path, Scalar, Scanner, Step};
 
 impl FieldSet {
@@ -17,38 +17,44 @@ impl FieldSet {
 
 /// The members that only `old` has, and those that only `new` has. What the two texts share is not parsed.
 pub(super) fn differences(old: &str, new: &str) -> Option<[FieldSet; 2]> {
-    let (mut lost, mut gained) = (Vec::new(), Vec::new());
-    for Part { names, texts } in unequal_parts(old, new) {
+    let mut lost = Vec::new();
+    let mut gained = Vec::new();
+    for part in unequal_parts(old, new) {
         // The member `.` stands for the node that it is in.
-        let at = names
-            .iter()
-            .filter(|name| *name != ".")
-            .map(|name| read_step(name))
-            .collect::<Option<Path>>()?;
-        let read = |text: &str| Scanner::whole(text, |scanner| read_node(scanner, !names.is_empty())).ok();
-        let [had, has] = texts.map(|text| text.map_or(Some(FieldSet::EMPTY), read));
-        let (had, has) = (had?, has?);
-        for (side, only) in [(&mut lost, had.difference(&has)), (&mut gained, has.difference(&had))] {
-            side.extend(only.is_member().then(|| at.clone()));
-            side.extend(
-                only.paths()
-                    .iter()
-                    .map(|rest| at.steps().iter().chain(rest.steps()).cloned().collect()),
-            );
-        }
+        let names = part.names.iter().filter(|name| *name != ".");
+        let at = names.map(|name| read_step(name)).collect::<Option<Path>>()?;
+        let read = |text: Option<&str>| match text {
+            Some(text) => Scanner::whole(text, |scanner| read_node(scanner, !part.names.is_empty())).ok(),
+            None => Some(FieldSet::EMPTY),
+        };
+        let before = read(part.old)?;
+        let after = read(part.new)?;
+        push_paths(&mut lost, &at, &before.difference(&after));
+        push_paths(&mut gained, &at, &after.difference(&before));
     }
     Some([lost, gained].map(FieldSet::from_iter))
 }
 
+/// Adds the whole path of each member of `set`, which stands at `at`.
+fn push_paths(paths: &mut Vec<Path>, at: &Path, set: &FieldSet) {
+    if set.is_member() {
+        paths.push(at.clone());
+    }
+    for rest in set.paths() {
+        paths.push(at.steps().iter().chain(rest.steps()).cloned().collect());
+    }
+}
+
 /// A node without children is a member, unless it is the root.
 fn read_node(scanner: &mut Scanner, is_inner: bool) -> Result<FieldSet, BadJson> {
-    let (mut member, mut children) = (false, Vec::new());
+    let mut member = false;
+    let mut children = Vec::new();
     scanner.members(|scanner, name| {
         let child = read_node(scanner, true)?;
         if name == "." {
             member = true;
         } else {
-            children.push((read_step(&name).ok_or_else(|| scanner.misfit())?, child));
+            children.push((read_step(&name).ok_or_else(|| scanner.shape_error())?, child));
         }
         Ok(())
     })?;
@@ -61,9 +67,15 @@ fn read_step(text: &str) -> Option<Step> {
         ("v:", json) => Scanner::whole(json, Scalar::read).ok().map(Step::Member),
         ("k:", json) => {
             let mut fields = Vec::with_capacity(1);
-            let field = |it: &mut Scanner, name: Cow<str>| Scalar::read(it).map(|it| fields.push((name.into(), it)));
-            Scanner::whole(json, |scanner| scanner.members(field)).ok()?;
-            (!fields.is_empty()).then(|| Step::Item(Key::new(fields)))
+            let read_field = |scanner: &mut Scanner, name: Cow<str>| {
+                fields.push((name.into(), Scalar::read(scanner)?));
+                Ok(())
+            };
+            Scanner::whole(json, |scanner| scanner.members(read_field)).ok()?;
+            if fields.is_empty() {
+                return None;
+            }
+            Some(Step::Item(Key::new(fields)))
         }
         _ => None,
     }

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::shape::Place;
+use super::cursor::Cursor;
 use super::{BadJson, FieldSet, Path, Scanner, Shape, Step};
 
 impl FieldSet {
@@ -13,64 +13,66 @@ impl FieldSet {
 
     /// The same from a manifest's text, but only [along](Self::along) the `wanted` paths. The rest is stepped over.
     pub(crate) fn of_text(manifest: &str, shape: &Shape, wanted: &Self) -> Result<Self, BadJson> {
-        Scanner::whole(manifest, |scanner| {
-            Walk {
-                at: Place::new(shape, Path::default()),
-            }
-            .value(scanner, wanted)
-        })
+        let mut reader = ManifestReader {
+            at: Cursor::new(shape, Path::default()),
+        };
+        Scanner::whole(manifest, |scanner| reader.value(scanner, wanted))
     }
 }
 
-struct Walk<'s> {
-    at: Place<'s>,
+/// Each method returns the paths beneath the cursor. Where `wanted` is a member, everything beneath it is wanted.
+struct ManifestReader<'s> {
+    at: Cursor<'s>,
 }
 
-impl Walk<'_> {
+impl ManifestReader<'_> {
     fn value(&mut self, scanner: &mut Scanner, wanted: &FieldSet) -> Result<FieldSet, BadJson> {
-        match scanner.peek().filter(|_| !self.at.is_too_deep()) {
-            Some(b'{') => self.map(scanner, wanted),
-            Some(b'[') => self.list(scanner, wanted),
+        match scanner.peek() {
+            Some(b'{') if !self.at.is_too_deep() => self.map(scanner, wanted),
+            Some(b'[') if !self.at.is_too_deep() => self.list(scanner, wanted),
             _ => scanner.skip().map(|()| FieldSet::ROOT),
         }
     }
 
     fn map(&mut self, scanner: &mut Scanner, wanted: &FieldSet) -> Result<FieldSet, BadJson> {
-        let (mut is_leaf, mut children) = (true, Vec::new());
+        let mut is_leaf = true;
+        let mut children = Vec::new();
         scanner.members(|scanner, name| {
-            let is_null = scanner.peek() == Some(b'n');
-            is_leaf &= is_null;
+            // A field that is `null` counts as absent.
+            if scanner.peek() == Some(b'n') {
+                return scanner.skip();
+            }
+            is_leaf = false;
             let wanted = if wanted.is_member() {
                 Some(wanted)
             } else {
                 wanted.field(&name)
             };
-            let Some(wanted) = wanted.filter(|_| !is_null) else {
-                return scanner.skip();
-            };
-            children.extend(self.below(Step::field(name), |walk| walk.value(scanner, wanted))?);
+            let Some(wanted) = wanted else { return scanner.skip() };
+            children.extend(self.below(Step::field(name), |reader| reader.value(scanner, wanted))?);
             Ok(())
         })?;
         Ok(FieldSet::node(is_leaf, children))
     }
 
     fn list(&mut self, scanner: &mut Scanner, wanted: &FieldSet) -> Result<FieldSet, BadJson> {
-        let (mut items, mut children) = (Vec::new(), Vec::new());
+        let mut items = Vec::new();
         scanner.items(|scanner| scanner.raw().map(|item| items.push(item)))?;
-        let steps = self.at.shape().steps_of(&items);
-        let is_leaf = steps.as_ref().is_none_or(Vec::is_empty);
-        for (step, item) in steps.into_iter().flatten().zip(items) {
-            let Some(wanted) = (if wanted.is_member() {
+        // An atomic list has no steps, and so is a leaf like an empty one.
+        let steps = self.at.shape().steps_of(&items).unwrap_or_default();
+        let is_leaf = steps.is_empty();
+        let mut children = Vec::new();
+        for (step, item) in steps.into_iter().zip(items) {
+            let wanted = if wanted.is_member() {
                 Some(wanted)
             } else {
                 wanted.child(&step)
-            }) else {
-                continue;
             };
+            let Some(wanted) = wanted else { continue };
             let is_keyed = matches!(step, Step::Item(_));
-            children.extend(self.below(step, |walk| {
+            children.extend(self.below(step, |reader| {
                 let inner = if is_keyed {
-                    Scanner::whole(item, |it| walk.value(it, wanted))?
+                    Scanner::whole(item, |scanner| reader.value(scanner, wanted))?
                 } else {
                     FieldSet::EMPTY
                 };
@@ -80,6 +82,7 @@ impl Walk<'_> {
         Ok(FieldSet::node(is_leaf, children))
     }
 
+    /// The child that `read` finds one step down. None if it is empty.
     fn below(
         &mut self,
         step: Step,
@@ -87,7 +90,10 @@ impl Walk<'_> {
     ) -> Result<Option<(Step, FieldSet)>, BadJson> {
         self.at.push(step);
         let child = read(self)?;
-        Ok(self.at.pop().filter(|_| !child.is_empty()).map(|step| (step, child)))
+        match self.at.pop() {
+            Some(step) if !child.is_empty() => Ok(Some((step, child))),
+            _ => Ok(None),
+        }
     }
 }
 
@@ -96,7 +102,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::fields::scan::DEEPEST;
+    use crate::fields::scan::MAX_DEPTH;
     use crate::fields::{arbitrary, diff_values};
 
     #[test]
@@ -104,7 +110,7 @@ mod tests {
         for (open, close) in [(r#"{"a":"#, "}"), (r#"{"name":"a","env":["#, "]}")] {
             let manifest = format!("{}1{}", open.repeat(5000), close.repeat(5000));
             let set = FieldSet::of_text(&manifest, &Shape::default(), &FieldSet::ROOT).unwrap();
-            assert_eq!(set.paths().iter().map(|path| path.steps().len()).max(), Some(DEEPEST));
+            assert_eq!(set.paths().iter().map(|path| path.steps().len()).max(), Some(MAX_DEPTH));
         }
     }
 

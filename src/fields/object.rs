@@ -1,96 +1,12 @@
-//! A Kubernetes object that borrows its JSON text, and parses a part only when somebody looks at it.
+//! A Kubernetes object that borrows its JSON text, and parses a part only when it is first asked for.
 
 use std::borrow::Cow;
-use std::collections::BTreeMap;
 use std::sync::OnceLock;
 
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
-use super::{BadJson, DigestKey, FieldSet, Path, Scanner, Step, fields_v1};
-
-/// Any number of managers may apply to one object. Work that compares them with each other stops at this many.
-pub(crate) const MAX_MANAGERS: usize = 128;
-
-/// One entry of `metadata.managedFields`.
-#[derive(Debug, Default)]
-pub struct ManagedEntry<'a> {
-    pub manager: Cow<'a, str>,
-    pub operation: Cow<'a, str>,
-    pub api_version: Cow<'a, str>,
-    pub subresource: Cow<'a, str>,
-    pub time: Option<&'a str>,
-    fields_v1: Option<&'a str>,
-    parsed: OnceLock<FieldSet>,
-}
-
-impl<'a> ManagedEntry<'a> {
-    fn read(scanner: &mut Scanner<'a>, twins: &[Self]) -> Result<Self, BadJson> {
-        let mut entry = Self::default();
-        scanner.members(|scanner, name| {
-            match &*name {
-                "manager" => entry.manager = scanner.text()?,
-                "operation" => entry.operation = scanner.text()?,
-                "apiVersion" => entry.api_version = scanner.text()?,
-                "subresource" => entry.subresource = scanner.text()?,
-                "time" => entry.time = scanner.parse()?,
-                "fieldsV1" => {
-                    let twin = twins.iter().find(|twin| twin.is_same_manager(&entry));
-                    // `subresource` comes later in the text.
-                    let twin = twin.or_else(|| twins.iter().find(|twin| twin.manager == entry.manager));
-                    entry.fields_v1 = scanner.optional(|it| it.raw_like(twin.and_then(|twin| twin.fields_v1)))?;
-                }
-                _ => scanner.skip()?,
-            }
-            Ok(())
-        })?;
-        Ok(entry)
-    }
-
-    pub fn is_apply(&self) -> bool {
-        self.operation == "Apply"
-    }
-
-    /// Whether the API server counts both as the same manager.
-    pub fn is_same_manager(&self, other: &ManagedEntry) -> bool {
-        self.manager_id() == other.manager_id()
-    }
-
-    fn manager_id(&self) -> [&str; 4] {
-        let api_version = if self.is_apply() { "" } else { &self.api_version };
-        [&self.manager, &self.operation, &self.subresource, api_version]
-    }
-
-    /// Each manager's entry before and after a write: first those that have one after, and then those that are gone.
-    pub(crate) fn paired<'e>(before: &'e [Self], after: &'e [Self]) -> Vec<(Option<&'e Self>, Option<&'e Self>)> {
-        let by_manager = |entries: &'e [Self]| -> BTreeMap<_, _> {
-            entries.iter().rev().map(|entry| (entry.manager_id(), entry)).collect()
-        };
-        let old = by_manager(before);
-        let new = by_manager(after);
-        let remaining = after
-            .iter()
-            .map(|entry| (old.get(&entry.manager_id()).copied(), Some(entry)));
-        let gone = before.iter().filter(|entry| !new.contains_key(&entry.manager_id()));
-        remaining.chain(gone.map(|entry| (Some(entry), None))).collect()
-    }
-
-    pub fn fields_text(&self) -> &str {
-        self.fields_v1.unwrap_or("{}")
-    }
-
-    /// The paths that the entry owns: none, if they cannot be read.
-    pub fn fields(&self) -> &FieldSet {
-        self.parsed
-            .get_or_init(|| FieldSet::parse(self.fields_text()).unwrap_or_default())
-    }
-
-    /// The paths that a manager lost and gained from one version of its entry to the next.
-    pub(crate) fn moves(old: Option<&Self>, new: Option<&Self>) -> [FieldSet; 2] {
-        let [had, has] = [old, new].map(|entry| entry.map_or("{}", Self::fields_text));
-        fields_v1::differences(had, has).unwrap_or_default()
-    }
-}
+use super::{BadJson, DigestKey, MAX_MANAGERS, ManagedEntry, Path, Scanner, Step};
 
 /// What the API server keeps about an object.
 #[derive(Debug, Default)]
@@ -103,6 +19,40 @@ pub struct Metadata<'a> {
     pub managed_fields: Vec<ManagedEntry<'a>>,
 }
 
+/// Names a [`Section`]. Stored digests hash it, so its fields must keep their types and their order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(super) struct SectionId<'a> {
+    pub in_metadata: bool,
+    pub name: &'a str,
+}
+
+impl<'a> SectionId<'a> {
+    pub const ANNOTATIONS: Self = Self::metadata("annotations");
+    const STATUS: Self = Self::top_level("status");
+
+    const fn top_level(name: &'a str) -> Self {
+        Self {
+            in_metadata: false,
+            name,
+        }
+    }
+
+    const fn metadata(name: &'a str) -> Self {
+        Self {
+            in_metadata: true,
+            name,
+        }
+    }
+
+    pub fn path(self) -> Path {
+        if self.in_metadata {
+            Path::of(["metadata", self.name])
+        } else {
+            Path::of([self.name])
+        }
+    }
+}
+
 /// A field of the object itself or of its metadata, still as text.
 #[derive(Debug)]
 pub(super) struct Section<'a> {
@@ -112,19 +62,19 @@ pub(super) struct Section<'a> {
     parsed: OnceLock<Value>,
 }
 
-/// The API server allows deeper nesting than we parse. Such a value is opaque, but still shows a change.
-pub(super) fn value_of(text: &str) -> Value {
+/// The API server allows deeper nesting than `serde_json` parses. Such a value becomes a string with its digest, which
+/// differs when the value does and reveals nothing of it.
+pub(super) fn parse_or_opaque(text: &str) -> Value {
     serde_json::from_str(text)
         .unwrap_or_else(|_| format!("(nested too deeply: {})", DigestKey::default().of(text)).into())
 }
 
 impl Section<'_> {
-    pub fn id(&self) -> (bool, &str) {
-        (self.in_metadata, &self.name)
-    }
-
-    pub fn path_of((in_metadata, name): (bool, &str)) -> Path {
-        Path::of(in_metadata.then_some("metadata").into_iter().chain([name]))
+    pub fn id(&self) -> SectionId<'_> {
+        SectionId {
+            in_metadata: self.in_metadata,
+            name: &self.name,
+        }
     }
 
     pub fn text(&self) -> &str {
@@ -132,7 +82,7 @@ impl Section<'_> {
     }
 
     pub fn value(&self) -> &Value {
-        self.parsed.get_or_init(|| value_of(self.text))
+        self.parsed.get_or_init(|| parse_or_opaque(self.text))
     }
 
     /// Whether writers set it, as opposed to the API server or a controller's status.
@@ -163,15 +113,16 @@ impl<'a> Object<'a> {
         Self::read_beside(scanner, None)
     }
 
-    /// `twin` is another version of the object. What the two share is compared, which is quicker than scanning it.
-    pub(crate) fn read_beside(scanner: &mut Scanner<'a>, twin: Option<&Self>) -> Result<Self, BadJson> {
+    /// Like [`Self::read`]. A section whose text is the same in `other_version` is only compared with that, which is
+    /// quicker than scanning it.
+    pub(crate) fn read_beside(scanner: &mut Scanner<'a>, other_version: Option<&Self>) -> Result<Self, BadJson> {
         let mut object = Self {
             sections: Vec::with_capacity(12),
             ..Self::default()
         };
         let member = |scanner: &mut Scanner<'a>, name: Cow<'a, str>| match &*name {
-            "metadata" => scanner.members(|scanner, name| object.read_section(scanner, true, name, twin)),
-            _ => object.read_section(scanner, false, name, twin),
+            "metadata" => scanner.members(|scanner, name| object.read_section(scanner, true, name, other_version)),
+            _ => object.read_section(scanner, false, name, other_version),
         };
         let ((), text) = scanner.spanned(|scanner| scanner.members(member))?;
         Ok(Self { text, ..object })
@@ -182,7 +133,7 @@ impl<'a> Object<'a> {
         scanner: &mut Scanner<'a>,
         in_metadata: bool,
         name: Cow<'a, str>,
-        twin: Option<&Self>,
+        other_version: Option<&Self>,
     ) -> Result<(), BadJson> {
         let ((), text) = scanner.spanned(|scanner| {
             match (in_metadata, &*name) {
@@ -194,18 +145,18 @@ impl<'a> Object<'a> {
                 (true, "resourceVersion") => self.meta.resource_version = scanner.text()?,
                 (true, "deletionTimestamp") => self.meta.terminating = scanner.raw()? != "null",
                 (true, "managedFields") => {
-                    let twins = twin.map_or(&[][..], |twin| &twin.meta.managed_fields);
-                    let twins = twins.get(..MAX_MANAGERS).unwrap_or(twins);
-                    let entries = &mut self.meta.managed_fields;
-                    let entry = |it: &mut Scanner<'a>| ManagedEntry::read(it, twins).map(|entry| entries.push(entry));
-                    scanner.optional(|list| list.items(entry))?;
+                    let others = other_version.map_or(&[][..], |other| &other.meta.managed_fields);
+                    let others = others.get(..MAX_MANAGERS).unwrap_or(others);
+                    let read_entry = |scanner: &mut Scanner<'a>| {
+                        self.meta.managed_fields.push(ManagedEntry::read(scanner, others)?);
+                        Ok(())
+                    };
+                    scanner.optional(|scanner| scanner.items(read_entry))?;
                 }
-                _ => drop(
-                    scanner.raw_like(
-                        twin.and_then(|twin| twin.sections.get(self.sections.len()))
-                            .map(Section::text),
-                    )?,
-                ),
+                _ => {
+                    let in_same_place = other_version.and_then(|other| other.sections.get(self.sections.len()));
+                    scanner.raw_expecting(in_same_place.map(Section::text))?;
+                }
             }
             Ok(())
         })?;
@@ -231,28 +182,28 @@ impl<'a> Object<'a> {
         self.sections.iter().filter(|section| section.is_content())
     }
 
-    fn section(&self, in_metadata: bool, name: &str) -> Option<&Section<'a>> {
-        self.sections.iter().find(|section| section.id() == (in_metadata, name))
+    fn section(&self, id: SectionId) -> Option<&Section<'a>> {
+        self.sections.iter().find(|section| section.id() == id)
     }
 
     /// The section that `path` leads into, and the steps from there.
-    fn enter<'p>(&self, path: &'p Path) -> Option<(&Section<'a>, &'p [Step])> {
+    fn section_at<'p>(&self, path: &'p Path) -> Option<(&Section<'a>, &'p [Step])> {
         match path.steps() {
             [Step::Field(first), Step::Field(name), rest @ ..] if first == "metadata" => {
-                Some((self.section(true, name)?, rest))
+                Some((self.section(SectionId::metadata(name))?, rest))
             }
-            [Step::Field(name), rest @ ..] => Some((self.section(false, name)?, rest)),
+            [Step::Field(name), rest @ ..] => Some((self.section(SectionId::top_level(name))?, rest)),
             _ => None,
         }
     }
 
     /// A top-level field, such as `spec` or `status`.
     pub fn field(&self, name: &str) -> Option<&Value> {
-        self.section(false, name).map(Section::value)
+        self.section(SectionId::top_level(name)).map(Section::value)
     }
 
     pub fn metadata(&self, name: &str) -> Option<&Value> {
-        self.section(true, name).map(Section::value)
+        self.section(SectionId::metadata(name)).map(Section::value)
     }
 
     pub fn annotation(&self, key: &str) -> Option<&str> {
@@ -272,23 +223,23 @@ impl<'a> Object<'a> {
     pub fn has_finalizers(&self) -> bool {
         self.metadata("finalizers")
             .and_then(Value::as_array)
-            .is_some_and(|all| !all.is_empty())
+            .is_some_and(|finalizers| !finalizers.is_empty())
     }
 
     pub fn get(&self, path: &Path) -> Option<&Value> {
-        let (section, rest) = self.enter(path)?;
+        let (section, rest) = self.section_at(path)?;
         rest.iter().try_fold(section.value(), |value, step| step.get(value))
     }
 
     /// Whether [`Self::get`] finds nothing at `path` only because its section is nested too deeply.
     pub(crate) fn is_opaque_at(&self, path: &Path) -> bool {
-        self.enter(path)
+        self.section_at(path)
             .is_some_and(|(section, _)| section.value().is_string() && !section.text.starts_with('"'))
     }
 
     /// False if the map at `path` surely has no field called `name`. It parses nothing.
     pub(crate) fn may_have_field(&self, path: &Path, name: &str) -> bool {
-        self.enter(path)
+        self.section_at(path)
             .is_some_and(|(section, _)| section.text.contains(&format!("\"{name}\"")))
     }
 
@@ -305,13 +256,13 @@ impl<'a> Object<'a> {
         parse_exactly(self.sections.iter())
     }
 
-    /// Like [`Self::to_value`]. An Application's status can be a thousand times the rest of it.
+    /// Like [`Self::to_value`], but it leaves `status` unparsed. An Application's can be a thousand times the rest.
     pub(crate) fn to_value_without_status(&self) -> Option<Value> {
-        parse_exactly(self.sections.iter().filter(|section| section.id() != (false, "status")))
+        parse_exactly(self.sections.iter().filter(|section| section.id() != SectionId::STATUS))
     }
 
     pub(crate) fn status_text(&self) -> Option<&str> {
-        self.section(false, "status").map(Section::text)
+        self.section(SectionId::STATUS).map(Section::text)
     }
 
     /// Reads the object's text as a `T`. What `T` has no field for is skipped, however large or deep.
@@ -326,9 +277,11 @@ fn parse_exactly<'s, 'a: 's>(sections: impl Iterator<Item = &'s Section<'a>>) ->
 }
 
 fn assemble<'s, 'a: 's>(sections: impl IntoIterator<Item = (&'s Section<'a>, Value)>) -> Value {
-    let (mut top, mut metadata) = (Map::new(), Map::new());
+    let mut top = Map::new();
+    let mut metadata = Map::new();
     for (section, value) in sections {
-        if section.in_metadata { &mut metadata } else { &mut top }.insert(section.name.to_string(), value);
+        let parent = if section.in_metadata { &mut metadata } else { &mut top };
+        parent.insert(section.name.to_string(), value);
     }
     top.insert("metadata".into(), metadata.into());
     top.into()
@@ -357,10 +310,16 @@ mod tests {
     }
 
     #[test]
+    fn a_section_id_hashes_as_in_stored_digests() {
+        let key = DigestKey::default();
+        assert_eq!(key.of(SectionId::metadata("labels")), key.of((true, "labels")));
+    }
+
+    #[test]
     fn a_section_too_deep_to_parse_is_opaque() {
         let nested = |leaf| format!(r#"{{"spec":{}"{leaf}"{}}}"#, "[".repeat(5000), "]".repeat(5000));
-        let (one, other) = (nested("hunter2"), nested("other"));
-        let (one, other) = (Object::parse(&one).unwrap(), Object::parse(&other).unwrap());
+        let texts = ["hunter2", "other"].map(nested);
+        let [one, other] = texts.each_ref().map(|text| Object::parse(text).unwrap());
         assert_ne!(one.field("spec"), other.field("spec"));
         assert!(!one.content().to_string().contains("hunter2"));
         assert_eq!(one.to_value(), None);

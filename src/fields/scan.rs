@@ -19,8 +19,8 @@ pub enum BadJson {
 
 type Result<T> = std::result::Result<T, BadJson>;
 
-/// Whoever reads a value inside another recurses, so this bounds the stack.
-pub(super) const DEEPEST: usize = 128;
+/// The readers of nested values recurse, so this bounds their stack. Skipping a value has no such limit.
+pub(super) const MAX_DEPTH: usize = 128;
 
 pub struct Scanner<'a> {
     text: &'a str,
@@ -38,7 +38,7 @@ impl<'a> Scanner<'a> {
         let mut scanner = Self::new(text);
         let value = read(&mut scanner)?;
         if scanner.peek().is_some() {
-            Err(scanner.syntax())
+            Err(scanner.syntax_error())
         } else {
             Ok(value)
         }
@@ -65,19 +65,19 @@ impl<'a> Scanner<'a> {
         Ok(self.spanned(Self::skip)?.1)
     }
 
-    /// Like [`Self::raw`], but quick if the value is `likely`, which must be one whole value.
-    pub(super) fn raw_like(&mut self, likely: Option<&str>) -> Result<&'a str> {
+    /// Like [`Self::raw`], but with no scan if the value's text is `expected`, which must be one whole value.
+    pub(super) fn raw_expecting(&mut self, expected: Option<&str>) -> Result<&'a str> {
         self.peek();
-        // A number could go on past the end of one that it starts with.
-        let closed = likely.filter(|likely| likely.starts_with(['{', '[', '"']));
-        let next = closed.and_then(|likely| self.text.get(self.at..self.at + likely.len()));
-        match next.filter(|_| next == closed) {
-            Some(same) => {
-                self.at += same.len();
-                Ok(same)
-            }
-            None => self.raw(),
+        // Only a value with a closing character will do: the number `12` starts with `1`.
+        if let Some(expected) = expected
+            && expected.starts_with(['{', '[', '"'])
+            && let Some(next) = self.text.get(self.at..self.at + expected.len())
+            && next == expected
+        {
+            self.at += next.len();
+            return Ok(next);
         }
+        self.raw()
     }
 
     /// Reads the value of an object's first member of this name, and looks no further.
@@ -153,8 +153,8 @@ impl<'a> Scanner<'a> {
         if self.take(close) {
             return Ok(());
         }
-        if self.depth == DEEPEST {
-            return Err(self.misfit());
+        if self.depth == MAX_DEPTH {
+            return Err(self.shape_error());
         }
         self.depth += 1;
         loop {
@@ -168,7 +168,7 @@ impl<'a> Scanner<'a> {
 
     /// A member's name, and the colon after it.
     fn name(&mut self) -> Result<Cow<'a, str>> {
-        // As the API server writes nearly all of them.
+        // The quick way, for a name with no escape and no white space around it. The API server writes nearly all so.
         if let [b'"', inside @ ..] = self.rest()
             && let end @ [b'"', b':', ..] = skip::plain(inside)
             && let Some(name) = self.text.get(self.at + 1..self.start_of(end))
@@ -176,20 +176,20 @@ impl<'a> Scanner<'a> {
             self.at += name.len() + 3;
             return Ok(name.into());
         }
-        let name = if self.peek() == Some(b'"') {
-            self.string()
-        } else {
-            Err(self.syntax())
-        }?;
-        self.expect(b':').map(|()| name)
+        if self.peek() != Some(b'"') {
+            return Err(self.syntax_error());
+        }
+        let name = self.string()?;
+        self.expect(b':')?;
+        Ok(name)
     }
 
     fn string(&mut self) -> Result<Cow<'a, str>> {
         let [b'"', inside @ ..] = skip::space(self.rest()) else {
             return Err(self.wrong_type());
         };
-        let (start, end) = (self.start_of(inside), skip::plain(inside));
-        if let [b'"', after @ ..] = end {
+        let start = self.start_of(inside);
+        if let [b'"', after @ ..] = skip::plain(inside) {
             self.at = self.start_of(after);
             return Ok(self.text.get(start..self.at - 1).unwrap_or_default().into());
         }
@@ -212,7 +212,7 @@ impl<'a> Scanner<'a> {
         self.text.len() - rest.len()
     }
 
-    /// Like the other steps between tokens, it passes white space.
+    /// Steps over white space, and then over `byte` if that is next.
     #[inline]
     fn take(&mut self, byte: u8) -> bool {
         let is_next = self.text.as_bytes().get(self.at) == Some(&byte) || self.peek() == Some(byte);
@@ -222,15 +222,19 @@ impl<'a> Scanner<'a> {
 
     #[inline]
     fn expect(&mut self, byte: u8) -> Result<()> {
-        if self.take(byte) { Ok(()) } else { Err(self.syntax()) }
+        if self.take(byte) {
+            Ok(())
+        } else {
+            Err(self.syntax_error())
+        }
     }
 
-    fn syntax(&self) -> BadJson {
+    fn syntax_error(&self) -> BadJson {
         BadJson::Syntax(self.at)
     }
 
     /// For JSON that is valid, but not what the reader can use.
-    pub(super) fn misfit(&self) -> BadJson {
+    pub(super) fn shape_error(&self) -> BadJson {
         BadJson::Shape(self.at)
     }
 
@@ -240,9 +244,11 @@ impl<'a> Scanner<'a> {
     }
 }
 
-/// JSON inside a string, such as a key or a last-applied manifest, has few escapes but those of its quotes.
+/// A string that holds JSON, such as a FieldsV1 key or a last-applied manifest, escapes little but quotes and newlines.
+/// Those are undone here for speed, and a string with any other escape is left to `serde_json`.
 fn unescaped(quoted: &str) -> Option<String> {
-    let (mut rest, mut bytes) = (quoted.as_bytes().get(1..)?, Vec::with_capacity(quoted.len()));
+    let mut rest = quoted.as_bytes().get(1..)?;
+    let mut bytes = Vec::with_capacity(quoted.len());
     loop {
         let (byte, after) = match rest {
             [b'\\', byte @ (b'"' | b'\\'), after @ ..] => (*byte, after),
@@ -298,14 +304,16 @@ mod tests {
     ];
 
     fn rebuild(scanner: &mut Scanner) -> Result<Value> {
-        let (mut members, mut items) = (serde_json::Map::new(), Vec::new());
+        let mut members = serde_json::Map::new();
+        let mut items = Vec::new();
         match scanner.peek() {
             Some(b'{') => {
-                scanner.members(|it, name| rebuild(it).map(|value| drop(members.insert(name.into(), value))))?;
+                scanner
+                    .members(|scanner, name| rebuild(scanner).map(|value| drop(members.insert(name.into(), value))))?;
                 Ok(members.into())
             }
             Some(b'[') => scanner
-                .items(|it| rebuild(it).map(|item| items.push(item)))
+                .items(|scanner| rebuild(scanner).map(|item| items.push(item)))
                 .map(|()| items.into()),
             Some(b'"') => scanner.text().map(Value::from),
             _ => scanner.parse(),

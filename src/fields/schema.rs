@@ -15,7 +15,7 @@ pub(crate) struct SchemaNode {
     #[serde(rename = "$ref")]
     pub reference: Option<String>,
     pub properties: BTreeMap<String, Self>,
-    additional_properties: Option<Additional>,
+    additional_properties: Option<AdditionalProperties>,
     pub items: Option<Box<Self>>,
     pub default: Option<Value>,
     required: Vec<String>,
@@ -37,7 +37,7 @@ pub(crate) struct SchemaNode {
 
 #[derive(Debug, Deserialize)]
 #[serde(untagged)]
-enum Additional {
+enum AdditionalProperties {
     Schema(Box<SchemaNode>),
     Any(IgnoredAny),
 }
@@ -52,7 +52,7 @@ impl SchemaNode {
     /// The schema of a struct's field, or of a map's values.
     pub fn field(&self, name: &str) -> Option<&Self> {
         match &self.additional_properties {
-            Some(Additional::Schema(value)) => Some(value),
+            Some(AdditionalProperties::Schema(value)) => Some(value),
             _ => self.properties.get(name),
         }
     }
@@ -64,7 +64,7 @@ impl SchemaNode {
         }
     }
 
-    /// It follows no reference, since a CRD has none.
+    /// The schema at `path`. It does not follow `$ref`, which a CRD's schema cannot have.
     pub fn at(&self, path: &Path) -> Option<&Self> {
         path.steps().iter().try_fold(self, Self::child)
     }

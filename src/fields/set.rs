@@ -2,13 +2,13 @@
 
 use std::cmp::Ordering;
 
-use super::{Path, Shape, Step};
+use super::{Path, Step};
 
 /// A set of paths, as a tree. Every node but the root is a member or has one beneath it.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct FieldSet {
     member: bool,
-    /// Sorted. Most nodes have two or three, and a map would take room for eleven.
+    /// Sorted by step. Most nodes have two or three, and a `BTreeMap` would take room for eleven.
     children: Vec<(Step, FieldSet)>,
 }
 
@@ -24,6 +24,7 @@ impl FieldSet {
         children: Vec::new(),
     };
 
+    /// The same set, with the empty path as a member.
     pub(super) fn with_root(self) -> Self {
         Self { member: true, ..self }
     }
@@ -55,7 +56,7 @@ impl FieldSet {
     }
 
     pub fn child(&self, step: &Step) -> Option<&Self> {
-        self.children.get(self.place(step).ok()?).map(|(_, child)| child)
+        self.children.get(self.search(step).ok()?).map(|(_, child)| child)
     }
 
     /// The child for a field of this name.
@@ -67,7 +68,7 @@ impl FieldSet {
             .map(|(_, child)| child)
     }
 
-    fn place(&self, step: &Step) -> Result<usize, usize> {
+    fn search(&self, step: &Step) -> Result<usize, usize> {
         self.children.binary_search_by(|(other, _)| other.cmp(step))
     }
 
@@ -97,36 +98,20 @@ impl FieldSet {
         !set.is_empty()
     }
 
-    /// Whether a change at `path` changes something in the set: a path beneath it, or an atomic value above it.
-    pub fn covers(&self, path: &Path, shape: &Shape) -> bool {
-        let mut set = self;
-        for (depth, step) in path.steps().iter().enumerate() {
-            let is_atomic = || {
-                path.steps()
-                    .get(..depth)
-                    .is_some_and(|above| shape.below(above).is_atomic())
-            };
-            match set.child(step) {
-                Some(child) => set = child,
-                None => return set.member && set.is_leaf() && is_atomic(),
-            }
-        }
-        !set.is_empty()
-    }
-
     pub fn insert(&mut self, path: &Path) {
         self.insert_steps(path.steps());
     }
 
     fn insert_steps(&mut self, steps: &[Step]) {
         let Some((first, rest)) = steps.split_first() else {
-            return self.member = true;
+            self.member = true;
+            return;
         };
-        let place = self.place(first).unwrap_or_else(|place| {
-            self.children.insert(place, (first.clone(), Self::EMPTY));
-            place
+        let index = self.search(first).unwrap_or_else(|index| {
+            self.children.insert(index, (first.clone(), Self::EMPTY));
+            index
         });
-        if let Some((_, child)) = self.children.get_mut(place) {
+        if let Some((_, child)) = self.children.get_mut(index) {
             child.insert_steps(rest);
         }
     }
@@ -138,14 +123,15 @@ impl FieldSet {
 
     fn remove_steps(&mut self, steps: &[Step]) {
         let Some((first, rest)) = steps.split_first() else {
-            return *self = Self::EMPTY;
+            *self = Self::EMPTY;
+            return;
         };
-        if let Ok(place) = self.place(first)
-            && let Some((_, child)) = self.children.get_mut(place)
+        if let Ok(index) = self.search(first)
+            && let Some((_, child)) = self.children.get_mut(index)
         {
             child.remove_steps(rest);
             if child.is_empty() {
-                self.children.remove(place);
+                self.children.remove(index);
             }
         }
     }
@@ -153,10 +139,13 @@ impl FieldSet {
     /// Removes each of `paths` and everything beneath it, in one pass.
     pub(crate) fn remove_all(&mut self, paths: &Self) {
         if paths.member {
-            return *self = Self::EMPTY;
+            *self = Self::EMPTY;
+            return;
         }
         self.children.retain_mut(|(step, child)| {
-            paths.child(step).into_iter().for_each(|paths| child.remove_all(paths));
+            if let Some(paths) = paths.child(step) {
+                child.remove_all(paths);
+            }
             !child.is_empty()
         });
     }
@@ -166,7 +155,7 @@ impl FieldSet {
         self.member |= other.member;
         let mut added = Vec::new();
         for (step, theirs) in &other.children {
-            match self.place(step).ok().and_then(|place| self.children.get_mut(place)) {
+            match self.search(step).ok().and_then(|index| self.children.get_mut(index)) {
                 Some((_, mine)) => mine.merge(theirs),
                 None => added.push((step.clone(), theirs.clone())),
             }
@@ -184,7 +173,11 @@ impl FieldSet {
         }
         let children = paths.children().filter_map(|(step, paths)| {
             let kept = self.child(step)?.along(paths);
-            (!kept.is_empty()).then(|| (step.clone(), kept))
+            if kept.is_empty() {
+                None
+            } else {
+                Some((step.clone(), kept))
+            }
         });
         Self {
             member: self.member,
@@ -197,7 +190,11 @@ impl FieldSet {
             let kept = other
                 .child(step)
                 .map_or_else(|| mine.clone(), |theirs| mine.difference(theirs));
-            (!kept.is_empty()).then(|| (step.clone(), kept))
+            if kept.is_empty() {
+                None
+            } else {
+                Some((step.clone(), kept))
+            }
         });
         Self {
             member: self.member && !other.member,
@@ -269,15 +266,20 @@ impl FieldSet {
 
     /// The last of [`Self::paths`].
     pub(crate) fn last_path(&self) -> Option<Path> {
+        if self.is_leaf() {
+            return None;
+        }
         let steps = std::iter::successors(self.children.last(), |(_, child)| child.children.last());
-        Some(steps.map(|(step, _)| step.clone()).collect()).filter(|_| !self.is_leaf())
+        Some(steps.map(|(step, _)| step.clone()).collect())
     }
 }
 
 impl FromIterator<Path> for FieldSet {
     fn from_iter<I: IntoIterator<Item = Path>>(paths: I) -> Self {
-        let (mut set, mut paths) = (Self::EMPTY, Vec::from_iter(paths));
+        // In this order each new child is appended, so none has to be shifted.
+        let mut paths = Vec::from_iter(paths);
         paths.sort_unstable();
+        let mut set = Self::EMPTY;
         for path in &paths {
             set.insert(path);
         }
@@ -294,7 +296,7 @@ mod tests {
     use serde_json::{Value, json};
 
     use super::*;
-    use crate::fields::arbitrary;
+    use crate::fields::{Shape, arbitrary};
 
     fn read(fields: &Value) -> FieldSet {
         FieldSet::deserialize(fields).unwrap()
@@ -353,7 +355,8 @@ mod tests {
             let mut union = a.clone();
             union.merge(&b);
             prop_assert_eq!(members(&union), &members(&a) | &members(&b));
-            let (mut at_once, mut in_turn) = (a.clone(), a.clone());
+            let mut at_once = a.clone();
+            let mut in_turn = a.clone();
             at_once.remove_all(&b);
             b.paths().iter().for_each(|path| in_turn.remove(path));
             prop_assert_eq!(at_once, in_turn);

@@ -4,8 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use serde_json::Value;
 
-use super::path::ListItem;
-use super::scan::DEEPEST;
+use super::step::ListItem;
 use super::{FieldSet, Key, MAX_MANAGERS, ManagedEntry, Object, Path, Step};
 use crate::k8s::{Merge, merge_strategy};
 
@@ -19,9 +18,11 @@ pub(crate) const MAX_SEARCHED_ITEMS: usize = 2000;
 #[derive(Clone, Debug, Default)]
 pub struct Shape<'a> {
     owned: Vec<Owned<'a>>,
+    /// How a built-in list of this name merges.
     fallback: Option<Merge>,
 }
 
+/// The paths that one manager owns here.
 #[derive(Clone, Copy, Debug)]
 enum Owned<'a> {
     /// A change that touches no list needs no keys, and so leaves the entry unparsed.
@@ -58,7 +59,7 @@ impl<'a> Shape<'a> {
         self.below(path.steps())
     }
 
-    pub(super) fn below(&self, steps: &[Step]) -> Self {
+    fn below(&self, steps: &[Step]) -> Self {
         let Some(last) = steps.last() else { return self.clone() };
         let owned = self
             .sets()
@@ -98,9 +99,12 @@ impl<'a> Shape<'a> {
             (Some(Step::Field(_)), _) | (None, None) => None,
             _ if self.is_atomic() => None,
             (None, Some(Merge::Set)) => members(),
-            (None, Some(Merge::Keys(choices))) => choices.iter().find_map(|it| self.keyed(items, &it.iter().copied())),
+            (None, Some(Merge::Keys(choices))) => choices
+                .iter()
+                .find_map(|names| self.keyed(items, &names.iter().copied())),
         }?;
-        (steps.len() < 2 || steps.iter().collect::<HashSet<_>>().len() == steps.len()).then_some(steps)
+        let has_duplicates = steps.len() > 1 && steps.iter().collect::<HashSet<_>>().len() < steps.len();
+        if has_duplicates { None } else { Some(steps) }
     }
 
     fn keyed<'n>(
@@ -123,10 +127,11 @@ impl<'a> Shape<'a> {
 
     /// A manifest may leave out a key field that has a default. Its item is then the one known item that agrees.
     fn defaulted_key(&self, item: &impl ListItem) -> Option<Step> {
-        let mut read = BTreeMap::new();
+        let mut item_fields = BTreeMap::new();
         let mut agrees = |key: &'a Key| {
             let mut given = key.fields().filter_map(|(name, value)| {
-                read.entry(name)
+                item_fields
+                    .entry(name)
                     .or_insert_with(|| item.field(name))
                     .as_ref()
                     .map(|given| given == value)
@@ -135,52 +140,32 @@ impl<'a> Shape<'a> {
         };
         let mut agreeing = self
             .known_steps()
-            .filter(|&step| if let Step::Item(key) = step { agrees(key) } else { false });
+            .filter(|&step| matches!(step, Step::Item(key) if agrees(key)));
         let first = agreeing.next()?;
-        agreeing.all(|other| other == first).then(|| first.clone())
+        if agreeing.all(|other| other == first) {
+            Some(first.clone())
+        } else {
+            None
+        }
     }
 }
 
-/// Where a walk through an object has got to. The shape there is worked out only if it is asked for.
-pub(super) struct Place<'s> {
-    root: &'s Shape<'s>,
-    path: Path,
-    /// After each of the path's first steps.
-    shapes: Vec<Shape<'s>>,
-}
-
-impl<'s> Place<'s> {
-    pub fn new(root: &'s Shape<'s>, path: Path) -> Self {
-        Self {
-            root,
-            path,
-            shapes: Vec::new(),
+impl FieldSet {
+    /// Whether a change at `path` changes something in the set: a path beneath it, or an atomic value above it.
+    pub fn covers(&self, path: &Path, shape: &Shape) -> bool {
+        let mut set = self;
+        for (depth, step) in path.steps().iter().enumerate() {
+            let is_atomic = || {
+                path.steps()
+                    .get(..depth)
+                    .is_some_and(|above| shape.below(above).is_atomic())
+            };
+            match set.child(step) {
+                Some(child) => set = child,
+                None => return set.is_member() && set.is_leaf() && is_atomic(),
+            }
         }
-    }
-
-    pub fn path(&self) -> &Path {
-        &self.path
-    }
-
-    /// Whether a walk must stop here, to bound its stack.
-    pub fn is_too_deep(&self) -> bool {
-        self.path.steps().len() >= DEEPEST
-    }
-
-    pub fn push(&mut self, step: Step) {
-        self.path.push(step);
-    }
-
-    pub fn pop(&mut self) -> Option<Step> {
-        self.shapes.truncate(self.path.steps().len().saturating_sub(1));
-        self.path.pop()
-    }
-
-    pub fn shape(&mut self) -> &Shape<'s> {
-        for step in self.path.steps().iter().skip(self.shapes.len()) {
-            self.shapes.push(self.shapes.last().unwrap_or(self.root).child(step));
-        }
-        self.shapes.last().unwrap_or(self.root)
+        !set.is_empty()
     }
 }
 

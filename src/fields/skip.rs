@@ -6,11 +6,11 @@
 )]
 
 /// The bytes after the piece, or else those from the fault on.
-pub(super) type Past<'a> = Result<&'a [u8], &'a [u8]>;
+pub(super) type Skipped<'a> = Result<&'a [u8], &'a [u8]>;
 
-/// A loop and not a recursion, so that any depth is safe.
-pub(super) fn value(mut rest: &[u8]) -> Past<'_> {
-    let mut open = Open {
+/// Skips one value. It loops and does not recurse, so that no depth of nesting can overflow the stack.
+pub(super) fn value(mut rest: &[u8]) -> Skipped<'_> {
+    let mut open = OpenBrackets {
         recent: 1,
         older: Vec::new(),
     };
@@ -40,7 +40,9 @@ pub(super) fn value(mut rest: &[u8]) -> Past<'_> {
             _ => literal(rest)?,
         };
         loop {
-            let Some(is_object) = open.last() else { return Ok(rest) };
+            let Some(is_object) = open.innermost_is_object() else {
+                return Ok(rest);
+            };
             match (space(rest), is_object) {
                 ([b',', next @ ..], _) => {
                     rest = if is_object { name(space(next))? } else { next };
@@ -55,12 +57,12 @@ pub(super) fn value(mut rest: &[u8]) -> Past<'_> {
 }
 
 /// Whether each open bracket is an object's, one bit each under a leading 1. Only unusual depths allocate.
-struct Open {
+struct OpenBrackets {
     recent: u64,
     older: Vec<u64>,
 }
 
-impl Open {
+impl OpenBrackets {
     #[inline(always)]
     fn push(&mut self, is_object: bool) {
         if self.recent.leading_zeros() == 0 {
@@ -70,8 +72,12 @@ impl Open {
     }
 
     #[inline(always)]
-    fn last(&self) -> Option<bool> {
-        (self.recent > 1).then_some(self.recent & 1 == 1)
+    fn innermost_is_object(&self) -> Option<bool> {
+        if self.recent > 1 {
+            Some(self.recent & 1 == 1)
+        } else {
+            None
+        }
     }
 
     #[inline(always)]
@@ -96,7 +102,7 @@ pub(super) fn space(mut rest: &[u8]) -> &[u8] {
 
 /// A member's name, and the colon after it.
 #[inline(always)]
-fn name(rest: &[u8]) -> Past<'_> {
+fn name(rest: &[u8]) -> Skipped<'_> {
     let [b'"', inside @ ..] = rest else { return Err(rest) };
     match space(string(inside)?) {
         [b':', after @ ..] => Ok(after),
@@ -104,9 +110,9 @@ fn name(rest: &[u8]) -> Past<'_> {
     }
 }
 
-/// From just after the opening quote.
+/// Skips a string, from just after its opening quote.
 #[inline(always)]
-fn string(mut rest: &[u8]) -> Past<'_> {
+fn string(mut rest: &[u8]) -> Skipped<'_> {
     loop {
         rest = match plain(rest) {
             [b'"', after @ ..] => return Ok(after),
@@ -121,16 +127,17 @@ fn string(mut rest: &[u8]) -> Past<'_> {
     }
 }
 
-/// Up to the first quote, backslash or control character. It tests eight bytes at a time.
+/// Skips up to the first quote, backslash or control character. It tests eight bytes at a time.
 #[inline(always)]
 pub(super) fn plain(mut rest: &[u8]) -> &[u8] {
-    const EACH: u64 = u64::from_le_bytes([1; 8]);
-    // Only the first byte that is below the limit is marked for sure, and only that one is used.
-    let below = |word: u64, limit: u64| word.wrapping_sub(EACH * limit) & !word & (EACH << 7);
+    const EACH_BYTE: u64 = u64::from_le_bytes([1; 8]);
+    // Sets the top bit of the first byte that is below `limit`. The borrow may mark later bytes too, which is harmless
+    // since only the first mark is read.
+    let below = |word: u64, limit: u64| word.wrapping_sub(EACH_BYTE * limit) & !word & (EACH_BYTE << 7);
     while let Some((word, after)) = rest.split_first_chunk() {
         let word = u64::from_le_bytes(*word);
         // Flipping one bit puts the quote, and nothing else, right after the control characters.
-        let special = below(word ^ (EACH * 2), 0x21) | below(word ^ (EACH * u64::from(b'\\')), 1);
+        let special = below(word ^ (EACH_BYTE * 2), 0x21) | below(word ^ (EACH_BYTE * u64::from(b'\\')), 1);
         if special != 0 {
             return rest.get(special.trailing_zeros() as usize / 8..).unwrap_or_default();
         }
@@ -145,7 +152,7 @@ pub(super) fn plain(mut rest: &[u8]) -> &[u8] {
 }
 
 /// A number, `true`, `false` or `null`.
-fn literal(rest: &[u8]) -> Past<'_> {
+fn literal(rest: &[u8]) -> Skipped<'_> {
     let mut rest = match rest {
         [b't', b'r', b'u', b'e', after @ ..]
         | [b'f', b'a', b'l', b's', b'e', after @ ..]
@@ -162,9 +169,12 @@ fn literal(rest: &[u8]) -> Past<'_> {
     }
 }
 
-fn digits(rest: &[u8]) -> Past<'_> {
+fn digits(rest: &[u8]) -> Skipped<'_> {
     let count = rest.iter().take_while(|byte| byte.is_ascii_digit()).count();
-    rest.get(count..).filter(|_| count > 0).ok_or(rest)
+    if count == 0 {
+        return Err(rest);
+    }
+    rest.get(count..).ok_or(rest)
 }
 
 #[cfg(test)]

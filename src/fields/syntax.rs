@@ -52,10 +52,10 @@ impl fmt::Display for Key {
                 f.write_char(',')?;
             }
             if is_word(name) {
-                write!(f, "{name}={value}")
+                write!(f, "{name}={value}")?;
             } else {
-                write!(f, "{}={value}", quoted(name))
-            }?;
+                write!(f, "{}={value}", quoted(name))?;
+            }
         }
         Ok(())
     }
@@ -84,42 +84,51 @@ impl fmt::Display for Path {
     }
 }
 
-/// The text that is still to be read.
-struct Reader<'a>(&'a str);
+struct PathParser<'a> {
+    /// The text that is still to be read.
+    rest: &'a str,
+}
 
-impl<'a> Reader<'a> {
+impl<'a> PathParser<'a> {
     fn eat(&mut self, c: char) -> bool {
-        self.0.strip_prefix(c).map(|rest| self.0 = rest).is_some()
+        let Some(rest) = self.rest.strip_prefix(c) else {
+            return false;
+        };
+        self.rest = rest;
+        true
     }
 
-    fn run(&mut self, belongs: fn(char) -> bool) -> Option<&'a str> {
-        let (run, rest) = self
-            .0
-            .split_at_checked(self.0.find(|c| !belongs(c)).unwrap_or(self.0.len()))?;
-        self.0 = rest;
-        (!run.is_empty()).then_some(run)
+    fn expect(&mut self, c: char) -> Option<()> {
+        if self.eat(c) { Some(()) } else { None }
+    }
+
+    fn take_while(&mut self, belongs: fn(char) -> bool) -> Option<&'a str> {
+        let end = self.rest.find(|c| !belongs(c)).unwrap_or(self.rest.len());
+        let (taken, rest) = self.rest.split_at_checked(end)?;
+        self.rest = rest;
+        if taken.is_empty() { None } else { Some(taken) }
     }
 
     fn json(&mut self) -> Option<Value> {
-        let mut values = serde_json::Deserializer::from_str(self.0).into_iter();
+        let mut values = serde_json::Deserializer::from_str(self.rest).into_iter();
         let value = values.next()?.ok()?;
-        self.0 = self.0.get(values.byte_offset()..)?;
+        self.rest = self.rest.get(values.byte_offset()..)?;
         Some(value)
     }
 
     fn name(&mut self) -> Option<String> {
-        if self.0.starts_with('"') {
+        if self.rest.starts_with('"') {
             self.json()?.as_str().map(str::to_owned)
         } else {
-            self.run(in_word).map(str::to_owned)
+            self.take_while(in_word).map(str::to_owned)
         }
     }
 
     fn scalar(&mut self) -> Option<Scalar> {
-        if self.0.starts_with(['"', '{', '[']) {
+        if self.rest.starts_with(['"', '{', '[']) {
             return Some(Scalar::of(&self.json()?));
         }
-        let bare = self.run(in_bare_value)?;
+        let bare = self.take_while(in_bare_value)?;
         Some(serde_json::from_str(bare).map_or_else(|_| Scalar::Text(bare.to_owned()), |value| Scalar::of(&value)))
     }
 
@@ -127,14 +136,14 @@ impl<'a> Reader<'a> {
         if self.eat('=') {
             return self.scalar().map(Step::Member);
         }
-        let is_quoted = self.0.starts_with('"');
+        let is_quoted = self.rest.starts_with('"');
         let mut name = self.name()?;
-        if is_quoted && self.0.starts_with(']') {
+        if is_quoted && self.rest.starts_with(']') {
             return Some(Step::Field(name));
         }
         let mut fields = Vec::new();
         loop {
-            self.eat('=').then_some(())?;
+            self.expect('=')?;
             fields.push((name, self.scalar()?));
             if !self.eat(',') {
                 return Some(Step::Item(Key::new(fields)));
@@ -145,13 +154,15 @@ impl<'a> Reader<'a> {
 
     fn path(&mut self) -> Option<Path> {
         let mut path = Path::default();
-        while !self.0.is_empty() {
+        while !self.rest.is_empty() {
             if self.eat('[') {
                 path.push(self.bracketed()?);
-                self.eat(']').then_some(())?;
+                self.expect(']')?;
             } else {
-                (self.eat('.') || path.steps().is_empty()).then_some(())?;
-                path.push(Step::field(self.run(in_word)?));
+                if !self.eat('.') && !path.steps().is_empty() {
+                    return None;
+                }
+                path.push(Step::field(self.take_while(in_word)?));
             }
         }
         Some(path)
@@ -162,7 +173,7 @@ impl FromStr for Path {
     type Err = BadPath;
 
     fn from_str(text: &str) -> Result<Self, BadPath> {
-        Reader(text).path().ok_or_else(|| BadPath(text.to_owned()))
+        PathParser { rest: text }.path().ok_or_else(|| BadPath(text.to_owned()))
     }
 }
 

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 
-use super::scan::DEEPEST;
+use super::scan::MAX_DEPTH;
 use super::{BadJson, Scanner};
 
 /// A member whose text differs, and that is not an object with members on both sides.
@@ -11,88 +11,124 @@ use super::{BadJson, Scanner};
 pub(super) struct Part<'t> {
     /// From the top down.
     pub names: Vec<Cow<'t, str>>,
-    /// The old text and the new. None where the member is absent.
-    pub texts: [Option<&'t str>; 2],
+    /// None where the member is absent.
+    pub old: Option<&'t str>,
+    pub new: Option<&'t str>,
 }
 
-/// In the order of their names. Both texts must be valid JSON.
+impl<'t> Part<'t> {
+    pub fn removed(name: Cow<'t, str>, text: &'t str) -> Self {
+        Self {
+            names: vec![name],
+            old: Some(text),
+            new: None,
+        }
+    }
+
+    pub fn added(name: Cow<'t, str>, text: &'t str) -> Self {
+        Self {
+            names: vec![name],
+            old: None,
+            new: Some(text),
+        }
+    }
+}
+
+/// The parts that differ, in the order of their names. Both texts must be valid JSON.
 pub(super) fn unequal_parts<'t>(old: &'t str, new: &'t str) -> Vec<Part<'t>> {
-    let mut walk = Walk::default();
-    if walk.texts([Some(old), Some(new)]).is_err() {
+    let mut differ = TextDiffer::default();
+    if differ.texts(Some(old), Some(new)).is_err() {
         return vec![Part {
             names: Vec::new(),
-            texts: [Some(old), Some(new)],
+            old: Some(old),
+            new: Some(new),
         }];
     }
-    walk.parts.sort_by(|one, other| one.names.cmp(&other.names));
-    walk.parts
+    differ.parts.sort_by(|one, other| one.names.cmp(&other.names));
+    differ.parts
 }
 
 #[derive(Default)]
-struct Walk<'t> {
+struct TextDiffer<'t> {
+    /// The names that lead to the value that is being compared.
     at: Vec<Cow<'t, str>>,
     parts: Vec<Part<'t>>,
 }
 
-impl<'t> Walk<'t> {
-    fn texts(&mut self, texts: [Option<&'t str>; 2]) -> Result<(), BadJson> {
-        match texts {
-            [old, new] if old == new => {}
-            [Some(old), Some(new)] => self.values(&mut Scanner::new(old), &mut Scanner::new(new))?,
-            _ => self.parts.push(Part {
-                names: self.at.clone(),
-                texts,
-            }),
+impl<'t> TextDiffer<'t> {
+    fn texts(&mut self, old: Option<&'t str>, new: Option<&'t str>) -> Result<(), BadJson> {
+        match (old, new) {
+            _ if old == new => {}
+            (Some(old), Some(new)) => self.values(&mut Scanner::new(old), &mut Scanner::new(new))?,
+            _ => self.add(old, new),
         }
         Ok(())
     }
 
+    fn add(&mut self, old: Option<&'t str>, new: Option<&'t str>) {
+        self.parts.push(Part {
+            names: self.at.clone(),
+            old,
+            new,
+        });
+    }
+
     fn values(&mut self, old: &mut Scanner<'t>, new: &mut Scanner<'t>) -> Result<(), BadJson> {
-        if self.at.len() < DEEPEST && old.is_at_members() && new.is_at_members() {
+        if self.at.len() < MAX_DEPTH && old.is_at_members() && new.is_at_members() {
             old.advance(1);
             new.advance(1);
             return self.members(old, new);
         }
-        let texts = [Some(old.raw()?), Some(new.raw()?)];
-        if texts[0] != texts[1] {
-            self.parts.push(Part {
-                names: self.at.clone(),
-                texts,
-            });
+        let old = old.raw()?;
+        let new = new.raw()?;
+        if old != new {
+            self.add(Some(old), Some(new));
         }
         Ok(())
     }
 
+    /// Both scanners are inside an object. The members that both texts start with are passed over together.
     fn members(&mut self, old: &mut Scanner<'t>, new: &mut Scanner<'t>) -> Result<(), BadJson> {
         loop {
-            let shared = common_start(old.unread(), new.unread());
-            let is_all = shared.len() == old.unread().len() && shared.len() == new.unread().len();
-            let same = if is_all { shared.len() } else { whole_members(shared) };
-            old.advance(same);
-            new.advance(same);
-            if is_all {
+            let shared = common_prefix(old.unread(), new.unread());
+            let is_rest_equal = shared.len() == old.unread().len() && shared.len() == new.unread().len();
+            let equal_bytes = if is_rest_equal {
+                shared.len()
+            } else {
+                whole_members_length(shared)
+            };
+            old.advance(equal_bytes);
+            new.advance(equal_bytes);
+            if is_rest_equal {
                 return Ok(());
             }
             match (old.next_name()?, new.next_name()?) {
-                (Some(name), Some(other)) if name == other => self.below(name, |walk| walk.values(old, new))?,
-                (first, other) => return self.out_of_step([(old, first), (new, other)]),
+                (Some(name), Some(other)) if name == other => self.below(name, |differ| differ.values(old, new))?,
+                (old_name, new_name) => return self.members_by_name(old, old_name, new, new_name),
             }
         }
     }
 
-    /// A member has come, gone or moved, so the others are paired by name.
-    fn out_of_step(&mut self, sides: [(&mut Scanner<'t>, Option<Cow<'t, str>>); 2]) -> Result<(), BadJson> {
-        let mut pairs = BTreeMap::<_, [_; 2]>::new();
-        for (is_new, (scanner, mut next)) in [false, true].into_iter().zip(sides) {
-            while let Some(name) = next {
-                let [old, new] = pairs.entry(name).or_default();
-                *if is_new { new } else { old } = Some(scanner.raw()?);
-                next = scanner.next_name()?;
-            }
+    /// A member has come, gone or moved, so the rest are paired by name. Each scanner has just read the name beside it.
+    fn members_by_name(
+        &mut self,
+        old: &mut Scanner<'t>,
+        mut old_name: Option<Cow<'t, str>>,
+        new: &mut Scanner<'t>,
+        mut new_name: Option<Cow<'t, str>>,
+    ) -> Result<(), BadJson> {
+        let mut pairs = BTreeMap::<_, (Option<_>, Option<_>)>::new();
+        while let Some(name) = old_name {
+            pairs.entry(name).or_default().0 = Some(old.raw()?);
+            old_name = old.next_name()?;
+        }
+        while let Some(name) = new_name {
+            pairs.entry(name).or_default().1 = Some(new.raw()?);
+            new_name = new.next_name()?;
         }
         pairs
             .into_iter()
-            .try_for_each(|(name, texts)| self.below(name, |walk| walk.texts(texts)))
+            .try_for_each(|(name, (old, new))| self.below(name, |differ| differ.texts(old, new)))
     }
 
     fn below<T>(&mut self, name: Cow<'t, str>, visit: impl FnOnce(&mut Self) -> T) -> T {
@@ -103,26 +139,22 @@ impl<'t> Walk<'t> {
     }
 }
 
-fn common_start<'t>(one: &'t str, other: &str) -> &'t str {
-    let ((words, _), (others, _)) = (one.as_bytes().as_chunks::<16>(), other.as_bytes().as_chunks());
-    let most = words
-        .iter()
-        .zip(others)
-        .take_while(|(word, other)| word == other)
-        .count()
-        * 16;
-    let more = one
-        .bytes()
-        .skip(most)
-        .zip(other.bytes().skip(most))
-        .take_while(|(byte, other)| byte == other)
-        .count();
-    one.get(..one.floor_char_boundary(most + more)).unwrap_or_default()
+/// For speed it compares whole chunks first, and single bytes only from the first chunk that differs.
+fn common_prefix<'t>(one: &'t str, other: &str) -> &'t str {
+    const CHUNK: usize = 16;
+    let (chunks, _) = one.as_bytes().as_chunks::<CHUNK>();
+    let (other_chunks, _) = other.as_bytes().as_chunks::<CHUNK>();
+    let in_chunks = chunks.iter().zip(other_chunks).take_while(|(a, b)| a == b).count() * CHUNK;
+    let rest = one.bytes().skip(in_chunks).zip(other.bytes().skip(in_chunks));
+    let length = in_chunks + rest.take_while(|(a, b)| a == b).count();
+    one.get(..one.floor_char_boundary(length)).unwrap_or_default()
 }
 
-/// How many bytes are taken by the members that end within `text`. One at its very end may be a number that goes on.
-fn whole_members(text: &str) -> usize {
-    let (mut scanner, mut length) = (Scanner::new(text), 0);
+/// How many bytes are taken by the members that end within `text`. One that reaches its very end does not count, since
+/// it may be a number that goes on.
+fn whole_members_length(text: &str) -> usize {
+    let mut scanner = Scanner::new(text);
+    let mut length = 0;
     while matches!(scanner.next_name(), Ok(Some(_))) && scanner.skip().is_ok() && !scanner.unread().is_empty() {
         length = text.len() - scanner.unread().len();
     }
@@ -137,9 +169,9 @@ mod tests {
     use super::*;
     use crate::fields::arbitrary;
 
-    type Plain = (Vec<String>, [Option<Value>; 2]);
+    type ParsedPart = (Vec<String>, [Option<Value>; 2]);
 
-    fn expected(at: &[String], old: Option<&Value>, new: Option<&Value>) -> Vec<Plain> {
+    fn expected(at: &[String], old: Option<&Value>, new: Option<&Value>) -> Vec<ParsedPart> {
         match (old, new) {
             _ if old == new => Vec::new(),
             (Some(Value::Object(old)), Some(Value::Object(new))) if !old.is_empty() && !new.is_empty() => {
@@ -166,13 +198,13 @@ mod tests {
 
         #[test]
         fn the_parts_are_those_that_parsing_finds([shared, old, new] in [value(), value(), value()], is_pretty: bool) {
-            let [old, new] = [old, new].map(|it| serde_json::json!({"a": shared, "b": it, "c": shared}));
-            let texts = [&old, &new].map(|it| if is_pretty { format!("{it:#}") } else { it.to_string() });
-            let plain = |Part { names, texts }: Part| -> Plain {
-                let parsed = texts.map(|text| text.map(|text| serde_json::from_str(text).unwrap()));
+            let [old, new] = [old, new].map(|own| serde_json::json!({"a": shared, "b": own, "c": shared}));
+            let texts = [&old, &new].map(|json| if is_pretty { format!("{json:#}") } else { json.to_string() });
+            let parse = |Part { names, old, new }: Part| -> ParsedPart {
+                let parsed = [old, new].map(|text| text.map(|text| serde_json::from_str(text).unwrap()));
                 (names.into_iter().map(Cow::into_owned).collect(), parsed)
             };
-            let found: Vec<_> = unequal_parts(&texts[0], &texts[1]).into_iter().map(plain).collect();
+            let found: Vec<_> = unequal_parts(&texts[0], &texts[1]).into_iter().map(parse).collect();
             prop_assert_eq!(found, expected(&[], Some(&old), Some(&new)));
         }
     }

@@ -6,7 +6,7 @@ use super::{FieldSet, Path, Shape, Step};
 
 pub(crate) struct Tree<'v> {
     pub value: &'v Value,
-    /// Where it stands in its list or map.
+    /// Its position in the list or map that holds it.
     pub index: usize,
     /// Sorted by step. An atomic list has none, and nor has a list in which two items share a key.
     parts: Vec<(Step, Tree<'v>)>,
@@ -49,8 +49,8 @@ impl<'v> Tree<'v> {
     }
 
     pub fn part(&self, step: &Step) -> Option<&Self> {
-        let place = self.parts.binary_search_by(|(other, _)| other.cmp(step)).ok()?;
-        self.parts.get(place).map(|(_, part)| part)
+        let position = self.parts.binary_search_by(|(other, _)| other.cmp(step)).ok()?;
+        self.parts.get(position).map(|(_, part)| part)
     }
 
     pub fn at(&self, path: &Path) -> Option<&Self> {

@@ -5,10 +5,10 @@ use serde_json::Value;
 /// A port's protocol is the one merge key that has a default.
 pub const PROTOCOL: &str = "TCP";
 
-/// The field that it lies in (empty for any), its name, and its value as JSON.
+/// Each row is how [`Field::within`] ends, the field's name, and its default as JSON. So `Probe` stands for all three
+/// kinds of probe, and an empty text for any struct.
 const DEFAULTS: &[(&str, &str, &str)] = &[
     ("", "defaultMode", "420"),
-    ("", "protocol", r#""TCP""#),
     ("", "terminationMessagePath", r#""/dev/termination-log""#),
     ("", "terminationMessagePolicy", r#""File""#),
     ("clientIP", "timeoutSeconds", "10800"),
@@ -79,42 +79,36 @@ pub struct Field<'a> {
     pub name: &'a str,
     /// The name of the struct that it is in. For a field of a list item, that is the list's name.
     pub within: &'a str,
-    /// That struct.
+    /// The value of that struct. Some defaults depend on the field's siblings.
     pub parent: &'a Value,
     /// It lies under `spec.strategy`. Other kinds have `spec.updateStrategy`, with other defaults.
     pub is_in_deployment_strategy: bool,
 }
 
 /// The value that the API server gives the field when a manifest lacks it.
-pub fn of(
-    Field {
-        name,
-        within,
-        parent,
-        is_in_deployment_strategy,
-    }: &Field,
-) -> Option<Value> {
-    match (*within, *name) {
-        ("rollingUpdate", "maxSurge" | "maxUnavailable") if *is_in_deployment_strategy => Some("25%".into()),
+pub fn of(field: &Field) -> Option<Value> {
+    let parent = field.parent;
+    match (field.within, field.name) {
+        ("rollingUpdate", "maxSurge" | "maxUnavailable") if field.is_in_deployment_strategy => Some("25%".into()),
         ("rollingUpdate", "maxSurge") => Some(0.into()),
         ("rollingUpdate", "maxUnavailable") => Some(1.into()),
         ("ports", "targetPort") => parent.get("port").cloned(),
         ("spec", "serviceAccount") => parent.get("serviceAccountName").cloned(),
         ("spec", "policyTypes") if parent.get("egress").is_some() => Some(["Ingress", "Egress"].as_slice().into()),
+        (_, "protocol") => Some(PROTOCOL.into()),
         (_, "imagePullPolicy") => Some(pull_policy(parent.get("image")?.as_str()?).into()),
         _ => {
             let (.., json) = DEFAULTS
                 .iter()
-                .find(|(above, field, _)| field == name && within.ends_with(above))?;
+                .find(|(suffix, name, _)| *name == field.name && field.within.ends_with(suffix))?;
             serde_json::from_str(json).ok()
         }
     }
 }
 
 fn pull_policy(image: &str) -> &'static str {
-    let (reference, has_digest) = image
-        .split_once('@')
-        .map_or((image, false), |(reference, _)| (reference, true));
+    let has_digest = image.contains('@');
+    let reference = image.split('@').next().unwrap_or_default();
     let last_part = reference.rsplit('/').next().unwrap_or_default();
     match last_part.split_once(':') {
         Some((_, "latest")) => "Always",

@@ -1,5 +1,13 @@
 //! Which API groups are Kubernetes' own.
 
+/// These end in `.k8s.io` like the built-in groups, but are installed as CRDs.
+const CRD_GROUPS: [&str; 4] = [
+    "gateway.networking.k8s.io",
+    "snapshot.storage.k8s.io",
+    "autoscaling.k8s.io",
+    "policy.networking.k8s.io",
+];
+
 const STRATEGIC_MERGE_GROUPS: [&str; 14] = [
     "",
     "admissionregistration.k8s.io",
@@ -25,11 +33,5 @@ pub fn has_strategic_merge(group: &str) -> bool {
 
 /// Whether Kubernetes itself defines the group. Argo CD has Go types for these, and normalises through them.
 pub fn is_built_in(group: &str) -> bool {
-    const OF_CRDS: [&str; 4] = [
-        "gateway.networking.k8s.io",
-        "snapshot.storage.k8s.io",
-        "autoscaling.k8s.io",
-        "policy.networking.k8s.io",
-    ];
-    !group.contains('.') || (group.ends_with(".k8s.io") && !OF_CRDS.contains(&group))
+    !group.contains('.') || (group.ends_with(".k8s.io") && !CRD_GROUPS.contains(&group))
 }

@@ -1,7 +1,14 @@
-//! Facts about Kubernetes that no object states: which groups are built in, how their lists merge, what the API server
-//! fills in, what Go takes for absent, and where an object is served.
+//! Facts about Kubernetes that no object states.
 //!
-//! They are tables and small functions over names and JSON values. Everything below asks here, so each fact stands once.
+//! No data moves through here. Each file is a table or a small function that the other modules ask:
+//! - `groups`: which API groups are built in.
+//! - `merge`: the merge keys of the built-in lists.
+//! - `defaults`: what the API server fills in.
+//! - `zero`: which values Go takes for absent.
+//! - `url`: where an object is served.
+//!
+//! The risk is that the tables go by a field's name, and a custom resource may use the same name with another
+//! meaning. Where `managedFields` or a schema give an answer, prefer theirs.
 
 pub(crate) mod defaults;
 mod groups;

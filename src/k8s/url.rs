@@ -1,9 +1,12 @@
 //! Where the API server serves an object.
 
 use std::borrow::Cow;
-use std::fmt::Write;
 
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Deserialize;
+
+/// What is percent-encoded in a segment of the path.
+const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b':');
 
 /// A group, version and resource, such as `apps`, `v1` and `deployments`.
 #[derive(Debug, Default, Deserialize)]
@@ -17,7 +20,7 @@ pub struct Resource<'a> {
     pub resource: Cow<'a, str>,
 }
 
-/// The API path of an object. A name may hold almost any character: RBAC's do.
+/// The API path of an object. Names are escaped, since those of Roles and their bindings may hold almost any character.
 pub fn object_url(resource: &Resource, namespace: &str, name: &str) -> String {
     let root: &[&str] = if resource.group.is_empty() {
         &["api"]
@@ -32,13 +35,7 @@ pub fn object_url(resource: &Resource, namespace: &str, name: &str) -> String {
     let mut url = String::with_capacity(96);
     for segment in [root, &[&resource.version], scope, &[&resource.resource, name]].concat() {
         url.push('/');
-        for byte in segment.bytes() {
-            if byte.is_ascii_alphanumeric() || b"-._:".contains(&byte) {
-                url.push(byte.into());
-            } else {
-                let _ = write!(url, "%{byte:02X}");
-            }
-        }
+        url.extend(utf8_percent_encode(segment, ESCAPED));
     }
     url
 }
@@ -58,11 +55,11 @@ mod tests {
             object_url(&roles, "a", "b:c/d?e f"),
             "/apis/rbac/v1/namespaces/a/roles/b:c%2Fd%3Fe%20f"
         );
-        let spaces = Resource {
+        let namespaces = Resource {
             group: "".into(),
             version: "v1".into(),
             resource: "namespaces".into(),
         };
-        assert_eq!(object_url(&spaces, "", "shop"), "/api/v1/namespaces/shop");
+        assert_eq!(object_url(&namespaces, "", "shop"), "/api/v1/namespaces/shop");
     }
 }

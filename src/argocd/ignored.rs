@@ -1,65 +1,9 @@
 //! `ignoreDifferences`, applied as Argo CD applies it: by deleting what it names from both sides.
 
-use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Application, ResourceKey, Settings, glob, jq, or_default};
+use super::{Application, IgnoreRule, ResourceKey, Settings, jq, pointer};
 use crate::fields::{Object, Path, Shape};
-
-#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct IgnoreRule {
-    #[serde(skip_serializing_if = "String::is_empty")]
-    pub group: String,
-    pub kind: String,
-    #[serde(skip_serializing_if = "String::is_empty")]
-    pub namespace: String,
-    #[serde(skip_serializing_if = "String::is_empty")]
-    pub name: String,
-    #[serde(skip_serializing_if = "Vec::is_empty", deserialize_with = "or_default")]
-    pub json_pointers: Vec<String>,
-    #[serde(skip_serializing_if = "Vec::is_empty", deserialize_with = "or_default")]
-    pub jq_path_expressions: Vec<String>,
-    #[serde(skip_serializing_if = "Vec::is_empty", deserialize_with = "or_default")]
-    pub managed_fields_managers: Vec<String>,
-}
-
-impl IgnoreRule {
-    /// Stands for rules about these kinds that could not be read. Its one pointer is no pointer, so it strips nothing.
-    pub(super) fn unread(group: &str, kind: &str) -> Self {
-        Self {
-            group: group.to_owned(),
-            kind: kind.to_owned(),
-            json_pointers: vec![String::new()],
-            ..Self::default()
-        }
-    }
-
-    pub fn applies_to(&self, key: ResourceKey) -> bool {
-        self.matches(key) == Some(true)
-    }
-
-    /// None if that depends on a glob which cannot be read.
-    fn matches(&self, key: ResourceKey) -> Option<bool> {
-        let is_named = (self.name.is_empty() || self.name == key.name)
-            && (self.namespace.is_empty() || self.namespace == key.namespace);
-        if !is_named {
-            return Some(false);
-        }
-        match (
-            glob::matches(&self.group, key.group),
-            glob::matches(&self.kind, key.kind),
-        ) {
-            (Some(false), _) | (_, Some(false)) => Some(false),
-            (Some(true), Some(true)) => Some(true),
-            _ => None,
-        }
-    }
-
-    fn pointers(&self) -> impl Iterator<Item = &String> {
-        self.json_pointers.iter().filter(|pointer| pointer.starts_with('/'))
-    }
-}
 
 /// The rules that apply to one object.
 #[derive(Debug, Default)]
@@ -105,13 +49,13 @@ impl<'a> Ignored<'a> {
             .sum()
     }
 
-    /// Deletes what the pointers and jq expressions name. Too many of them cover everything.
+    /// Deletes what the pointers and jq expressions name. With more than 256 of them, the whole object is ignored.
     pub fn strip(&self, object: &mut Value) {
         if self.paths() > Self::MAX_PATHS {
             *object = Value::Null;
         }
         for rule in &self.rules {
-            rule.pointers().for_each(|pointer| remove_pointer(object, pointer));
+            rule.pointers().for_each(|path| pointer::remove(object, path));
             rule.jq_path_expressions
                 .iter()
                 .for_each(|expression| jq::Program::read(expression).delete(object));
@@ -130,21 +74,6 @@ impl<'a> Ignored<'a> {
         self.rules
             .iter()
             .any(|rule| rule.managed_fields_managers.iter().any(|name| name == manager))
-    }
-}
-
-pub(super) fn remove_pointer(object: &mut Value, pointer: &str) {
-    let Some((parent, last)) = pointer.rsplit_once('/') else {
-        return;
-    };
-    match object.pointer_mut(parent) {
-        Some(Value::Object(map)) => drop(map.remove(&last.replace("~1", "/").replace("~0", "~"))),
-        Some(Value::Array(list)) => {
-            if let Some(index) = last.parse().ok().filter(|index| *index < list.len()) {
-                list.remove(index);
-            }
-        }
-        _ => {}
     }
 }
 

@@ -1,0 +1,86 @@
+//! An Application's `operation` and `status.operationState`: a sync as it was asked for, and how it is going.
+
+use jiff::Timestamp;
+use serde::Deserialize;
+
+use super::or_default;
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct SyncRequest {
+    revision: String,
+    #[serde(deserialize_with = "or_default")]
+    revisions: Vec<String>,
+    #[serde(deserialize_with = "or_default")]
+    pub sync_options: Vec<String>,
+    pub prune: bool,
+    pub dry_run: bool,
+}
+
+impl SyncRequest {
+    /// One for each source.
+    pub fn revisions(&self) -> &[String] {
+        one_or_many(&self.revision, &self.revisions)
+    }
+}
+
+/// Argo CD fills `revision` for an app with one source, and `revisions` for one with several.
+pub(super) fn one_or_many<'a>(one: &'a String, many: &'a [String]) -> &'a [String] {
+    if many.is_empty() && !one.is_empty() {
+        std::slice::from_ref(one)
+    } else {
+        many
+    }
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+struct Initiator {
+    username: String,
+    automated: bool,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Operation {
+    initiated_by: Initiator,
+    pub sync: SyncRequest,
+}
+
+impl Operation {
+    /// Whether auto-sync started it. RollingSync says `automated` too, but gives a username.
+    pub fn is_auto_sync(&self) -> bool {
+        self.initiated_by.automated && self.initiated_by.username.is_empty()
+    }
+
+    pub fn started_by(&self) -> &str {
+        if self.is_auto_sync() {
+            "auto-sync"
+        } else {
+            &self.initiated_by.username
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+pub enum Phase {
+    Running,
+    Terminating,
+    Succeeded,
+    Failed,
+    Error,
+    #[default]
+    #[serde(other)]
+    Unknown,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct OperationState {
+    pub phase: Phase,
+    pub operation: Operation,
+    pub started_at: Option<Timestamp>,
+    pub finished_at: Option<Timestamp>,
+    pub retry_count: u32,
+    pub(super) sync_result: SyncRequest,
+}

@@ -1,0 +1,108 @@
+//! Refuses settings that have the right type but cannot work.
+
+use std::time::Duration;
+
+use super::settings::IN_CLUSTER;
+use super::{Config, ConfigError, Ledger};
+
+const SECOND: Duration = Duration::from_secs(1);
+
+/// The first problem, with its key and its fix.
+pub(super) fn check(config: &Config) -> Result<(), ConfigError> {
+    for (key, name) in [
+        ("namespace", &config.namespace),
+        ("argocdNamespace", &config.argocd_namespace),
+        ("registration.name", &config.registration.name),
+    ] {
+        require(
+            key,
+            is_dns_label(name),
+            "use up to 63 lower-case letters, digits and dashes",
+        )?;
+    }
+    require(
+        "tlsKey",
+        config.tls_cert.is_some() == config.tls_key.is_some(),
+        "give both tlsCert and tlsKey, or neither",
+    )?;
+    if let Some(url) = &config.url {
+        require("url", has_scheme(url, &["https://"]), "it must begin with https://")?;
+    }
+    if let Some(url) = &config.argocd_url {
+        require(
+            "argocdUrl",
+            has_scheme(url, &["https://", "http://"]),
+            "it must begin with https:// or http://",
+        )?;
+    }
+    if config.is_spoke() {
+        require(
+            "cluster",
+            !IN_CLUSTER.contains(&config.cluster.as_str()),
+            "with argocdKubeconfig, give the name or server URL that Argo CD knows this cluster by",
+        )?;
+    }
+    check_ledger(&config.ledger)?;
+    require(
+        "registration.timeout",
+        (SECOND..=30 * SECOND).contains(&config.registration.timeout.0),
+        "use 1s to 30s",
+    )?;
+    require(
+        "registration.apiGroups",
+        !config.registration.api_groups.is_empty(),
+        "list some groups, or \"*\"",
+    )?;
+    if let Some(every) = config.refresh.every {
+        require(
+            "refresh.every",
+            every.0 >= SECOND,
+            "use at least 1s, or leave it out to turn it off",
+        )?;
+    }
+    Ok(())
+}
+
+fn check_ledger(ledger: &Ledger) -> Result<(), ConfigError> {
+    require(
+        "ledger.url",
+        has_scheme(&ledger.url, &["sqlite://", "postgres://", "postgresql://"]),
+        "use sqlite://PATH or postgres://USER@HOST/DATABASE",
+    )?;
+    require(
+        "ledger.wait",
+        ledger.wait.0 <= SECOND,
+        "it delays writes to the cluster: use at most 1s",
+    )?;
+    require(
+        "ledger.retention",
+        ledger.retention.0 >= SECOND,
+        "use at least 1s; the default is 90d",
+    )?;
+    require("ledger.maxSize", ledger.max_size.0 >= 1 << 20, "use at least 1Mi")?;
+    require(
+        "ledger.queue",
+        (64 << 10..=1 << 30).contains(&ledger.queue.0),
+        "use 64Ki to 1Gi",
+    )
+}
+
+fn require(key: &str, is_valid: bool, fix: &str) -> Result<(), ConfigError> {
+    if is_valid {
+        Ok(())
+    } else {
+        Err(ConfigError::at_key(key, fix))
+    }
+}
+
+fn has_scheme(url: &str, schemes: &[&str]) -> bool {
+    schemes.iter().any(|scheme| url.starts_with(scheme))
+}
+
+/// Whether it has the length and the characters of a Namespace's name.
+pub(crate) fn is_dns_label(name: &str) -> bool {
+    (1..=63).contains(&name.len())
+        && name
+            .bytes()
+            .all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'))
+}
