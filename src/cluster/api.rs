@@ -16,8 +16,8 @@ use crate::config::Config;
 use crate::k8s::{Resource, object_url};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
-/// Many answers of up to this size can be held at once.
-const SMALL_ANSWER: usize = 128 << 10;
+/// An answer that grows past this size waits for its caller's turn, so that few large ones are in memory at once.
+const MAX_SMALL_ANSWER_BYTES: usize = 128 << 10;
 const JSON: &str = "application/json";
 
 #[derive(Debug, thiserror::Error)]
@@ -26,7 +26,7 @@ pub enum ApiError {
     Refused { code: u16, message: String },
     #[error("cannot reach the API server: {0}")]
     Unreachable(String),
-    /// The parser's own message may quote a value.
+    /// Holds the path. The parser's own message is left out, since it may quote a value.
     #[error("the API server's answer for {0} is not what was expected")]
     Unreadable(String),
 }
@@ -77,7 +77,7 @@ impl Api {
                 .await
                 .context("found no cluster: set KUBECONFIG, or run in a pod")?,
         };
-        // Its retries would come on top of each loop's own, and outside their rate limits.
+        // kube's retries would come on top of each loop's own, and outside their rate limits.
         config.default_retry = false;
         Ok(Self(config.try_into()?))
     }
@@ -144,7 +144,7 @@ impl Api {
     }
 
     pub async fn create(&self, collection: &str, object: &Value) -> ApiResult<String> {
-        self.send(Method::POST, &as_driftgate(collection), JSON, Some(object))
+        self.send(Method::POST, &with_field_manager(collection), JSON, Some(object))
             .await
     }
 
@@ -153,7 +153,7 @@ impl Api {
             Patch::Merge => "application/merge-patch+json",
             Patch::Json => "application/json-patch+json",
         };
-        self.send(Method::PATCH, &as_driftgate(path), content_type, Some(patch))
+        self.send(Method::PATCH, &with_field_manager(path), content_type, Some(patch))
             .await
     }
 
@@ -182,19 +182,21 @@ impl Api {
                 .await
                 .map_err(unreachable)?
                 .into_parts();
-            let mut pieces = body.into_data_stream();
+            let mut chunks = body.into_data_stream();
             let mut turn = Some(turn);
             let mut bytes = Vec::new();
-            while let Some(piece) = pieces.try_next().await.map_err(unreachable)? {
-                bytes.extend_from_slice(&piece);
-                if let Some(turn) = turn.take_if(|_| bytes.len() > SMALL_ANSWER) {
+            while let Some(chunk) = chunks.try_next().await.map_err(unreachable)? {
+                bytes.extend_from_slice(&chunk);
+                if bytes.len() > MAX_SMALL_ANSWER_BYTES
+                    && let Some(turn) = turn.take()
+                {
                     turn.await;
                 }
             }
             ApiResult::Ok((head, bytes))
         };
-        let late = |_| ApiError::Unreachable(format!("no answer in {} s", TIMEOUT.as_secs()));
-        let (head, body) = tokio::time::timeout(TIMEOUT, call).await.map_err(late)??;
+        let timed_out = |_| ApiError::Unreachable(format!("no answer in {} s", TIMEOUT.as_secs()));
+        let (head, body) = tokio::time::timeout(TIMEOUT, call).await.map_err(timed_out)??;
         if !head.status.is_success() {
             return Err(refusal(&path, head.status, &body));
         }
@@ -216,12 +218,12 @@ fn request(method: Method, path: &str, content_type: &str, body: Option<&Value>)
 fn refusal(path: &str, status: http::StatusCode, body: &[u8]) -> ApiError {
     let may_quote = path.split('/').any(|segment| segment == "secrets") && !matches!(status.as_u16(), 401 | 403 | 404);
     let body: Value = serde_json::from_slice(body).unwrap_or_default();
-    let said = body
+    let message = body
         .get(if may_quote { "reason" } else { "message" })
         .and_then(Value::as_str);
     ApiError::Refused {
         code: status.as_u16(),
-        message: said.or(status.canonical_reason()).unwrap_or_default().into(),
+        message: message.or(status.canonical_reason()).unwrap_or_default().into(),
     }
 }
 
@@ -232,19 +234,19 @@ fn unreachable(error: impl std::error::Error + Send + Sync + 'static) -> ApiErro
 /// An error and its causes on one line. kube's own errors repeat their cause, with a dump of the whole status.
 pub fn describe(error: impl Into<anyhow::Error>) -> String {
     let error = error.into();
-    let telling = error
+    let causes = error
         .chain()
-        .filter(|link| !link.is::<kube::Error>() || link.source().is_none());
-    telling.map(ToString::to_string).collect::<Vec<_>>().join(": ")
+        .filter(|cause| !cause.is::<kube::Error>() || cause.source().is_none());
+    causes.map(ToString::to_string).collect::<Vec<_>>().join(": ")
 }
 
 fn with_query(path: &str, query: &str) -> String {
     format!("{path}{}{query}", if path.contains('?') { '&' } else { '?' })
 }
 
-fn as_driftgate(path: &str) -> String {
-    let named = path.contains("fieldManager=");
-    if named {
+/// Names driftgate as the write's field manager, unless the path names one already.
+fn with_field_manager(path: &str) -> String {
+    if path.contains("fieldManager=") {
         path.to_owned()
     } else {
         with_query(path, &format!("fieldManager={}", names::DRIFTGATE_MANAGER))
@@ -273,11 +275,11 @@ mod tests {
     #[test]
     fn a_refusal_never_quotes_a_secret() {
         let body = br#"{"reason": "Invalid", "message": "Invalid value: hunter2"}"#;
-        let said = |path| refusal(path, http::StatusCode::UNPROCESSABLE_ENTITY, body).to_string();
+        let message = |path| refusal(path, http::StatusCode::UNPROCESSABLE_ENTITY, body).to_string();
         assert_eq!(
-            said("/api/v1/namespaces/a/secrets/b"),
+            message("/api/v1/namespaces/a/secrets/b"),
             "the API server answered 422: Invalid"
         );
-        assert!(said("/api/v1/namespaces/a/services/b").contains("hunter2"));
+        assert!(message("/api/v1/namespaces/a/services/b").contains("hunter2"));
     }
 }

@@ -19,8 +19,8 @@ use crate::entry::ObjectRef;
 /// The variable that Argo CD's own CLI reads.
 const TOKEN_VARIABLE: &str = "ARGOCD_AUTH_TOKEN";
 /// On a cache miss, Argo CD compares the app before it answers.
-const PATIENCE: Duration = Duration::from_secs(20);
-const MAX_ANSWER: usize = 64 << 20;
+const TIMEOUT: Duration = Duration::from_secs(20);
+const MAX_ANSWER_BYTES: usize = 64 << 20;
 
 /// None of these quotes Argo CD's answer, which can hold a manifest.
 #[derive(Debug, thiserror::Error)]
@@ -100,20 +100,26 @@ impl ArgoCdApi {
 
     fn new(url: &str, ca: Option<PathBuf>, token: &str) -> Result<Self, ArgoCdError> {
         let url = url.trim_end_matches('/').to_owned();
-        let is_plain =
-            |uri: &Uri| uri.query().is_none() && uri.authority().is_some_and(|it| !it.as_str().contains('@'));
+        let is_plain = |uri: &Uri| {
+            uri.query().is_none()
+                && uri
+                    .authority()
+                    .is_some_and(|authority| !authority.as_str().contains('@'))
+        };
         let mut settings = kube::Config::new(url.parse().ok().filter(is_plain).ok_or(ArgoCdError::BadUrl)?);
         settings.default_retry = false;
         settings.root_cert = match ca {
             Some(path) => Some(read_certificates(path)?),
             // Plain HTTP must work in an image that has no system roots.
-            None => url.starts_with("http://").then(Vec::new),
+            None if url.starts_with("http://") => Some(Vec::new()),
+            None => None,
         };
         let client = kube::Client::try_from(settings).map_err(|error| failure(&url, &error))?;
+        let authorization = if token.is_empty() { None } else { Some(bearer(token)?) };
         Ok(Self {
             client,
             url,
-            authorization: (!token.is_empty()).then(|| bearer(token)).transpose()?,
+            authorization,
         })
     }
 
@@ -132,11 +138,13 @@ impl ArgoCdApi {
             app.name(),
             app.namespace()
         );
-        let late = |_| ArgoCdError::Unreachable {
+        let timed_out = |_| ArgoCdError::Unreachable {
             url: self.url.clone(),
-            reason: format!("no answer in {PATIENCE:?}"),
+            reason: format!("no answer in {TIMEOUT:?}"),
         };
-        let (status, body) = tokio::time::timeout(PATIENCE, self.get(&path)).await.map_err(late)??;
+        let (status, body) = tokio::time::timeout(TIMEOUT, self.get(&path))
+            .await
+            .map_err(timed_out)??;
         match serde_json::from_slice::<Answer>(&body) {
             Ok(answer) if status.is_success() => Ok(answer.items.unwrap_or_default()),
             _ => Err(self.refusal(app, status, &String::from_utf8_lossy(&body))),
@@ -147,16 +155,16 @@ impl ArgoCdApi {
         let mut request = Request::get(path)
             .body(Vec::new().into())
             .map_err(|_| ArgoCdError::BadUrl)?;
-        request
-            .headers_mut()
-            .extend(self.authorization.clone().map(|value| (AUTHORIZATION, value)));
+        if let Some(authorization) = &self.authorization {
+            request.headers_mut().insert(AUTHORIZATION, authorization.clone());
+        }
         let (head, body) = self
             .client
             .send(request)
             .await
             .map_err(|error| failure(&self.url, &error))?
             .into_parts();
-        let body = Limited::new(body, MAX_ANSWER)
+        let body = Limited::new(body, MAX_ANSWER_BYTES)
             .collect()
             .await
             .map_err(|error| failure(&self.url, &*error))?;
@@ -200,12 +208,13 @@ fn read_certificates(path: PathBuf) -> Result<Vec<Vec<u8>>, ArgoCdError> {
     }
 }
 
-/// The innermost error is the one that says what happened.
+/// Reports the innermost error, since kube and hyper wrap a failed connection or handshake in general ones.
 fn failure(url: &str, error: &(dyn Error + 'static)) -> ArgoCdError {
     let innermost = std::iter::successors(Some(error), |&error| error.source())
         .last()
         .unwrap_or(error);
-    let (url, reason) = (url.to_owned(), innermost.to_string());
+    let url = url.to_owned();
+    let reason = innermost.to_string();
     if reason.contains("certificate") {
         ArgoCdError::Untrusted { url, reason }
     } else {

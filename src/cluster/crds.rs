@@ -13,14 +13,14 @@ use super::{Api, ApiError, ApiResult};
 use crate::fields::SchemaNode;
 use crate::k8s::{Resource, object_url};
 
-/// A sync writes many objects of one kind in a row, and the next one may bring a new CRD.
+/// Long enough for a sync that writes many objects of one kind, and short since the next sync may change the CRD.
 const MAX_AGE: Duration = Duration::from_secs(10);
-const MAX_KEPT: usize = 64;
-/// Of the schemas' text.
-const MAX_KEPT_BYTES: usize = 4 << 20;
-const MAX_AT_ONCE: usize = 4;
+const MAX_CACHED: usize = 64;
+/// The text of all cached schemas together.
+const MAX_CACHED_BYTES: usize = 4 << 20;
+const MAX_CONCURRENT_GETS: usize = 4;
 
-struct Kept {
+struct CachedSchema {
     /// `resource.group/version`.
     name: String,
     fetched: Instant,
@@ -30,15 +30,15 @@ struct Kept {
 
 pub(crate) struct Crds {
     /// Newest first.
-    kept: Mutex<VecDeque<Kept>>,
+    cached: Mutex<VecDeque<CachedSchema>>,
     fetching: Semaphore,
 }
 
 impl Default for Crds {
     fn default() -> Self {
         Self {
-            kept: Mutex::default(),
-            fetching: Semaphore::new(MAX_AT_ONCE),
+            cached: Mutex::default(),
+            fetching: Semaphore::new(MAX_CONCURRENT_GETS),
         }
     }
 }
@@ -48,14 +48,14 @@ impl Crds {
     pub async fn schema(&self, resource: &Resource<'_>, api: &Api) -> ApiResult<Option<Arc<SchemaNode>>> {
         let crd = format!("{}.{}", resource.resource, resource.group);
         let name = format!("{crd}/{}", resource.version);
-        let _turn = self.fetching.acquire().await;
-        if let Some(kept) = self
-            .kept
+        let _permit = self.fetching.acquire().await;
+        if let Some(cached) = self
+            .cached
             .lock()
             .iter()
-            .find(|kept| kept.name == name && kept.fetched.elapsed() < MAX_AGE)
+            .find(|cached| cached.name == name && cached.fetched.elapsed() < MAX_AGE)
         {
-            return Ok(kept.schema.clone());
+            return Ok(cached.schema.clone());
         }
         let crds = Resource {
             group: "apiextensions.k8s.io".into(),
@@ -70,7 +70,7 @@ impl Crds {
             .transpose()
             .map_err(|_| ApiError::Unreadable(url))?;
         let schema = schema.map(Arc::new);
-        self.keep(Kept {
+        self.cache(CachedSchema {
             name,
             fetched: Instant::now(),
             bytes: schema_text.map_or(0, str::len),
@@ -79,14 +79,14 @@ impl Crds {
         Ok(schema)
     }
 
-    fn keep(&self, newest: Kept) {
-        let mut kept = self.kept.lock();
-        kept.push_front(newest);
-        kept.truncate(MAX_KEPT);
+    fn cache(&self, newest: CachedSchema) {
+        let mut cached = self.cached.lock();
+        cached.push_front(newest);
+        cached.truncate(MAX_CACHED);
         let mut bytes = 0;
-        kept.retain(|one| {
-            bytes += one.bytes;
-            bytes <= MAX_KEPT_BYTES && one.fetched.elapsed() < MAX_AGE
+        cached.retain(|schema| {
+            bytes += schema.bytes;
+            bytes <= MAX_CACHED_BYTES && schema.fetched.elapsed() < MAX_AGE
         });
     }
 }
@@ -115,5 +115,12 @@ pub(crate) fn schema_text<'t>(crd: &'t str, version: &str) -> Option<&'t str> {
         schema: &'t RawValue,
     }
     let versions = serde_json::from_str::<Crd>(crd).ok()?.spec.versions;
-    Some(versions.into_iter().find(|it| it.name == version)?.schema?.schema.get())
+    Some(
+        versions
+            .into_iter()
+            .find(|served| served.name == version)?
+            .schema?
+            .schema
+            .get(),
+    )
 }

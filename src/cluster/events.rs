@@ -10,9 +10,10 @@ use super::{Api, ApiError, ApiResult};
 use crate::argocd::{AppId, Application, names};
 use crate::text::clipped;
 
-/// The API server takes no longer note through `events.k8s.io`, so readers expect none.
-const MAX_MESSAGE: usize = 1000;
+/// `events.k8s.io` limits an Event's note to 1 KiB, so tools that show Events expect no longer message.
+const MAX_MESSAGE_LENGTH: usize = 1000;
 
+/// An Event that is yet to be written.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Notice {
     /// The entry that it tells of.
@@ -51,7 +52,7 @@ pub async fn publish(api: &Api, app: &Application, notice: &Notice) -> ApiResult
         "source": {"component": names::DRIFTGATE_MANAGER},
         "type": if notice.warning { "Warning" } else { "Normal" },
         "reason": notice.reason,
-        "message": clipped(&notice.message, MAX_MESSAGE),
+        "message": clipped(&notice.message, MAX_MESSAGE_LENGTH),
         "firstTimestamp": time,
         "lastTimestamp": time,
         "count": 1,
@@ -66,8 +67,8 @@ pub async fn publish(api: &Api, app: &Application, notice: &Notice) -> ApiResult
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct ServerEvent {
-    metadata: Annotated,
-    /// The person's name, then the deed.
+    metadata: EventMetadata,
+    /// The person's name, then what they did.
     pub message: String,
     /// In whole seconds.
     pub last_timestamp: Timestamp,
@@ -75,7 +76,7 @@ pub struct ServerEvent {
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
-struct Annotated {
+struct EventMetadata {
     annotations: BTreeMap<String, String>,
 }
 
@@ -95,11 +96,11 @@ pub async fn of_argocd_server(api: &Api, app: &AppId, since: Timestamp) -> ApiRe
     let query = serde_urlencoded::to_string([("fieldSelector", selector)]).unwrap_or_default();
     let mut events = Vec::new();
     api.list(&format!("{}?{query}", collection(app)), |text| {
-        events.extend(
-            serde_json::from_str(text)
-                .ok()
-                .filter(|it: &ServerEvent| it.last_timestamp >= since),
-        );
+        if let Ok(event) = serde_json::from_str::<ServerEvent>(text)
+            && event.last_timestamp >= since
+        {
+            events.push(event);
+        }
     })
     .await?;
     Ok(events)

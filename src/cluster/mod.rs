@@ -1,10 +1,17 @@
-//! The process's view of the cluster: its clients, the watches that feed the snapshot, and the Lease.
+//! Calls to the Kubernetes API and to Argo CD's, for the webhook, the sidecar and the CLI alike.
+//!
+//! 1. [`Api`] sends a request with a time limit, and returns the answer as text for the pure modules to parse.
+//! 2. `crds`, `digest_key` and `events` each read or write one kind of object through it.
+//! 3. `argocd_api` asks Argo CD what git declares, and `repair_inputs` passes that to `driftgate repair`.
+//!
+//! The mistake to avoid is an error that quotes an answer, since that may hold a Secret's value or a manifest.
 
 mod api;
 pub mod argocd_api;
 mod crds;
 pub(crate) mod digest_key;
 pub mod events;
+mod random;
 mod repair_inputs;
 
 #[doc(hidden)]
@@ -12,5 +19,6 @@ pub use crate::old_paths::cluster::*;
 pub(crate) use api::is_safe_in_url;
 pub use api::{Api, ApiError, ApiResult, Kubeconfig, Patch, application_path, describe};
 pub(crate) use crds::{Crds, schema_text};
-pub use digest_key::random;
+pub use random::random;
+pub(crate) use random::random_id;
 pub use repair_inputs::repair_inputs;

@@ -26,7 +26,7 @@ async fn manifests(config: &Config, app: &AppId) -> Result<Option<Vec<Manifest>>
     let Some(api) = ArgoCdApi::from_config(config)? else {
         return Ok(None);
     };
-    let manifest = |it: ManagedResource| Manifest::new(it.object, &it.target?, &config.redact);
+    let manifest = |resource: ManagedResource| Manifest::new(resource.object, &resource.target?, &config.redact);
     Ok(Some(
         api.managed_resources(app)
             .await?

@@ -1,4 +1,10 @@
-//! Prometheus metrics. Each feature names its own, beside the code that moves them; `docs/metrics.md` lists them all.
+//! Prometheus metrics. `docs/metrics.md` lists them all.
+//!
+//! 1. Each feature asks [`Metrics`] for its own by name, beside the code that moves them.
+//! 2. The first call registers a metric, and later calls get the same one.
+//! 3. [`Metrics::encode`] writes them all for `/metrics`.
+//!
+//! The mistake to avoid is a label whose value comes from a request, since every new value is a series for ever.
 
 use std::any::Any;
 use std::collections::HashMap;
@@ -17,16 +23,16 @@ pub type Labelled<M, const N: usize> = prometheus_client::metrics::family::Famil
 pub const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
 #[derive(Clone)]
-pub struct Metrics(Arc<Mutex<Inner>>);
+pub struct Metrics(Arc<Mutex<Registered>>);
 
-struct Inner {
+struct Registered {
     registry: Registry,
     by_name: HashMap<&'static str, Box<dyn Any + Send>>,
 }
 
 impl Default for Metrics {
     fn default() -> Self {
-        Self(Arc::new(Mutex::new(Inner {
+        Self(Arc::new(Mutex::new(Registered {
             registry: Registry::with_prefix("driftgate"),
             by_name: HashMap::new(),
         })))
@@ -41,12 +47,12 @@ impl Metrics {
 
     /// Like [`Self::metric`], for one that has no default, such as a histogram.
     pub fn register<M: Metric + Clone>(&self, name: &'static str, help: &str, metric: M) -> M {
-        let mut inner = self.0.lock();
-        if let Some(known) = inner.by_name.get(name).and_then(|known| known.downcast_ref::<M>()) {
+        let mut registered = self.0.lock();
+        if let Some(known) = registered.by_name.get(name).and_then(|known| known.downcast_ref::<M>()) {
             return known.clone();
         }
-        inner.registry.register(name, help, metric.clone());
-        inner.by_name.insert(name, Box::new(metric.clone()));
+        registered.registry.register(name, help, metric.clone());
+        registered.by_name.insert(name, Box::new(metric.clone()));
         metric
     }
 
