@@ -1,8 +1,12 @@
-//! When a loop looks at each Application next.
+//! When a loop looks at each Application next, and the wait until then.
 
 use std::collections::{BTreeSet, HashMap};
+use std::time::Duration;
+
+use jiff::Timestamp;
 
 use crate::argocd::AppId;
+use crate::time::between;
 
 /// Applications in the order of a key, each at most once.
 #[derive(Debug)]
@@ -41,10 +45,21 @@ impl<K: Copy + Ord> DueQueue<K> {
     }
 
     pub fn pop_if(&mut self, is_due: impl FnOnce(K) -> bool) -> Option<AppId> {
-        self.first().filter(|key| is_due(*key))?;
+        if !is_due(self.first()?) {
+            return None;
+        }
         let (_, app) = self.order.pop_first()?;
         self.keys.remove(&app);
         Some(app)
+    }
+}
+
+/// With None, as from an empty queue, it never returns.
+pub async fn sleep_until(time: Option<Timestamp>) {
+    match time.map(|time| between(Timestamp::now(), time)) {
+        Some(Duration::ZERO) => {}
+        Some(duration) => tokio::time::sleep(duration).await,
+        None => std::future::pending().await,
     }
 }
 
@@ -53,15 +68,13 @@ mod tests {
     use super::*;
 
     #[test]
-    fn an_app_is_on_the_agenda_once_under_its_latest_key() {
-        let (mut agenda, [a, b, c]) = (
-            DueQueue::default(),
-            ["a", "b", "c"].map(|name| AppId::new("argocd", name)),
-        );
+    fn an_app_is_in_the_queue_once_under_its_latest_key() {
+        let mut queue = DueQueue::default();
+        let [a, b, c] = ["a", "b", "c"].map(|name| AppId::new("argocd", name));
         for (app, key) in [(&a, Some(1)), (&b, Some(2)), (&c, Some(0)), (&a, Some(3)), (&c, None)] {
-            agenda.set(app, key);
+            queue.set(app, key);
         }
-        assert_eq!(agenda.pop_if(|key| key < 2), None);
-        assert_eq!([(); 3].map(|()| agenda.pop_if(|_| true)), [Some(b), Some(a), None]);
+        assert_eq!(queue.pop_if(|key| key < 2), None);
+        assert_eq!([(); 3].map(|()| queue.pop_if(|_| true)), [Some(b), Some(a), None]);
     }
 }

@@ -3,7 +3,6 @@
 //! A Lease is no fence: two processes can both act for a moment, so a leader's writes must be safe to repeat.
 //! Expiry is judged on this process's own clock, by how long the Lease has stood unchanged.
 
-use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -15,16 +14,18 @@ use kube::{Api, ResourceExt};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::Context;
+use crate::cluster::{describe, random_id};
 use crate::config::Config;
 
-const DURATION_SECONDS: u8 = 15;
-const DURATION: Duration = Duration::from_secs(DURATION_SECONDS as u64);
+const LEASE_SECONDS: u8 = 15;
+const LEASE_DURATION: Duration = Duration::from_secs(LEASE_SECONDS as u64);
 /// A leader that cannot renew stops this long after its last renewal, well before another may start.
-const DEADLINE: Duration = Duration::from_secs(10);
-const RENEW: Duration = Duration::from_secs(4);
-const RETRY: Duration = Duration::from_secs(2);
+const RENEW_DEADLINE: Duration = Duration::from_secs(10);
+const RENEW_PERIOD: Duration = Duration::from_secs(4);
+const RETRY_PERIOD: Duration = Duration::from_secs(2);
 
-/// Names a place that only one process can be in. Whoever starts there knows that the last holder is gone.
+/// Names a place that only one process can be in: a SQLite file, or a pod's port. A process that starts there knows
+/// that the Lease's last holder is gone, and need not wait for it to expire.
 const SEAT: &str = "driftgate.io/seat";
 
 pub fn name(registration: &str, role: &str) -> String {
@@ -50,7 +51,7 @@ pub async fn while_leading<F: Future<Output = ()>>(context: &Arc<Context>, role:
         }
     };
     context.shutdown.run_until_cancelled(terms).await;
-    if !matches!(timeout(RETRY, candidate.release()).await, Ok(Ok(()))) {
+    if !matches!(timeout(RETRY_PERIOD, candidate.release()).await, Ok(Ok(()))) {
         tracing::info!(role, "could not hand the Lease on; it will expire");
     }
 }
@@ -69,40 +70,45 @@ fn seat(config: &Config) -> String {
 }
 
 /// Who this process is, and what it has seen of the Lease.
-struct Standing {
+struct ElectionState {
     identity: String,
     seat: String,
-    /// Only a newcomer may take over its seat's Lease. Else two that wrongly share a seat would take turns for ever.
+    /// Only a process that has not led yet may take over the Lease of its seat. Otherwise two that wrongly share a seat
+    /// would take it from each other for ever.
     has_led: bool,
-    /// The Lease's last version, and when it was first seen.
-    seen: (Option<String>, Instant),
+    /// The Lease's resourceVersion when it was last read.
+    seen_version: Option<String>,
+    unchanged_since: Instant,
 }
 
-impl Standing {
+impl ElectionState {
     fn new(seat: String) -> Self {
-        let identity = format!("{}_{:016x}", hostname(), RandomState::new().hash_one(&seat));
+        let identity = format!("{}_{:016x}", hostname(), random_id());
         Self {
             identity,
             seat,
             has_led: false,
-            seen: (None, Instant::now()),
+            seen_version: None,
+            unchanged_since: Instant::now(),
         }
     }
 
     fn may_take(&mut self, lease: &Lease, now: Instant) -> bool {
-        if self.seen.0 != lease.metadata.resource_version {
-            self.seen = (lease.resource_version(), now);
+        if self.seen_version != lease.metadata.resource_version {
+            self.seen_version = lease.resource_version();
+            self.unchanged_since = now;
         }
-        holder(lease).is_none_or(|holder| holder == self.identity)
-            || (!self.has_led && lease.annotations().get(SEAT) == Some(&self.seat))
-            || now >= self.seen.1 + DURATION
+        let is_free_or_ours = holder(lease).is_none_or(|holder| holder == self.identity);
+        let is_predecessors = !self.has_led && lease.annotations().get(SEAT) == Some(&self.seat);
+        let has_expired = now >= self.unchanged_since + LEASE_DURATION;
+        is_free_or_ours || is_predecessors || has_expired
     }
 }
 
 struct Candidate {
     leases: Api<Lease>,
     name: String,
-    own: Standing,
+    state: ElectionState,
 }
 
 impl Candidate {
@@ -111,7 +117,7 @@ impl Candidate {
         Self {
             leases: Api::namespaced(context.local.client().clone(), &config.namespace),
             name: name(&config.registration.name, role),
-            own: Standing::new(seat(config)),
+            state: ElectionState::new(seat(config)),
         }
     }
 
@@ -120,34 +126,38 @@ impl Candidate {
         let mut has_warned = false;
         loop {
             let start = Instant::now();
-            match timeout(DEADLINE, self.claim()).await {
+            match timeout(RENEW_DEADLINE, self.claim()).await {
                 Ok(Ok(true)) => return start,
-                Ok(Err(error)) if !std::mem::replace(&mut has_warned, true) => {
+                Ok(Err(error)) if !has_warned => {
+                    has_warned = true;
                     tracing::warn!(
                         lease = self.name,
-                        error = crate::cluster::describe(error),
+                        error = describe(error),
                         "cannot take part in the election"
                     );
                 }
                 _ => {}
             }
-            sleep(RETRY).await;
+            sleep(RETRY_PERIOD).await;
         }
     }
 
     /// Returns when the Lease is lost.
     async fn hold(&mut self, mut renewed: Instant) {
-        let mut pause = RENEW;
+        let mut pause = RENEW_PERIOD;
         loop {
-            let deadline = renewed + DEADLINE;
+            let deadline = renewed + RENEW_DEADLINE;
             let renewal = async {
                 sleep(pause).await;
-                (Instant::now(), timeout(RENEW, self.claim()).await)
+                (Instant::now(), timeout(RENEW_PERIOD, self.claim()).await)
             };
             match timeout_at(deadline, renewal).await {
-                Ok((start, Ok(Ok(true)))) => (renewed, pause) = (start, RENEW),
+                Ok((start, Ok(Ok(true)))) => {
+                    renewed = start;
+                    pause = RENEW_PERIOD;
+                }
                 Ok((_, Ok(Ok(false)))) | Err(_) => return,
-                Ok(_) => pause = RETRY / 4,
+                Ok(_) => pause = RETRY_PERIOD / 4,
             }
         }
     }
@@ -157,26 +167,33 @@ impl Candidate {
         let stored = self.leases.get_opt(&self.name).await?;
         if stored
             .as_ref()
-            .is_some_and(|lease| !self.own.may_take(lease, Instant::now()))
+            .is_some_and(|lease| !self.state.may_take(lease, Instant::now()))
         {
             return Ok(false);
         }
-        let (mut lease, now) = (stored.clone().unwrap_or_default(), Some(MicroTime(Timestamp::now())));
+        let mut lease = stored.clone().unwrap_or_default();
+        let now = Some(MicroTime(Timestamp::now()));
         lease.metadata.name = Some(self.name.clone());
-        lease.annotations_mut().insert(SEAT.into(), self.own.seat.clone());
+        lease.annotations_mut().insert(SEAT.into(), self.state.seat.clone());
         let spec = lease.spec.get_or_insert_default();
-        if spec.holder_identity.replace(self.own.identity.clone()).as_ref() != Some(&self.own.identity) {
+        let last_holder = spec.holder_identity.replace(self.state.identity.clone());
+        if last_holder.as_ref() != Some(&self.state.identity) {
             spec.acquire_time.clone_from(&now);
             spec.lease_transitions = Some(spec.lease_transitions.map_or(0, |count| count.saturating_add(1)));
         }
-        (spec.renew_time, spec.lease_duration_seconds) = (now, Some(DURATION_SECONDS.into()));
+        spec.renew_time = now;
+        spec.lease_duration_seconds = Some(LEASE_SECONDS.into());
         let written = match stored {
             Some(_) => self.leases.replace(&self.name, &PostParams::default(), &lease).await,
             None => self.leases.create(&PostParams::default(), &lease).await,
         };
         match written {
             Err(kube::Error::Api(status)) if status.code == 409 => Ok(false),
-            written => written.map(|_| true).inspect(|_| self.own.has_led = true),
+            Err(error) => Err(error),
+            Ok(_) => {
+                self.state.has_led = true;
+                Ok(true)
+            }
         }
     }
 
@@ -185,7 +202,7 @@ impl Candidate {
             .leases
             .get_opt(&self.name)
             .await?
-            .filter(|lease| holder(lease) == Some(&self.own.identity));
+            .filter(|lease| holder(lease) == Some(&self.state.identity));
         let Some(lease) = held else { return Ok(()) };
         let spec = lease.spec.map(|spec| LeaseSpec {
             holder_identity: None,
@@ -220,19 +237,21 @@ mod tests {
 
     #[test]
     fn anothers_lease_is_free_once_released_or_after_standing_still() {
-        let (mut own, start) = (Standing::new("here".into()), Instant::now());
-        assert!(!own.may_take(&held("other", "there", "1"), start));
-        assert!(!own.may_take(&held("other", "there", "2"), start + DURATION));
-        assert!(own.may_take(&held("other", "there", "2"), start + DURATION * 2));
-        assert!(own.may_take(&held("", "there", "3"), start + DURATION * 2));
+        let mut state = ElectionState::new("here".into());
+        let start = Instant::now();
+        assert!(!state.may_take(&held("other", "there", "1"), start));
+        assert!(!state.may_take(&held("other", "there", "2"), start + LEASE_DURATION));
+        assert!(state.may_take(&held("other", "there", "2"), start + LEASE_DURATION * 2));
+        assert!(state.may_take(&held("", "there", "3"), start + LEASE_DURATION * 2));
     }
 
     #[test]
     fn a_newcomer_takes_its_seats_lease_at_once_but_never_takes_it_back() {
-        let (mut own, lease) = (Standing::new("here".into()), held("predecessor", "here", "1"));
-        assert!(own.may_take(&lease, Instant::now()));
-        own.has_led = true;
-        assert!(!own.may_take(&lease, Instant::now()));
+        let mut state = ElectionState::new("here".into());
+        let lease = held("predecessor", "here", "1");
+        assert!(state.may_take(&lease, Instant::now()));
+        state.has_led = true;
+        assert!(!state.may_take(&lease, Instant::now()));
     }
 
     #[test]

@@ -27,6 +27,11 @@ impl Shared {
         Arc::clone(&self.snapshot.read())
     }
 
+    /// Every Application's id.
+    pub(crate) fn app_ids(&self) -> Vec<AppId> {
+        self.read().apps.iter().map(|app| app.id.clone()).collect()
+    }
+
     pub fn app(&self, id: &AppId) -> Option<Arc<Application>> {
         self.read().apps.get(id).cloned()
     }

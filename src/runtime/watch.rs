@@ -1,37 +1,37 @@
 //! The watches that feed the snapshot.
 
-use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures::StreamExt;
-use kube::api::{ApiResource, GroupVersionKind, ObjectMeta};
+use kube::api::{ApiResource, GroupVersionKind};
 use kube::runtime::watcher::{self, Event};
+use serde::Deserialize;
 use serde::de::DeserializeOwned;
-use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 use serde_json::value::RawValue;
 use tokio::sync::oneshot;
 
 use super::Context;
+use super::raw_object::{ObjectKey, RawObject};
 use crate::argocd::{AppId, Application, ImageUpdater, Project, Settings, names};
 use crate::cluster::Api;
 use crate::metrics::{Counter, Gauge, Labelled, gauge_value};
 
-const MAX_PAUSE: Duration = Duration::from_secs(5);
+const MAX_BACKOFF: Duration = Duration::from_secs(5);
 /// A watch is renewed this often, so one whose connection has died silently is noticed.
 const WATCH_SECONDS: u32 = 60;
 /// For each page of a list, on which kube puts no limit.
-const PAGE_TIME: Duration = Duration::from_secs(70);
+const PAGE_TIMEOUT: Duration = Duration::from_secs(70);
 
 #[derive(Deserialize)]
-struct Spec<T> {
+struct WithSpec<T> {
     spec: T,
 }
 
 #[derive(Deserialize)]
-struct Data {
+struct ConfigMapData {
     data: Option<BTreeMap<String, String>>,
 }
 
@@ -39,7 +39,7 @@ struct Data {
 pub(super) async fn start(context: &Arc<Context>) {
     let argocd = Some(context.config.argocd_namespace.as_str());
     let count: Gauge = context.metrics.metric("applications", "Applications in the snapshot");
-    let apps = Watched::new(names::GROUP, "v1alpha1", "Application", None).essential();
+    let apps = WatchedKind::new(names::GROUP, "v1alpha1", "Application", None).essential();
     let apps = apps.spawn(context, move |context, (namespace, name), app: Option<Application>| {
         context.snapshot.set_app(
             AppId::new(namespace, name),
@@ -48,7 +48,7 @@ pub(super) async fn start(context: &Arc<Context>) {
         count.set(gauge_value(context.snapshot.read().apps.count()));
     });
 
-    let projects = Watched::new(names::GROUP, "v1alpha1", "AppProject", argocd);
+    let projects = WatchedKind::new(names::GROUP, "v1alpha1", "AppProject", argocd);
     let projects = projects.spawn(context, |context, (_, name), project: Option<Value>| {
         let project = project.and_then(|project| Project::of(&project).ok());
         context
@@ -57,27 +57,27 @@ pub(super) async fn start(context: &Arc<Context>) {
     });
 
     note_settings_known(context, false);
-    let settings = Watched::new("", "v1", "ConfigMap", argocd).named("argocd-cm");
-    let settings = Watched {
+    let settings = WatchedKind::new("", "v1", "ConfigMap", argocd).named("argocd-cm");
+    let settings = WatchedKind {
         on_listed: |context| note_settings_known(context, true),
         on_forbidden: |context| note_settings_known(context, false),
         ..settings
     };
-    let settings = settings.spawn(context, |context, _, map: Option<Data>| {
+    let settings = settings.spawn(context, |context, _, map: Option<ConfigMapData>| {
         let settings = Settings::from_data(&map.and_then(|map| map.data).unwrap_or_default());
         context.snapshot.change(|snapshot| snapshot.settings = settings);
     });
 
     if !context.config.is_spoke() {
-        let updaters = Watched::new("argocd-image-updater.argoproj.io", "v1alpha1", "ImageUpdater", None);
-        let updaters = Watched {
+        let updaters = WatchedKind::new("argocd-image-updater.argoproj.io", "v1alpha1", "ImageUpdater", None);
+        let updaters = WatchedKind {
             on_listed: note_updaters_known,
             ..updaters
         };
-        let updaters = updaters.spawn(context, |context, key, updater: Option<Spec<ImageUpdater>>| {
+        let updaters = updaters.spawn(context, |context, key, updater: Option<WithSpec<ImageUpdater>>| {
             context
                 .snapshot
-                .change(|snapshot| set(&mut snapshot.updaters, key.clone(), updater.map(|it| it.spec)));
+                .change(|snapshot| set(&mut snapshot.updaters, key.clone(), updater.map(|updater| updater.spec)));
         });
         drop(updaters.await);
     }
@@ -101,21 +101,18 @@ fn set<K: Ord, T>(map: &mut BTreeMap<K, T>, key: K, object: Option<T>) {
     };
 }
 
-/// Namespace and name.
-type Key = (String, String);
-
-struct Watched {
+struct WatchedKind {
     kind: &'static str,
     resource: ApiResource,
     namespace: Option<String>,
     options: watcher::Config,
-    /// Nothing can be decided without it, so a refusal is waited out.
+    /// Nothing can be decided without this kind, so after a 403 the start keeps waiting for its first list.
     is_essential: bool,
     on_listed: fn(&Context),
     on_forbidden: fn(&Context),
 }
 
-impl Watched {
+impl WatchedKind {
     fn new(group: &str, version: &str, kind: &'static str, namespace: Option<&str>) -> Self {
         Self {
             kind,
@@ -146,11 +143,12 @@ impl Watched {
     fn spawn<T: DeserializeOwned + 'static>(
         self,
         context: &Arc<Context>,
-        apply: impl Fn(&Context, &Key, Option<T>) + Send + Sync + 'static,
+        apply: impl Fn(&Context, &ObjectKey, Option<T>) + Send + Sync + 'static,
     ) -> oneshot::Receiver<()> {
-        let (context, (listed, first_list)) = (context.clone(), oneshot::channel());
+        let context = context.clone();
+        let (listed, first_list) = oneshot::channel();
         tokio::spawn(async move {
-            let apply = |key: &Key, text: Option<&RawValue>| {
+            let apply = |key: &ObjectKey, text: Option<&RawValue>| {
                 // One malformed object must not hide the others. The error's text could quote a credential.
                 let object = text.and_then(|text| serde_json::from_str(text.get()).ok());
                 if text.is_some() && object.is_none() {
@@ -171,28 +169,37 @@ impl Watched {
         first_list
     }
 
-    fn api(&self, hub: &Api) -> kube::Api<Raw> {
+    fn api(&self, hub: &Api) -> kube::Api<RawObject> {
         match &self.namespace {
             Some(namespace) => kube::Api::namespaced_with(hub.client().clone(), namespace, &self.resource),
             None => kube::Api::all_with(hub.client().clone(), &self.resource),
         }
     }
 
-    async fn follow(&self, context: &Context, listed: oneshot::Sender<()>, apply: impl Fn(&Key, Option<&RawValue>)) {
+    async fn follow(
+        &self,
+        context: &Context,
+        listed: oneshot::Sender<()>,
+        apply: impl Fn(&ObjectKey, Option<&RawValue>),
+    ) {
         let errors: Labelled<Counter, 1> = context
             .metrics
             .metric("watch_errors", "Lists and watches that failed, by kind");
-        let (mut listed, mut pause) = (Some(listed), Duration::ZERO);
-        // During a list, `unlisted` holds what was known before and has not been seen again.
-        let (mut known, mut unlisted) = (BTreeSet::new(), BTreeSet::new());
-        let afresh = || watcher::watcher(self.api(&context.hub), self.options.clone()).boxed();
-        let (mut events, mut is_listing) = (afresh(), false);
+        // Dropping the sender tells `start` that it need wait no longer for this kind.
+        let mut listed = Some(listed);
+        let mut backoff = Duration::ZERO;
+        let mut known = BTreeSet::new();
+        // During a list, this holds what was known before and has not been seen again.
+        let mut unlisted = BTreeSet::new();
+        let new_watcher = || watcher::watcher(self.api(&context.hub), self.options.clone()).boxed();
+        let mut events = new_watcher();
+        let mut is_listing = false;
         loop {
-            let limit = if is_listing { PAGE_TIME } else { Duration::MAX };
+            let limit = if is_listing { PAGE_TIMEOUT } else { Duration::MAX };
             let Ok(Some(event)) = tokio::time::timeout(limit, events.next()).await else {
                 errors.get_or_create(&[("kind", self.kind)]).inc();
                 tracing::warn!(kind = self.kind, "a list stalled");
-                events = afresh();
+                events = new_watcher();
                 continue;
             };
             let code = event.as_ref().err().and_then(status_code);
@@ -209,7 +216,10 @@ impl Watched {
                     unlisted.append(&mut known);
                     is_listing = true;
                 }
-                Ok(Event::InitDone) => (is_listing, pause) = (false, Duration::ZERO),
+                Ok(Event::InitDone) => {
+                    is_listing = false;
+                    backoff = Duration::ZERO;
+                }
                 Ok(Event::Apply(object) | Event::InitApply(object)) => {
                     let key = object.key();
                     apply(&key, Some(&object.text));
@@ -222,8 +232,9 @@ impl Watched {
                 }
                 Err(error) => {
                     match code {
-                        // kube would only try the watch again, and it takes a list to tell what is left.
-                        Some(404) => events = afresh(),
+                        // The CRD has gone. kube would only retry the watch, but it takes a list to drop its objects.
+                        Some(404) => events = new_watcher(),
+                        // The resourceVersion is too old, which is routine: kube lists again.
                         Some(410) => {}
                         _ => {
                             errors.get_or_create(&[("kind", self.kind)]).inc();
@@ -234,10 +245,10 @@ impl Watched {
                         (self.on_forbidden)(context);
                         listed.take();
                         // Only the end of a list says that the right is back and nothing was missed.
-                        events = afresh();
+                        events = new_watcher();
                     }
-                    pause = (pause * 2).clamp(Duration::from_millis(100), MAX_PAUSE);
-                    tokio::time::sleep(pause).await;
+                    backoff = (backoff * 2).clamp(Duration::from_millis(100), MAX_BACKOFF);
+                    tokio::time::sleep(backoff).await;
                 }
             }
         }
@@ -252,84 +263,5 @@ fn status_code(error: &watcher::Error) -> Option<u16> {
         | WatchFailed(kube::Error::Api(status))
         | WatchError(status) => Some(status.code),
         _ => None,
-    }
-}
-
-/// An object as text, with only the metadata that the watcher needs.
-#[derive(Clone, Debug)]
-struct Raw {
-    meta: ObjectMeta,
-    text: Box<RawValue>,
-}
-
-impl Raw {
-    fn key(&self) -> Key {
-        (
-            self.meta.namespace.clone().unwrap_or_default(),
-            self.meta.name.clone().unwrap_or_default(),
-        )
-    }
-}
-
-impl<'de> Deserialize<'de> for Raw {
-    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
-        #[derive(Deserialize)]
-        struct Wire {
-            metadata: Identity,
-        }
-        #[derive(Deserialize)]
-        #[serde(rename_all = "camelCase")]
-        struct Identity {
-            name: Option<String>,
-            namespace: Option<String>,
-            resource_version: Option<String>,
-        }
-        let text = Box::<RawValue>::deserialize(input)?;
-        let Wire {
-            metadata:
-                Identity {
-                    name,
-                    namespace,
-                    resource_version,
-                },
-        } = serde_json::from_str(text.get()).map_err(serde::de::Error::custom)?;
-        Ok(Self {
-            meta: ObjectMeta {
-                name,
-                namespace,
-                resource_version,
-                ..ObjectMeta::default()
-            },
-            text,
-        })
-    }
-}
-
-impl kube::Resource for Raw {
-    type DynamicType = ApiResource;
-    type Scope = kube::core::DynamicResourceScope;
-
-    fn kind(resource: &ApiResource) -> Cow<'_, str> {
-        resource.kind.as_str().into()
-    }
-
-    fn group(resource: &ApiResource) -> Cow<'_, str> {
-        resource.group.as_str().into()
-    }
-
-    fn version(resource: &ApiResource) -> Cow<'_, str> {
-        resource.version.as_str().into()
-    }
-
-    fn plural(resource: &ApiResource) -> Cow<'_, str> {
-        resource.plural.as_str().into()
-    }
-
-    fn meta(&self) -> &ObjectMeta {
-        &self.meta
-    }
-
-    fn meta_mut(&mut self) -> &mut ObjectMeta {
-        &mut self.meta
     }
 }

@@ -8,18 +8,18 @@ use http_body_util::BodyExt;
 use tokio::sync::{Semaphore, SemaphorePermit};
 
 /// An update carries two objects of up to 3 MiB each, which grow when they are written as JSON.
-const LARGEST: usize = 16 << 20;
+const MAX_BODY_BYTES: usize = 16 << 20;
 /// Each body may be this large without asking the budget, so ordinary reviews are never refused.
-const FREE: usize = 128 << 10;
+const FREE_BYTES: usize = 128 << 10;
 /// For the rest of all bodies together. It is charged as bytes arrive, so merely announcing a size takes none.
-const BUDGET: usize = 64 << 20;
-const TIME: Duration = Duration::from_secs(10);
+const BUDGET_BYTES: usize = 64 << 20;
+const READ_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Debug, thiserror::Error)]
 pub(super) enum BadBody {
-    #[error("the body is larger than {} MiB", LARGEST >> 20)]
+    #[error("the body is larger than {} MiB", MAX_BODY_BYTES >> 20)]
     TooLarge,
-    #[error("the body did not arrive within {} s", TIME.as_secs())]
+    #[error("the body did not arrive within {} s", READ_TIMEOUT.as_secs())]
     TooSlow,
     #[error("the body broke off")]
     Broken,
@@ -28,7 +28,7 @@ pub(super) enum BadBody {
 }
 
 impl BadBody {
-    /// The API server admits the write all the same.
+    /// The message of the gap to record, since the API server admits the write without an answer.
     pub fn gap_message(&self) -> &'static str {
         match self {
             Self::TooLarge => "A write was too large to review",
@@ -47,36 +47,39 @@ impl BadBody {
     }
 }
 
-pub(super) struct Budget(Semaphore);
+/// The memory that large bodies share, with a permit for each byte.
+pub(super) struct BodyBudget(Semaphore);
 
-pub(super) struct Held<'b> {
+/// A body, which keeps its share of the budget until it is dropped.
+pub(super) struct HeldBody<'b> {
     pub bytes: Vec<u8>,
     charge: Option<SemaphorePermit<'b>>,
 }
 
-impl Held<'_> {
+impl HeldBody<'_> {
     pub fn is_large(&self) -> bool {
         self.charge.is_some()
     }
 }
 
-impl Budget {
+impl BodyBudget {
     pub fn new() -> Self {
-        Self(Semaphore::new(BUDGET))
+        Self(Semaphore::new(BUDGET_BYTES))
     }
 
-    pub async fn read(&self, body: Body) -> Result<Held<'_>, BadBody> {
-        tokio::time::timeout(TIME, self.read_frames(body))
+    pub async fn read(&self, body: Body) -> Result<HeldBody<'_>, BadBody> {
+        tokio::time::timeout(READ_TIMEOUT, self.read_frames(body))
             .await
             .unwrap_or(Err(BadBody::TooSlow))
     }
 
-    async fn read_frames(&self, mut body: Body) -> Result<Held<'_>, BadBody> {
-        let announced = usize::try_from(body.size_hint().lower())
-            .ok()
-            .filter(|size| *size <= LARGEST);
-        let mut held = Held {
-            bytes: Vec::with_capacity(announced.ok_or(BadBody::TooLarge)?.min(FREE)),
+    async fn read_frames(&self, mut body: Body) -> Result<HeldBody<'_>, BadBody> {
+        let announced = usize::try_from(body.size_hint().lower()).unwrap_or(usize::MAX);
+        if announced > MAX_BODY_BYTES {
+            return Err(BadBody::TooLarge);
+        }
+        let mut held = HeldBody {
+            bytes: Vec::with_capacity(announced.min(FREE_BYTES)),
             charge: None,
         };
         while let Some(frame) = body.frame().await {
@@ -84,16 +87,17 @@ impl Budget {
                 continue;
             };
             let size = held.bytes.len() + data.len();
-            if size > LARGEST {
+            if size > MAX_BODY_BYTES {
                 return Err(BadBody::TooLarge);
             }
-            if size > FREE {
+            if size > FREE_BYTES {
                 let more = u32::try_from(data.len())
                     .ok()
                     .and_then(|more| self.0.try_acquire_many(more).ok());
-                match (&mut held.charge, more.ok_or(BadBody::NoRoom)?) {
-                    (Some(charge), more) => charge.merge(more),
-                    (none, more) => *none = Some(more),
+                let more = more.ok_or(BadBody::NoRoom)?;
+                match &mut held.charge {
+                    Some(charge) => charge.merge(more),
+                    None => held.charge = Some(more),
                 }
             }
             held.bytes.extend_from_slice(&data);
@@ -108,14 +112,18 @@ mod tests {
 
     #[tokio::test]
     async fn large_bodies_share_a_budget_that_small_ones_never_need() {
-        let (budget, of_size) = (Budget::new(), |size| Body::from(vec![b' '; size]));
+        let budget = BodyBudget::new();
+        let of_size = |size| Body::from(vec![b' '; size]);
         let mut held = Vec::new();
-        for _ in 0..BUDGET / LARGEST {
-            held.push(budget.read(of_size(LARGEST)).await.unwrap());
+        for _ in 0..BUDGET_BYTES / MAX_BODY_BYTES {
+            held.push(budget.read(of_size(MAX_BODY_BYTES)).await.unwrap());
         }
-        assert!(matches!(budget.read(of_size(FREE + 1)).await, Err(BadBody::NoRoom)));
-        assert_eq!(budget.read(of_size(FREE)).await.unwrap().bytes.len(), FREE);
+        assert!(matches!(
+            budget.read(of_size(FREE_BYTES + 1)).await,
+            Err(BadBody::NoRoom)
+        ));
+        assert_eq!(budget.read(of_size(FREE_BYTES)).await.unwrap().bytes.len(), FREE_BYTES);
         held.pop();
-        assert!(budget.read(of_size(FREE + 1)).await.unwrap().is_large());
+        assert!(budget.read(of_size(FREE_BYTES + 1)).await.unwrap().is_large());
     }
 }

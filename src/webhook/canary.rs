@@ -1,4 +1,6 @@
-//! A dry run that only the webhook answers. Entries fail open, so nothing else shows that calls do not arrive.
+//! A dry run that only the webhook answers.
+//!
+//! The API server ignores a webhook that it cannot reach, so nothing else shows that calls do not arrive.
 
 use std::time::Duration;
 
@@ -12,17 +14,16 @@ pub const LABEL: &str = "driftgate.io/canary";
 
 const ANSWER: &str = "driftgate saw the canary: version ";
 /// Longer than the longest timeout of a webhook.
-const PATIENCE: Duration = Duration::from_secs(35);
+const SEND_TIMEOUT: Duration = Duration::from_secs(35);
 
 /// The warning to send back, if this request is a canary.
 pub fn answer(request: &Request) -> Option<String> {
-    let object = request
-        .object
-        .as_ref()
-        .filter(|object| request.is_dry_run() && object.kind == "Lease")?;
-    object
-        .label(LABEL)
-        .map(|_| format!("{ANSWER}{}", env!("CARGO_PKG_VERSION")))
+    let object = request.object.as_ref()?;
+    if request.is_dry_run() && object.kind == "Lease" && object.label(LABEL).is_some() {
+        Some(format!("{ANSWER}{}", env!("CARGO_PKG_VERSION")))
+    } else {
+        None
+    }
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -42,13 +43,12 @@ fn no_api_server(error: impl Into<anyhow::Error>) -> Lost {
 /// Sends a canary through the API server, and returns the version of the driftgate that answered.
 pub async fn send(client: &kube::Client, namespace: &str, name: &str) -> Result<String, Lost> {
     let lease = json!({"metadata": {"generateName": format!("{name}-canary-"), "labels": {LABEL: name}}});
-    let request = http::Request::post(format!(
-        "/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases?dryRun=All"
-    ))
-    .header(CONTENT_TYPE, "application/json")
-    .body(lease.to_string().into_bytes().into())
-    .map_err(no_api_server)?;
-    let response = tokio::time::timeout(PATIENCE, client.send(request)).await;
+    let path = format!("/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases?dryRun=All");
+    let request = http::Request::post(path)
+        .header(CONTENT_TYPE, "application/json")
+        .body(lease.to_string().into_bytes().into())
+        .map_err(no_api_server)?;
+    let response = tokio::time::timeout(SEND_TIMEOUT, client.send(request)).await;
     let response = response.map_err(no_api_server)?.map_err(no_api_server)?;
     if !response.status().is_success() {
         return Err(Lost::Refused(response.status()));

@@ -1,11 +1,22 @@
 //! The admission webhook: its routes and limits, its certificates and its registration.
+//!
+//! `registration` tells the API server which writes to send, and which certificate (`certs`) to trust. Then each
+//! review goes through the same steps:
+//! 1. It arrives over TLS (`connections`), and its body is read within limits (`body`).
+//! 2. `routes` parses it, and fetches what it lacks: a Scale's parent (`parents`), or a CRD's schema.
+//! 3. `decide` makes the decision, from the review and the snapshot.
+//! 4. The decision's entries go to the recorder, and its verdict and patch back to the API server.
+//!
+//! The risk is a write that nobody saw, since the API server admits it when the webhook fails. So such times are
+//! recorded as gaps: by `routes` for one review, by `heartbeat` for downtime, and by the sidecar when the `canary` is
+//! lost.
 
 mod body;
 pub mod canary;
 pub mod certs;
 pub mod connections;
+mod heartbeat;
 mod parents;
-mod presence;
 pub mod registration;
 mod routes;
 
@@ -26,7 +37,8 @@ pub struct Webhook {
 
 impl Webhook {
     pub async fn bind(context: Arc<Context>) -> anyhow::Result<Self> {
-        let (certificates, address) = (Certificates::start(&context).await?, context.config.listen);
+        let certificates = Certificates::start(&context).await?;
+        let address = context.config.listen;
         let listener = TcpListener::bind(address).await;
         let listener = listener.with_context(|| format!("cannot listen on {address}: choose another with --listen"))?;
         Ok(Self {
@@ -44,14 +56,10 @@ impl Webhook {
             listener,
         } = self;
         if context.config.register {
-            let registering = registration::run(context.clone(), certificates.clone());
-            tokio::spawn(registering);
+            tokio::spawn(registration::run(context.clone(), certificates.clone()));
         }
         let router = routes::router(context.clone());
-        presence::run_with_heartbeat(
-            &context,
-            connections::serve(listener, Some(certificates), router, context.shutdown.clone()),
-        )
-        .await;
+        let serving = connections::serve(listener, Some(certificates), router, context.shutdown.clone());
+        heartbeat::run_with_heartbeat(&context, serving).await;
     }
 }

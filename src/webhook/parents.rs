@@ -1,4 +1,4 @@
-//! A Scale carries no mark and no records, so its parent has to be fetched.
+//! Fetches the object that a Scale belongs to, since a Scale has neither its tracking mark nor its field owners.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -12,22 +12,23 @@ use crate::cluster::{Api, ApiError, ApiResult};
 use crate::fields::Object;
 use crate::k8s::object_url;
 
-const TIME: Duration = Duration::from_secs(1);
-const MAX_AT_ONCE: usize = 32;
-const MAX_KEPT: usize = 32;
-const MAX_KEPT_BYTES: usize = 128 << 10;
+const TIMEOUT: Duration = Duration::from_secs(1);
+const MAX_CONCURRENT_GETS: usize = 32;
+const MAX_CACHED: usize = 32;
+/// A larger parent is fetched each time.
+const MAX_CACHED_OBJECT_BYTES: usize = 128 << 10;
 
 pub(super) struct Parents {
-    /// By uid and resourceVersion, which a Scale shares with its parent. So what is kept is never stale.
-    kept: Mutex<VecDeque<(String, Arc<str>)>>,
+    /// By uid and resourceVersion, which a Scale shares with its parent. So what is cached is never stale.
+    cached: Mutex<VecDeque<(String, Arc<str>)>>,
     fetching: Semaphore,
 }
 
 impl Parents {
     pub fn new() -> Self {
         Self {
-            kept: Mutex::default(),
-            fetching: Semaphore::new(MAX_AT_ONCE),
+            cached: Mutex::default(),
+            fetching: Semaphore::new(MAX_CONCURRENT_GETS),
         }
     }
 
@@ -37,22 +38,25 @@ impl Parents {
             return Ok(None);
         };
         let wanted = version(scale);
-        if let Some((_, text)) = self.kept.lock().iter().find(|(version, _)| *version == wanted) {
+        if let Some((_, text)) = self.cached.lock().iter().find(|(version, _)| *version == wanted) {
             return Ok(Some(text.clone()));
         }
         let fetch = async {
-            let _turn = self.fetching.acquire().await;
+            let _permit = self.fetching.acquire().await;
             api.get(&object_url(&request.resource, &scale.meta.namespace, &scale.meta.name))
                 .await
         };
-        let late = |_| ApiError::Unreachable(format!("no answer in {} s", TIME.as_secs()));
-        let text: Option<Arc<str>> = tokio::time::timeout(TIME, fetch).await.map_err(late)??.map(Arc::from);
-        if let Some(text) = text.as_ref().filter(|text| text.len() <= MAX_KEPT_BYTES)
+        let timed_out = |_| ApiError::Unreachable(format!("no answer in {} s", TIMEOUT.as_secs()));
+        let text: Option<Arc<str>> = tokio::time::timeout(TIMEOUT, fetch)
+            .await
+            .map_err(timed_out)??
+            .map(Arc::from);
+        if let Some(text) = text.as_ref().filter(|text| text.len() <= MAX_CACHED_OBJECT_BYTES)
             && let Ok(parent) = Object::parse(text)
         {
-            let mut kept = self.kept.lock();
-            kept.truncate(MAX_KEPT - 1);
-            kept.push_front((version(&parent), text.clone()));
+            let mut cached = self.cached.lock();
+            cached.truncate(MAX_CACHED - 1);
+            cached.push_front((version(&parent), text.clone()));
         }
         Ok(text)
     }

@@ -14,10 +14,11 @@ use jiff::{SignedDuration, Timestamp};
 use parking_lot::Mutex;
 use prometheus_client::metrics::histogram::exponential_buckets;
 
-use super::body::Budget;
+use super::body::BodyBudget;
 use super::canary;
 use super::parents::Parents;
 use crate::admission::{Decision, Request, Response};
+use crate::argocd::ResourceKey;
 use crate::cluster::Crds;
 use crate::decide;
 use crate::entry::Entry;
@@ -26,7 +27,8 @@ use crate::metrics::{Counter, Histogram, Labelled};
 use crate::runtime::{Context, aside};
 
 const CRD_TIMEOUT: Duration = Duration::from_secs(1);
-const GAP: SignedDuration = SignedDuration::from_secs(5);
+/// One gap stands for every write that passes unseen within this time.
+const GAP_LENGTH: SignedDuration = SignedDuration::from_secs(5);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Phase {
@@ -36,15 +38,19 @@ enum Phase {
 
 impl Phase {
     fn label(self) -> (&'static str, &'static str) {
-        ("phase", if self == Self::Mutate { "mutate" } else { "validate" })
+        match self {
+            Self::Mutate => ("phase", "mutate"),
+            Self::Validate => ("phase", "validate"),
+        }
     }
 }
 
 struct Reviewer {
     context: Arc<Context>,
-    budget: Budget,
+    budget: BodyBudget,
     parents: Parents,
     crds: Crds,
+    /// The end of the last gap that was recorded.
     covered_until: Mutex<Timestamp>,
     reviews: Labelled<Counter, 2>,
     failures: Labelled<Counter, 1>,
@@ -52,7 +58,8 @@ struct Reviewer {
 }
 
 pub(super) fn router(context: Arc<Context>) -> Router {
-    let (metrics, buckets) = (&context.metrics, exponential_buckets(0.000_1, 3.0, 10));
+    let metrics = &context.metrics;
+    let buckets = exponential_buckets(0.000_1, 3.0, 10);
     let reviewer = Reviewer {
         reviews: metrics.metric("reviews", "Reviews answered, by phase and verdict"),
         failures: metrics.metric(
@@ -64,14 +71,15 @@ pub(super) fn router(context: Arc<Context>) -> Router {
             "From a call to its answer",
             Histogram::new(buckets),
         ),
-        budget: Budget::new(),
+        budget: BodyBudget::new(),
         parents: Parents::new(),
         crds: Crds::default(),
         covered_until: Mutex::default(),
         context,
     };
-    let route =
-        |phase| post(move |State(it): State<Arc<Reviewer>>, body: Body| async move { it.call(phase, body).await });
+    let route = |phase| {
+        post(move |State(reviewer): State<Arc<Reviewer>>, body: Body| async move { reviewer.answer(phase, body).await })
+    };
     Router::new()
         .route("/mutate", route(Phase::Mutate))
         .route("/validate", route(Phase::Validate))
@@ -79,7 +87,7 @@ pub(super) fn router(context: Arc<Context>) -> Router {
 }
 
 impl Reviewer {
-    async fn call(&self, phase: Phase, body: Body) -> HttpResponse {
+    async fn answer(&self, phase: Phase, body: Body) -> HttpResponse {
         let start = Instant::now();
         let body = match self.budget.read(body).await {
             Ok(body) => body,
@@ -94,7 +102,7 @@ impl Reviewer {
         };
         let decision = self.decide(phase, &request, body.is_large()).await;
         self.reviews
-            .get_or_create(&[phase.label(), ("verdict", verdict(&decision))])
+            .get_or_create(&[phase.label(), ("verdict", verdict_label(&decision))])
             .inc();
 
         let Decision {
@@ -114,15 +122,14 @@ impl Reviewer {
         }
         let answer = response.with_warnings(warnings).to_body();
         self.duration.observe(start.elapsed().as_secs_f64());
-        (
-            [(header::CONTENT_TYPE, HeaderValue::from_static("application/json"))],
-            answer,
-        )
-            .into_response()
+        let headers = [(header::CONTENT_TYPE, HeaderValue::from_static("application/json"))];
+        (headers, answer).into_response()
     }
 
     async fn decide(&self, phase: Phase, request: &Request<'_>, is_large: bool) -> Decision {
-        if let Some(answer) = (phase == Phase::Validate).then(|| canary::answer(request)).flatten() {
+        if phase == Phase::Validate
+            && let Some(answer) = canary::answer(request)
+        {
             return Decision {
                 warnings: vec![answer],
                 ..Decision::default()
@@ -139,14 +146,15 @@ impl Reviewer {
             None
         };
         let decide = || {
-            let (snapshot, now) = (self.context.snapshot.read(), Timestamp::now());
+            let snapshot = self.context.snapshot.read();
+            let now = Timestamp::now();
             let parent = parent.as_deref().and_then(|text| Object::parse(text).ok());
             match phase {
                 Phase::Mutate => decide::mutate_with(request, schema.as_deref(), &snapshot, now),
                 Phase::Validate => decide::validate(request, parent.as_ref(), &snapshot, now),
             }
         };
-        contained(|| aside(is_large, decide), request, &self.context.config.cluster).unwrap_or_else(|admission| {
+        catch_panic(|| aside(is_large, decide), request, &self.context.config.cluster).unwrap_or_else(|admission| {
             self.failures.get_or_create(&[("reason", "panic")]).inc();
             tracing::error!(
                 review = &*request.uid,
@@ -156,7 +164,7 @@ impl Reviewer {
         })
     }
 
-    /// Without it, removals keep all that git dropped from a custom resource.
+    /// A custom resource's schema, if the decision needs it. Without one, no field that git dropped is removed.
     async fn schema(&self, request: &Request<'_>) -> Option<Arc<SchemaNode>> {
         if !decide::needs_schema(request, &self.context.snapshot.read(), Timestamp::now()) {
             return None;
@@ -165,7 +173,7 @@ impl Reviewer {
         let why = match tokio::time::timeout(CRD_TIMEOUT, fetch).await {
             Ok(Ok(schema)) => return schema,
             Ok(Err(error)) => error.to_string(),
-            Err(late) => late.to_string(),
+            Err(timed_out) => timed_out.to_string(),
         };
         tracing::warn!(
             why,
@@ -182,7 +190,7 @@ impl Reviewer {
         };
         self.failures.get_or_create(&[("reason", "parent")]).inc();
         tracing::warn!(%error, review = &*request.uid, "cannot fetch a Scale's parent, so it was admitted unseen");
-        // An admin who withholds the right has chosen not to see these.
+        // A 403 means that the admin withholds the right to read this kind, so its Scales are unseen by choice.
         if error.code() != Some(403) {
             self.record_gap("A scaled object could not be read").await;
         }
@@ -192,17 +200,16 @@ impl Reviewer {
     /// Records that a write passed unseen. The gap runs on for a while, to stand for any that follow.
     async fn record_gap(&self, why: &str) {
         let now = Timestamp::now();
-        let until = now.saturating_add(GAP).unwrap_or(now);
-        let is_new = {
-            let mut covered = self.covered_until.lock();
-            let is_new = now > *covered;
-            *covered = if is_new { until } else { *covered };
-            is_new
-        };
-        self.context
-            .recorder
-            .record(is_new.then(|| Entry::gap(&self.context.config.cluster, now, until, why)))
-            .await;
+        let until = now.saturating_add(GAP_LENGTH).unwrap_or(now);
+        {
+            let mut covered_until = self.covered_until.lock();
+            if now <= *covered_until {
+                return;
+            }
+            *covered_until = until;
+        }
+        let gap = Entry::gap(&self.context.config.cluster, now, until, why);
+        self.context.recorder.record([gap]).await;
     }
 
     fn refuse(&self, status: StatusCode, reason: &'static str, why: &dyn std::error::Error) -> HttpResponse {
@@ -213,27 +220,25 @@ impl Reviewer {
 }
 
 /// If `decide` panics, the error admits the write unchanged, and records that it went unseen.
-fn contained(decide: impl FnOnce() -> Decision, request: &Request, cluster: &str) -> Result<Decision, Box<Decision>> {
+fn catch_panic(decide: impl FnOnce() -> Decision, request: &Request, cluster: &str) -> Result<Decision, Box<Decision>> {
     catch_unwind(AssertUnwindSafe(decide)).map_err(|_| {
-        let now = Timestamp::now();
-        let gap = request.subject().filter(|_| !request.is_dry_run()).map(|object| Entry {
-            object: crate::argocd::ResourceKey::of(object).into(),
-            review: request.uid.to_string(),
-            ..Entry::gap(
-                cluster,
-                now,
-                now,
-                "A write was admitted unseen, because its decision failed",
-            )
-        });
-        Box::new(Decision {
-            entries: gap.into_iter().collect(),
-            ..Decision::default()
-        })
+        let mut admission = Decision::default();
+        if let Some(object) = request.subject()
+            && !request.is_dry_run()
+        {
+            let now = Timestamp::now();
+            let why = "A write was admitted unseen, because its decision failed";
+            admission.entries.push(Entry {
+                object: ResourceKey::of(object).into(),
+                review: request.uid.to_string(),
+                ..Entry::gap(cluster, now, now, why)
+            });
+        }
+        Box::new(admission)
     })
 }
 
-fn verdict(decision: &Decision) -> &'static str {
+fn verdict_label(decision: &Decision) -> &'static str {
     match decision {
         Decision { denial: Some(_), .. } => "denied",
         Decision { patch: Some(_), .. } => "patched",
@@ -253,8 +258,9 @@ mod tests {
     #[test]
     fn a_panic_admits_the_write_unchanged_and_leaves_a_gap() {
         let review = Case::new().review(ALICE, &json!(null), &config_map(&json!({})));
-        let admission = contained(|| panic!("a bug"), &Request::parse(review.as_bytes()).unwrap(), "here").unwrap_err();
-        assert_eq!(verdict(&admission), "allowed");
+        let admission =
+            catch_panic(|| panic!("a bug"), &Request::parse(review.as_bytes()).unwrap(), "here").unwrap_err();
+        assert_eq!(verdict_label(&admission), "allowed");
         let [gap] = &admission.entries[..] else {
             panic!("{admission:?}")
         };

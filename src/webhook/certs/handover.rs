@@ -24,6 +24,7 @@ pub struct Handover {
     pub served: Pair,
     pub next: Option<Pair>,
     next_trusted_since: Option<Instant>,
+    /// Old authorities in PEM, newest first, and until when each stays in the bundle.
     retired: Vec<(String, Instant)>,
 }
 
@@ -40,14 +41,22 @@ impl Handover {
     /// Takes note of what the source holds now.
     pub fn offer(&mut self, pair: Pair) {
         if self.next.as_ref().is_none_or(|next| next.pems != pair.pems) {
-            self.next = (pair.pems != self.served.pems).then_some(pair);
+            self.next = if pair.pems == self.served.pems {
+                None
+            } else {
+                Some(pair)
+            };
             self.next_trusted_since = None;
         }
     }
 
     /// Starts to serve the next certificate if that is safe, or if the served one does not work either.
     pub fn advance(&mut self, trust: Trust, now: Instant) {
-        self.next_trusted_since = trust.next.then(|| self.next_trusted_since.unwrap_or(now));
+        self.next_trusted_since = if trust.next {
+            self.next_trusted_since.or(Some(now))
+        } else {
+            None
+        };
         let has_spread = self.next_trusted_since.is_some_and(|since| now >= since + SPREAD);
         let same_authority = |next: &Pair| next.pems.ca == self.served.pems.ca;
         if let Some(next) = self
@@ -91,7 +100,9 @@ mod tests {
 
     #[test]
     fn a_new_authority_is_offered_then_served_and_the_old_one_goes_last() {
-        let (old, new, start) = (pair(), pair(), Instant::now());
+        let old = pair();
+        let new = pair();
+        let start = Instant::now();
         let mut handover = Handover::new(old.clone());
         let mut step = |trusted, after| {
             handover.offer(new.clone());
@@ -118,7 +129,8 @@ mod tests {
 
     #[test]
     fn a_certificate_that_nobody_trusts_is_dropped_at_once() {
-        let (mut handover, new) = (Handover::new(pair()), pair());
+        let mut handover = Handover::new(pair());
+        let new = pair();
         handover.offer(new.clone());
         handover.advance(
             Trust {

@@ -20,7 +20,7 @@ use x509_parser::error::X509Error;
 use x509_parser::prelude::{FromDer, X509Certificate};
 
 pub const YEAR: Duration = Duration::from_hours(365 * 24);
-/// The API server's clock may be behind.
+/// A new certificate is valid from this long ago, since the API server's clock may be behind.
 const BACKDATE: Duration = Duration::from_hours(1);
 
 /// A serving certificate, its key and its authority, each in PEM.
@@ -38,7 +38,8 @@ impl Pems {
         let params = |hosts: &[String], name: String| {
             let mut params = CertificateParams::new(hosts)?;
             params.distinguished_name.push(DnType::CommonName, name);
-            (params.not_before, params.not_after) = (now - BACKDATE, now + lifetime);
+            params.not_before = now - BACKDATE;
+            params.not_after = now + lifetime;
             anyhow::Ok(params)
         };
         let mut ca = params(&[], format!("driftgate CA {}", now.unix_timestamp()))?;
@@ -46,7 +47,8 @@ impl Pems {
         ca.key_usages = vec![KeyUsagePurpose::KeyCertSign];
         let ca = CertifiedIssuer::self_signed(ca, KeyPair::generate()?)?;
 
-        let (mut leaf, key) = (params(hosts, "driftgate".into())?, KeyPair::generate()?);
+        let mut leaf = params(hosts, "driftgate".into())?;
+        let key = KeyPair::generate()?;
         leaf.key_usages = vec![KeyUsagePurpose::DigitalSignature];
         leaf.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
         leaf.use_authority_key_identifier_extension = true;
@@ -113,29 +115,37 @@ impl Chain {
             .is_some_and(|(leaf, name)| rustls::client::verify_server_name(&leaf, &name).is_ok())
     }
 
-    /// Whether the API server would accept it, given this `caBundle`. Like Go, this lets a certificate vouch for itself.
+    /// Whether the API server would accept it, given this `caBundle`. As in Go, the certificate itself may be in it.
     pub fn is_trusted_by(&self, bundle: &[u8]) -> bool {
-        let signs = |ca: &X509Certificate, it: &X509Certificate| {
-            it.issuer() == ca.subject()
+        let signs = |ca: &X509Certificate, certificate: &X509Certificate| {
+            certificate.issuer() == ca.subject()
                 && matches!(
-                    it.verify_signature(Some(ca.public_key())),
+                    certificate.verify_signature(Some(ca.public_key())),
                     Ok(()) | Err(X509Error::SignatureUnsupportedAlgorithm)
                 )
         };
-        let vouches = |ca, it| ca == it || parse(ca).zip(parse(it)).is_some_and(|(ca, it)| signs(&ca, &it));
+        let is_or_signs = |ca, certificate| {
+            ca == certificate
+                || parse(ca)
+                    .zip(parse(certificate))
+                    .is_some_and(|(ca, certificate)| signs(&ca, &certificate))
+        };
         let authorities = certificates(bundle).unwrap_or_default();
         authorities
             .iter()
-            .any(|ca| self.certificates.iter().any(|it| vouches(ca, it)))
+            .any(|ca| self.certificates.iter().any(|certificate| is_or_signs(ca, certificate)))
     }
 
     pub fn check(&self, host: Option<&str>, now: Timestamp) -> Result<()> {
         ensure!(now < self.expires, "it expired at {}", self.expires);
         ensure!(now >= self.starts, "it is not valid before {}", self.starts);
-        let stranger = host.filter(|host| !self.is_for(host));
-        stranger.map_or(Ok(()), |host| {
-            Err(anyhow!("it is not for {host}: add that as a subject alternative name"))
-        })
+        if let Some(host) = host {
+            ensure!(
+                self.is_for(host),
+                "it is not for {host}: add that as a subject alternative name"
+            );
+        }
+        Ok(())
     }
 
     /// Two thirds of its life are over.
@@ -208,7 +218,8 @@ mod tests {
 
     #[test]
     fn each_way_to_be_broken_is_named() {
-        let (good, other) = (issue(), issue());
+        let good = issue();
+        let other = issue();
         let error = |pems: Pems, host, now| Pair::check(pems, Some(host), now).err().unwrap().to_string();
         let with = |change: &dyn Fn(&mut Pems)| {
             let mut pems = good.clone();
@@ -217,16 +228,16 @@ mod tests {
         };
         assert!(Pair::check(good.clone(), Some("127.0.0.1"), NOW).is_ok());
         assert_eq!(
-            with(&|it| it.certificate.truncate(100)),
+            with(&|pems| pems.certificate.truncate(100)),
             "it holds no certificate in PEM"
         );
-        assert_eq!(with(&|it| it.key.clear()), "its key is not an unencrypted PEM key");
+        assert_eq!(with(&|pems| pems.key.clear()), "its key is not an unencrypted PEM key");
         assert_eq!(
-            with(&|it| it.key.clone_from(&other.key)),
+            with(&|pems| pems.key.clone_from(&other.key)),
             "its key belongs to another certificate"
         );
         assert_eq!(
-            with(&|it| it.ca.clone_from(&other.ca)),
+            with(&|pems| pems.ca.clone_from(&other.ca)),
             "its CA file holds no authority that signed it"
         );
         assert!(error(good.clone(), "other.svc", NOW).starts_with("it is not for other.svc"));
@@ -236,7 +247,8 @@ mod tests {
 
     #[test]
     fn a_bundle_may_hold_several_authorities_or_the_certificate_itself() {
-        let (pems, other) = (issue(), issue());
+        let pems = issue();
+        let other = issue();
         let chain = Chain::parse(&pems.certificate).unwrap();
         assert!(chain.is_trusted_by((other.ca + &pems.ca).as_bytes()));
         assert!(chain.is_trusted_by(pems.certificate.as_bytes()));

@@ -61,7 +61,15 @@ pub(super) async fn read(path: &Path) -> Result<String> {
     Ok(String::from_utf8_lossy(&bytes).into_owned())
 }
 
-pub(super) enum Source {
+/// When the certificate in driftgate's own Secret is replaced.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Renewal {
+    OnlyIfUnusable,
+    /// Also when it still works, but is near its end.
+    WhenDue,
+}
+
+pub(super) enum CertificateSource {
     /// They are polled, since a watch on a file is lost when the kubelet swaps the folder's link.
     Files {
         certificate: PathBuf,
@@ -70,7 +78,7 @@ pub(super) enum Source {
     Secret(Box<Api<Secret>>),
 }
 
-impl Source {
+impl CertificateSource {
     pub fn new(config: &Config, client: &kube::Client) -> Self {
         match config.tls_cert.clone().zip(config.tls_key.clone()) {
             Some((certificate, key)) => Self::Files { certificate, key },
@@ -78,11 +86,10 @@ impl Source {
         }
     }
 
-    /// With `renew`, a Secret that is due is replaced although it still works.
-    pub async fn load(&self, config: &Config, renew: bool) -> Result<Pair> {
+    pub async fn load(&self, config: &Config, renewal: Renewal) -> Result<Pair> {
         match self {
             Self::Files { certificate, key } => from_files(config, certificate, key).await,
-            Self::Secret(secrets) => from_secret(config, secrets, renew)
+            Self::Secret(secrets) => from_secret(config, secrets, renewal)
                 .await
                 .with_context(|| format!("cannot use the Secret {}/{}", config.namespace, secret_name(config))),
         }
@@ -90,17 +97,18 @@ impl Source {
 }
 
 async fn from_files(config: &Config, path: &Path, key: &Path) -> Result<Pair> {
-    let (certificate, key) = (read(path).await?, read(key).await?);
+    let certificate = read(path).await?;
+    let key = read(key).await?;
     let ca = if let Some(ca) = &config.tls_ca {
         read(ca).await?
     } else {
-        // cert-manager puts one there. Failing that, the chain vouches for itself.
+        // cert-manager puts a `ca.crt` beside the certificate. Without one, the chain itself goes into the `caBundle`.
         let beside = read(&path.with_file_name("ca.crt")).await.ok();
         let signed = |ca: &String| Chain::parse(&certificate).is_ok_and(|chain| chain.is_trusted_by(ca.as_bytes()));
         beside.filter(signed).unwrap_or_else(|| only_certificates(&certificate))
     };
     // An admin who registers by hand may call it by any name.
-    let host = config.register.then(|| host(config));
+    let host = if config.register { Some(host(config)) } else { None };
     Pair::check(
         Pems {
             certificate,
@@ -113,7 +121,7 @@ async fn from_files(config: &Config, path: &Path, key: &Path) -> Result<Pair> {
     .with_context(|| format!("cannot use the certificate {}", path.display()))
 }
 
-/// A file may hold a key as well, and a `caBundle` is no secret.
+/// Drops all else from a PEM file. It may hold a key as well, which must not reach the public `caBundle`.
 pub fn only_certificates(pem: &str) -> String {
     const BEGIN: &str = "-----BEGIN CERTIFICATE-----";
     const END: &str = "-----END CERTIFICATE-----";
@@ -121,8 +129,10 @@ pub fn only_certificates(pem: &str) -> String {
     bodies.flat_map(|(body, _)| [BEGIN, body, END, "\n"]).collect()
 }
 
-async fn from_secret(config: &Config, secrets: &Api<Secret>, renew: bool) -> Result<Pair> {
-    let (name, host, now) = (secret_name(config), host(config), Timestamp::now());
+async fn from_secret(config: &Config, secrets: &Api<Secret>, renewal: Renewal) -> Result<Pair> {
+    let name = secret_name(config);
+    let host = host(config);
+    let now = Timestamp::now();
     let stored = secrets.get_opt(&name).await?;
     if let Some(secret) = &stored {
         let pair = Pair::check(pems_of(secret), Some(&host), now);
@@ -133,14 +143,16 @@ async fn from_secret(config: &Config, secrets: &Api<Secret>, renew: bool) -> Res
         {
             return pair.context("driftgate did not make it, so leaves it alone: mend it or delete it");
         }
-        if let Some(pair) = pair.ok().filter(|pair| !(renew && pair.chain.is_due(now))) {
+        if let Ok(pair) = pair
+            && !(renewal == Renewal::WhenDue && pair.chain.is_due(now))
+        {
             return Ok(pair);
         }
     }
 
     let mut hosts = vec![host.clone(), service_host(config)];
     hosts.dedup();
-    // An admin who registers by hand has to act on each new CA.
+    // An admin who registers by hand has to register each new CA, so that one lasts ten years.
     let pems = Pems::issue(&hosts, now, if config.register { YEAR } else { YEAR * 10 })?;
     let data = [
         ("tls.crt", &pems.certificate),
@@ -166,7 +178,7 @@ async fn from_secret(config: &Config, secrets: &Api<Secret>, renew: bool) -> Res
         None => secrets.create(&PostParams::default(), &secret).await,
     };
     let secret = match written {
-        // Another replica was first.
+        // Another replica has just written the Secret, and all must serve the same certificate.
         Err(kube::Error::Api(status)) if status.code == 409 => secrets.get(&name).await?,
         written => written.inspect(|_| tracing::info!(secret = name, "issued a new CA and certificate"))?,
     };

@@ -12,6 +12,8 @@ use crate::config::Config;
 
 /// Tenants' projects name these accounts. With more of them, every ServiceAccount matches and the webhook sorts it out.
 const MAX_IMPERSONATED: usize = 100;
+/// A longer pattern has the same effect as too many.
+const MAX_PATTERN_LENGTH: usize = 200;
 
 const IS_SCALE: &str = "request.kind.kind == 'Scale'";
 const IS_CRD: &str = "request.kind.kind == 'CustomResourceDefinition'";
@@ -26,9 +28,13 @@ pub struct Tracking {
 
 impl Tracking {
     pub fn new<'p>(settings: &Settings, projects: impl IntoIterator<Item = &'p Project>) -> Self {
-        let projects = projects.into_iter().filter(|_| settings.impersonation);
-        let mut impersonated: BTreeSet<_> = projects.flat_map(Project::impersonated_patterns).collect();
-        if impersonated.len() > MAX_IMPERSONATED || impersonated.iter().any(|pattern| pattern.len() > 200) {
+        let mut impersonated = BTreeSet::new();
+        if settings.impersonation {
+            impersonated.extend(projects.into_iter().flat_map(Project::impersonated_patterns));
+        }
+        if impersonated.len() > MAX_IMPERSONATED
+            || impersonated.iter().any(|pattern| pattern.len() > MAX_PATTERN_LENGTH)
+        {
             impersonated = ["system:serviceaccount:*".to_owned()].into();
         }
         Self {
@@ -110,7 +116,8 @@ pub fn sync(config: &Config, tracking: &Tracking) -> String {
     )
 }
 
-/// Applications have no status subresource, and their controller writes the status all the time.
+/// A write that changes more than the status. Applications have no status subresource, and their controller writes the
+/// status all the time.
 pub fn beyond_status() -> String {
     let parts = [
         "?spec",
@@ -138,9 +145,11 @@ pub fn would_roll_back(config: &Config) -> String {
         "!has(oldObject.metadata.deletionTimestamp)".to_owned(),
     ];
     if config.registration.owner.is_some() {
-        // Kubernetes collects an object only when all its owners are gone, so the Namespace cannot be a second one.
-        // This right comes from a Role in that Namespace: without either, nothing fails closed any more.
-        let (namespace, name) = (quoted(&config.namespace), quoted(&config.registration.name));
+        // The configuration belongs to `registration.owner`, so it outlives driftgate's Namespace: Kubernetes collects
+        // an object only when all its owners are gone. This right comes from a Role in that Namespace, so once the Role
+        // or the Namespace is deleted, the test is false and nothing fails closed.
+        let namespace = quoted(&config.namespace);
+        let name = quoted(&config.registration.name);
         tests.push(format!(
             "authorizer.serviceAccount({namespace}, {name}).group('coordination.k8s.io').resource('leases')\
              .namespace({namespace}).check('create').allowed()"

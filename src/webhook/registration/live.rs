@@ -1,6 +1,4 @@
-//! The webhook configurations as they stand in the cluster, and the off switch that they carry.
-
-use std::collections::BTreeMap;
+//! The webhook configurations as they stand in the cluster.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use futures::{Stream, StreamExt};
@@ -9,10 +7,7 @@ use kube::runtime::{WatchStreamExt, watcher};
 use kube::{Api, Client, ResourceExt};
 use serde_json::Value;
 
-use super::manifests::OVERRIDE_ENTRIES;
-
-/// `driftgate off` sets this on each configuration: to `all`, or to any other value to keep override protection.
-pub const OFF: &str = "driftgate.io/off";
+use super::switch::Switch;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
@@ -43,23 +38,23 @@ impl Kind {
         Api::all_with(client.clone(), &ApiResource::from_gvk(&kind))
     }
 
-    pub async fn get(self, client: &Client, name: &str) -> kube::Result<Option<Live>> {
-        Ok(self.api(client).get_opt(name).await?.map(Live))
+    pub async fn get(self, client: &Client, name: &str) -> kube::Result<Option<LiveConfiguration>> {
+        Ok(self.api(client).get_opt(name).await?.map(LiveConfiguration))
     }
 
-    /// The configuration, or its absence, at once and after each change. It outlasts errors.
-    pub fn watch(self, client: &Client, name: &str) -> impl Stream<Item = Option<Live>> + Send + use<> {
+    /// The configuration, or its absence, at once and after each change. After an error it tries again.
+    pub fn watch(self, client: &Client, name: &str) -> impl Stream<Item = Option<LiveConfiguration>> + Send + use<> {
         let by_name = watcher::Config::default().fields(&format!("metadata.name={name}"));
         let mut listed = None;
         watcher(self.api(client), by_name)
             .default_backoff()
             .filter_map(move |event| {
                 std::future::ready(match event {
-                    Ok(watcher::Event::Apply(object)) => Some(Some(Live(object))),
+                    Ok(watcher::Event::Apply(object)) => Some(Some(LiveConfiguration(object))),
                     Ok(watcher::Event::Delete(_)) => Some(None),
                     Ok(watcher::Event::InitDone) => Some(listed.take()),
                     Ok(watcher::Event::InitApply(object)) => {
-                        listed = Some(Live(object));
+                        listed = Some(LiveConfiguration(object));
                         None
                     }
                     Ok(watcher::Event::Init) | Err(_) => None,
@@ -68,53 +63,11 @@ impl Kind {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Switch {
-    #[default]
-    On,
-    /// Only overrides are still protected.
-    Off,
-    AllOff,
-}
-
-impl Switch {
-    pub fn of(annotations: &BTreeMap<String, String>) -> Self {
-        match annotations
-            .get(OFF)
-            .map(|value| value.trim().to_ascii_lowercase())
-            .as_deref()
-        {
-            None | Some("false") => Self::On,
-            Some("all") => Self::AllOff,
-            Some(_) => Self::Off,
-        }
-    }
-
-    /// The value of [`OFF`].
-    pub fn annotation(self) -> Option<&'static str> {
-        match self {
-            Self::On => None,
-            Self::Off => Some("true"),
-            Self::AllOff => Some("all"),
-        }
-    }
-
-    pub fn keeps(self, entry: &Value) -> bool {
-        match self {
-            Self::On => true,
-            Self::Off => entry
-                .get("name")
-                .and_then(Value::as_str)
-                .is_some_and(|name| OVERRIDE_ENTRIES.contains(&name)),
-            Self::AllOff => false,
-        }
-    }
-}
-
+/// A mutating or validating webhook configuration, as the API server has it.
 #[derive(Clone, Debug)]
-pub struct Live(pub DynamicObject);
+pub struct LiveConfiguration(pub DynamicObject);
 
-impl Live {
+impl LiveConfiguration {
     pub fn switch(&self) -> Switch {
         Switch::of(self.0.annotations())
     }
@@ -139,7 +92,7 @@ impl Live {
             .map(move |entry| decode(entry).unwrap_or_default())
     }
 
-    /// Changes whenever its entries do.
+    /// Its uid and generation, which change whenever its entries do.
     pub fn edition(&self) -> (Option<String>, Option<i64>) {
         (self.0.uid(), self.0.metadata.generation)
     }

@@ -4,7 +4,8 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 
 use super::conditions::{self, Tracking};
-use super::{Kind, Switch};
+use super::live::Kind;
+use super::switch::{OVERRIDE_ENTRIES, Switch};
 use crate::argocd::names;
 use crate::config::Config;
 use crate::webhook::canary;
@@ -12,9 +13,6 @@ use crate::webhook::canary;
 const NAMESPACE_NAME: &str = "kubernetes.io/metadata.name";
 const WRITES: &[&str] = &["CREATE", "UPDATE"];
 const WRITES_AND_DELETES: &[&str] = &["CREATE", "UPDATE", "DELETE"];
-
-/// The mutating entries that protect overrides, which a plain `driftgate off` leaves in place.
-pub const OVERRIDE_ENTRIES: [&str; 2] = ["applications.driftgate.io", "overrides.driftgate.io"];
 
 pub struct Manifests<'a> {
     pub config: &'a Config,
@@ -49,10 +47,10 @@ impl Manifests<'_> {
 
     /// No write matches two of these: a second call would take the first one's patch for the client's wish.
     fn mutating(&self) -> Vec<Value> {
-        let entry = |name, rules, condition: &str, more| {
+        let entry = |name, rules, condition: &str, extra_fields| {
             let mut entry = self.entry(Kind::Mutating, name, rules, condition);
             json_patch::merge(&mut entry, &json!({"reinvocationPolicy": "Never"}));
-            json_patch::merge(&mut entry, &more);
+            json_patch::merge(&mut entry, &extra_fields);
             entry
         };
         let applications = |operations| vec![rule([names::GROUP], &["applications"], operations)];
@@ -64,36 +62,37 @@ impl Manifests<'_> {
             self.exclusions(),
         )];
 
-        let ([open, closed], changed) = (OVERRIDE_ENTRIES, conditions::beyond_status());
+        let [fails_open, fails_closed] = OVERRIDE_ENTRIES;
+        let changed = conditions::beyond_status();
         if self.config.overrides.fail_closed && !self.config.is_spoke() {
-            let risky = conditions::would_roll_back(self.config);
+            let would_roll_back = conditions::would_roll_back(self.config);
             let fail = json!({"failurePolicy": "Fail"});
             entries.push(entry(
-                open,
+                fails_open,
                 applications(WRITES),
-                &format!("{changed} && !{risky}"),
+                &format!("{changed} && !{would_roll_back}"),
                 json!({}),
             ));
             entries.push(entry(
-                closed,
+                fails_closed,
                 applications(&["UPDATE"]),
-                &format!("{risky} && {changed}"),
+                &format!("{would_roll_back} && {changed}"),
                 fail,
             ));
         } else {
-            entries.push(entry(open, applications(WRITES), &changed, json!({})));
+            entries.push(entry(fails_open, applications(WRITES), &changed, json!({})));
         }
         entries
     }
 
     fn validating(&self) -> Vec<Value> {
-        let entry = |name, rules, condition: &str, more| {
+        let entry = |name, rules, condition: &str, extra_fields| {
             let mut entry = self.entry(Kind::Validating, name, rules, condition);
-            json_patch::merge(&mut entry, &more);
+            json_patch::merge(&mut entry, &extra_fields);
             entry
         };
         let objects = self.rules(&["*", "*/scale"], WRITES_AND_DELETES);
-        let own_kinds = rule(
+        let argocd_kinds = rule(
             [names::GROUP],
             &["applications", "applicationsets", "appprojects"],
             WRITES_AND_DELETES,
@@ -112,7 +111,7 @@ impl Manifests<'_> {
             ),
             entry(
                 "argocd.driftgate.io",
-                vec![own_kinds],
+                vec![argocd_kinds],
                 &conditions::beyond_status(),
                 json!({}),
             ),
@@ -207,7 +206,7 @@ mod tests {
                 names(
                     entries(file, Switch::On)
                         .iter()
-                        .filter(|it| it["failurePolicy"] != "Ignore")
+                        .filter(|entry| entry["failurePolicy"] != "Ignore")
                 ),
                 expected
             );

@@ -1,0 +1,54 @@
+//! The off switch, which is an annotation on the webhook configurations, and which of their entries it leaves.
+
+use std::collections::BTreeMap;
+
+use serde_json::Value;
+
+/// `driftgate off` sets this on each configuration: to `all`, or to any other value to keep override protection.
+pub const OFF: &str = "driftgate.io/off";
+
+/// The mutating entries that protect overrides, which a plain `driftgate off` leaves in place.
+pub const OVERRIDE_ENTRIES: [&str; 2] = ["applications.driftgate.io", "overrides.driftgate.io"];
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Switch {
+    #[default]
+    On,
+    /// Only overrides are still protected.
+    Off,
+    AllOff,
+}
+
+impl Switch {
+    pub fn of(annotations: &BTreeMap<String, String>) -> Self {
+        match annotations
+            .get(OFF)
+            .map(|value| value.trim().to_ascii_lowercase())
+            .as_deref()
+        {
+            None | Some("false") => Self::On,
+            Some("all") => Self::AllOff,
+            Some(_) => Self::Off,
+        }
+    }
+
+    /// The value of [`OFF`].
+    pub fn annotation(self) -> Option<&'static str> {
+        match self {
+            Self::On => None,
+            Self::Off => Some("true"),
+            Self::AllOff => Some("all"),
+        }
+    }
+
+    pub fn keeps(self, entry: &Value) -> bool {
+        match self {
+            Self::On => true,
+            Self::Off => entry
+                .get("name")
+                .and_then(Value::as_str)
+                .is_some_and(|name| OVERRIDE_ENTRIES.contains(&name)),
+            Self::AllOff => false,
+        }
+    }
+}
