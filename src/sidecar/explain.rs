@@ -4,7 +4,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
-use prometheus_client::metrics::counter::Counter;
 
 #[doc(hidden)]
 pub use crate::old_paths::sidecar_explain::*;
@@ -15,17 +14,18 @@ use crate::cures::explain::Cause;
 use crate::cures::explain::stuck::{Sightings, is_stuck};
 use crate::entry::{Action, Entry};
 use crate::ledger::{self, Filter};
+use crate::metrics::Counter;
 use crate::runtime;
 use crate::runtime::Context;
 
 const TICK: Duration = Duration::from_secs(3);
 /// Each explanation costs Argo CD and the API server a few large reads.
-const MAX_IN_A_TICK: usize = 3;
+const MAX_APPS_PER_TICK: usize = 3;
 /// A new leader, or a new commit that changes nothing here, does not repeat what was said within this time.
-const QUIET_FOR: SignedDuration = SignedDuration::from_hours(24);
+const MIN_REPEAT_INTERVAL: SignedDuration = SignedDuration::from_hours(24);
 
 pub async fn run(context: Arc<Context>) {
-    let told: Counter = context
+    let explained: Counter = context
         .metrics
         .metric("explanations", "Apps told why they stay OutOfSync after a sync");
     let mut sightings = Sightings::default();
@@ -42,9 +42,10 @@ pub async fn run(context: Arc<Context>) {
             .cloned()
             .collect();
         stuck.retain(|app| can_see(app) && mode(app) != CureMode::Off);
-        for app in sightings.step(&stuck, MAX_IN_A_TICK) {
-            match tell(&context, &app.id, mode(app) == CureMode::Observe).await {
-                Ok(was_new) => drop(told.inc_by(was_new.into())),
+        for app in sightings.step(&stuck, MAX_APPS_PER_TICK) {
+            match record_explanation(&context, &app.id, mode(app) == CureMode::Observe).await {
+                Ok(true) => drop(explained.inc()),
+                Ok(false) => {}
                 Err(error) => {
                     tracing::warn!(app = %app.id, %error, "cannot explain an app that stays OutOfSync");
                     sightings.try_later(&app.id);
@@ -54,12 +55,10 @@ pub async fn run(context: Arc<Context>) {
     }
 }
 
-/// False if there was nothing new to say.
-async fn tell(context: &Context, app: &AppId, observed: bool) -> anyhow::Result<bool> {
-    let (explanation, now) = (
-        runtime::explain::explain(context, app, runtime::explain::Extent::OutOfSync).await?,
-        Timestamp::now(),
-    );
+/// Records the explanation, which `events` then turns into an Event. False if there was nothing new to say.
+async fn record_explanation(context: &Context, app: &AppId, observed: bool) -> anyhow::Result<bool> {
+    let explanation = runtime::explain::explain(context, app, runtime::explain::Extent::OutOfSync).await?;
+    let now = Timestamp::now();
     // An app that only waits for its next sync is not stuck, and drift has an Event of its own.
     if explanation
         .causes()
@@ -69,7 +68,7 @@ async fn tell(context: &Context, app: &AppId, observed: bool) -> anyhow::Result<
         return Ok(false);
     }
     let entry = Entry::own(Action::Explain, &context.config.cluster, now, explanation.headline()).about_app(app);
-    let since = Some(now.checked_sub(QUIET_FOR)?);
+    let since = Some(now.checked_sub(MIN_REPEAT_INTERVAL)?);
     let filter = Filter {
         app: Some(app.clone()),
         action: Some(Action::Explain),
@@ -78,7 +77,7 @@ async fn tell(context: &Context, app: &AppId, observed: bool) -> anyhow::Result<
         ..Filter::default()
     };
     let last = ledger::in_time(context.ledger.query(&filter)).await?.pop();
-    if last.is_some_and(|last| (&last.message, last.observed) == (&entry.message, observed)) {
+    if last.is_some_and(|last| last.message == entry.message && last.observed == observed) {
         return Ok(false);
     }
     ledger::in_time(context.ledger.append([Entry { observed, ..entry }])).await?;

@@ -11,7 +11,7 @@ use crate::ledger::Feed;
 use crate::metrics::Counter;
 use crate::runtime::Context;
 
-const AFTER_FAILURE: Duration = Duration::from_secs(10);
+const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(10);
 
 pub async fn run(context: Arc<Context>) {
     if !context.config.ledger.export {
@@ -28,7 +28,7 @@ pub async fn run(context: Arc<Context>) {
             // The cursor moves only past what was written, so a broken pipe delays entries and loses none.
             while let Err(error) = print(entry).await {
                 tracing::warn!(%error, "cannot export to standard output");
-                tokio::time::sleep(AFTER_FAILURE).await;
+                tokio::time::sleep(PAUSE_AFTER_FAILURE).await;
             }
             exported.inc();
         }
@@ -37,8 +37,9 @@ pub async fn run(context: Arc<Context>) {
 }
 
 async fn print(entry: &RawEntry) -> std::io::Result<()> {
-    let (mut line, mut output) = (serde_json::to_vec(entry)?, tokio::io::stdout());
+    let mut line = serde_json::to_vec(entry)?;
     line.push(b'\n');
+    let mut output = tokio::io::stdout();
     output.write_all(&line).await?;
     output.flush().await
 }

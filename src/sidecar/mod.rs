@@ -1,5 +1,15 @@
 //! The loops that act on the ledger and on Applications. Each is a pure step function inside a little I/O.
+//!
+//! They run in the one replica that holds the Lease:
+//! 1. `settle` finds out which of the writes that the webhook admitted were stored.
+//! 2. `refresh`, `events` and `export` follow the settled entries, each with its own cursor in the ledger.
+//! 3. `rescue`, `explain` and `unlock` follow the Applications in the snapshot.
+//! 4. `canary` and `retention` run by the clock.
+//!
+//! The risk is that a loop can be dropped at any `await`, when the Lease is lost, and that two leaders can overlap. So
+//! what must last is in the ledger, and a step must be safe to repeat.
 
+mod app_writes;
 mod attribution;
 pub mod canary;
 mod events;
@@ -41,7 +51,7 @@ async fn lead(context: Arc<Context>) {
     }
     while let Some(ended) = loops.join_next().await {
         if ended.is_err() {
-            // Each loop starts again from the ledger, so a restart is the cure.
+            // A loop has panicked. Each takes up its work from the ledger, so a restart of the process loses nothing.
             tracing::error!("a loop of the sidecar failed: shutting down");
             context.shutdown.cancel();
         }

@@ -1,4 +1,5 @@
-//! Tells Argo CD of the changes that it missed. [`AppTracker`] decides, and this loop does the I/O. See `docs/refresh.md`.
+//! Tells Argo CD of the changes that it missed. [`AppTracker`] decides, and this loop does the I/O. See
+//! `docs/refresh.md`.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -8,7 +9,8 @@ use jiff::Timestamp;
 use tokio::sync::{mpsc, watch};
 use tokio::time::{MissedTickBehavior, interval};
 
-use super::signal::{Signals, pause_after, sleep_until};
+use super::app_writes::pause_after;
+use super::signal::Signals;
 use crate::argocd::{AppId, Application};
 use crate::config::{Cure, CureMode, Period, Refresh};
 use crate::cures::refresh::app_tracker::{AppTracker, MAX_SIGNALS_PER_SYNC, Reason, Step};
@@ -16,30 +18,31 @@ use crate::cures::refresh::grace::AdaptiveGrace;
 use crate::entry::{Action, Outcome, RawEntry};
 use crate::ledger::{Feed, Interest};
 use crate::metrics::{Gauge, gauge_value};
-use crate::runtime::{Context, DueQueue, RateLimit};
+use crate::runtime::{Context, DueQueue, RateLimit, sleep_until};
 use crate::time::after;
 
 const COMMIT_EVERY: Duration = Duration::from_secs(1);
-/// Lets idle Applications forget.
+/// How often every app is looked at, so that the trackers of idle ones drop what has expired.
 const SWEEP_EVERY: Duration = Duration::from_secs(30);
 
 pub async fn run(context: Arc<Context>) {
     let (batches, inbox) = mpsc::channel(1);
-    let (progress, dealt_with) = watch::channel(0);
+    let (progress, cursor) = watch::channel(0);
     tokio::join!(
-        follow(&context, batches, dealt_with),
+        follow_feed(&context, batches, cursor),
         Refresher::new(&context).run(inbox, progress)
     );
 }
 
-/// Apart from the main loop, so that a stream of Application events cannot keep cancelling the query.
-async fn follow(context: &Context, batches: mpsc::Sender<Vec<RawEntry>>, mut dealt_with: watch::Receiver<i64>) {
+/// Reads the ledger's feed and commits its cursor. In the main loop's `select!`, a stream of Application events could
+/// keep cancelling the query.
+async fn follow_feed(context: &Context, batches: mpsc::Sender<Vec<RawEntry>>, mut cursor: watch::Receiver<i64>) {
     let mut feed = Feed::new(&context.ledger, "refresh").of(Interest::Stored);
     loop {
         tokio::select! {
             entries = feed.next_raw() => if batches.send(entries).await.is_err() { return },
-            Ok(()) = dealt_with.changed() => {
-                let seq = *dealt_with.borrow_and_update();
+            Ok(()) = cursor.changed() => {
+                let seq = *cursor.borrow_and_update();
                 feed.commit(seq).await;
             }
         }
@@ -52,39 +55,48 @@ fn is_write(entry: &RawEntry) -> bool {
         && matches!(entry.outcome, Outcome::Stored | Outcome::Unknown)
 }
 
-/// Some releases watch single-source apps only, so the pace of those says nothing of the others.
-struct Settings<'c> {
+/// The configured settings, and the grace that has been learnt. Some releases watch single-source apps only, so the lag
+/// of those says nothing of multi-source apps.
+struct AdaptiveSettings<'c> {
     configured: &'c Refresh,
-    single: AdaptiveGrace,
-    multi: AdaptiveGrace,
+    single_source: AdaptiveGrace,
+    multi_source: AdaptiveGrace,
 }
 
-impl Settings<'_> {
-    /// With the grace that Argo CD's recent pace calls for.
-    fn of(&mut self, vigil: &mut AppTracker, now: Timestamp) -> Refresh {
-        let patience = if vigil.app().multi_source {
-            &mut self.multi
+impl AdaptiveSettings<'_> {
+    /// With the grace that Argo CD's recent lag calls for.
+    fn of(&mut self, tracker: &mut AppTracker, now: Timestamp) -> Refresh {
+        let grace = if tracker.app().multi_source {
+            &mut self.multi_source
         } else {
-            &mut self.single
+            &mut self.single_source
         };
-        if let Some(lag) = vigil.take_lag() {
-            patience.learn(lag, now);
+        if let Some(lag) = tracker.take_lag() {
+            grace.learn(lag, now);
         }
         Refresh {
-            grace: Period(patience.grace(self.configured.grace.0, now)),
+            grace: Period(grace.grace(self.configured.grace.0, now)),
             ..self.configured.clone()
         }
     }
 }
 
+/// An app's place among those whose signal is due: changes and syncs before timers, and then the longest wait first.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Priority {
+    is_timer: bool,
+    due_since: Timestamp,
+}
+
 struct Refresher<'c> {
     context: &'c Context,
-    vigils: HashMap<AppId, AppTracker>,
+    trackers: HashMap<AppId, AppTracker>,
+    /// The apps whose signal is not due yet.
     waiting: DueQueue<Timestamp>,
-    /// Those whose signal is due, by whether it is only for the timer and since when.
-    ready: DueQueue<(bool, Timestamp)>,
-    pace: RateLimit,
-    settings: Settings<'c>,
+    /// The apps whose signal is due, and waits for the rate limit.
+    ready: DueQueue<Priority>,
+    rate_limit: RateLimit,
+    settings: AdaptiveSettings<'c>,
     signals: Signals<'c>,
     /// The `seq` of the last entry that was read.
     position: i64,
@@ -95,14 +107,14 @@ impl<'c> Refresher<'c> {
     fn new(context: &'c Context) -> Self {
         Self {
             context,
-            vigils: HashMap::new(),
+            trackers: HashMap::new(),
             waiting: DueQueue::default(),
             ready: DueQueue::default(),
-            pace: RateLimit::per_second(context.config.refresh.rate),
-            settings: Settings {
+            rate_limit: RateLimit::per_second(context.config.refresh.rate),
+            settings: AdaptiveSettings {
                 configured: &context.config.refresh,
-                single: AdaptiveGrace::default(),
-                multi: AdaptiveGrace::default(),
+                single_source: AdaptiveGrace::default(),
+                multi_source: AdaptiveGrace::default(),
             },
             signals: Signals::new(context),
             position: 0,
@@ -115,28 +127,29 @@ impl<'c> Refresher<'c> {
 
     async fn run(mut self, mut inbox: mpsc::Receiver<Vec<RawEntry>>, progress: watch::Sender<i64>) {
         let mut changes = self.context.snapshot.app_changes();
-        let [mut commit, mut sweep] = [COMMIT_EVERY, SWEEP_EVERY].map(interval);
+        let mut commit = interval(COMMIT_EVERY);
+        let mut sweep = interval(SWEEP_EVERY);
         commit.set_missed_tick_behavior(MissedTickBehavior::Delay);
         sweep.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
-            let turn = self.ready.first().map(|_| self.pace.next());
+            let turn = self.ready.first().map(|_| self.rate_limit.next());
             tokio::select! {
                 change = changes.recv() => match change {
-                    Ok(app) => self.review(&app),
-                    Err(_) => self.review_all(),
+                    Ok(app) => self.schedule(&app),
+                    Err(_) => self.schedule_all(),
                 },
-                Some(entries) = inbox.recv() => self.read(&entries),
+                Some(entries) = inbox.recv() => self.read_entries(&entries),
                 () = sleep_until(self.waiting.first()) => {
                     let now = Timestamp::now();
                     while let Some(app) = self.waiting.pop_if(|due| due <= now) {
-                        self.review(&app);
+                        self.schedule(&app);
                     }
                 }
                 // An entry that has arrived may make the signal needless.
                 () = sleep_until(turn), if inbox.is_empty() => self.signal_next().await,
-                _ = sweep.tick() => self.review_all(),
+                _ = sweep.tick() => self.schedule_all(),
                 _ = commit.tick() => {
-                    let seq = self.dealt_with();
+                    let seq = self.cursor();
                     progress.send_if_modified(|last| std::mem::replace(last, seq) != seq);
                 }
             }
@@ -144,83 +157,93 @@ impl<'c> Refresher<'c> {
     }
 
     /// The cursor stays behind every change that may still need a signal, so that the next leader reads it again.
-    fn dealt_with(&self) -> i64 {
-        let doubts: Vec<_> = self.vigils.values().filter_map(AppTracker::oldest_doubt).collect();
-        self.pending.set(gauge_value(doubts.len()));
-        doubts.into_iter().min().map_or(self.position, |oldest| oldest - 1)
+    fn cursor(&self) -> i64 {
+        let oldest_of_each: Vec<_> = self
+            .trackers
+            .values()
+            .filter_map(AppTracker::oldest_unnoticed_seq)
+            .collect();
+        self.pending.set(gauge_value(oldest_of_each.len()));
+        oldest_of_each
+            .into_iter()
+            .min()
+            .map_or(self.position, |oldest| oldest - 1)
     }
 
-    /// Brings the app's vigil up to the snapshot.
+    /// Brings the app's tracker up to the snapshot.
     fn catch_up(&mut self, id: &AppId, now: Timestamp) {
         let Some(app) = self.context.snapshot.app(id) else {
-            self.vigils.remove(id);
+            self.trackers.remove(id);
             return;
         };
-        let vigil = self
-            .vigils
+        let tracker = self
+            .trackers
             .entry(id.clone())
             .or_insert_with(|| AppTracker::new(app.clone(), now));
-        if !Arc::ptr_eq(vigil.app(), &app) {
-            vigil.see(app, &self.context.config.refresh, now);
+        if !Arc::ptr_eq(tracker.app(), &app) {
+            tracker.see_application(app, &self.context.config.refresh, now);
         }
     }
 
     fn step(&mut self, id: &AppId, now: Timestamp) -> Step {
         self.catch_up(id, now);
-        let Some(vigil) = self.vigils.get_mut(id) else {
+        let Some(tracker) = self.trackers.get_mut(id) else {
             return Step::Rest;
         };
-        let settings = self.settings.of(vigil, now);
-        vigil.step(&settings, now)
+        let settings = self.settings.of(tracker, now);
+        tracker.step(&settings, now)
     }
 
-    fn review(&mut self, id: &AppId) {
+    /// Puts the app in the queue that its next step calls for, if any.
+    fn schedule(&mut self, id: &AppId) {
         let now = Timestamp::now();
-        let (due, rank) = match self.step(id, now) {
-            Step::Rest => (None, None),
-            Step::WaitUntil(due) => (Some(due), None),
+        let mut due = None;
+        let mut priority = None;
+        match self.step(id, now) {
+            Step::Rest => {}
+            Step::WaitUntil(time) => due = Some(time),
             Step::Signal(reason) => {
-                // An app that keeps changing keeps its place in the queue.
-                let since = self.ready.get(id).map_or(now, |(_, since)| since);
-                (None, Some((reason == Reason::Timer, since)))
+                // An app that changes again while it waits keeps its place, or a busy one would never get its turn.
+                let due_since = self.ready.get(id).map_or(now, |queued| queued.due_since);
+                priority = Some(Priority {
+                    is_timer: reason == Reason::Timer,
+                    due_since,
+                });
             }
-        };
+        }
         self.waiting.set(id, due);
-        self.ready.set(id, rank);
+        self.ready.set(id, priority);
     }
 
-    fn review_all(&mut self) {
-        let mut apps: Vec<_> = self
-            .context
-            .snapshot
-            .read()
-            .apps
-            .iter()
-            .map(|app| app.id.clone())
-            .collect();
+    fn schedule_all(&mut self) {
+        let mut apps = self.context.snapshot.app_ids();
         apps.extend(
-            self.vigils
+            self.trackers
                 .keys()
                 .filter(|id| self.context.snapshot.app(id).is_none())
                 .cloned(),
         );
         for app in &apps {
-            self.review(app);
+            self.schedule(app);
         }
     }
 
-    fn read(&mut self, entries: &[RawEntry]) {
-        let (config, now) = (&self.context.config, Timestamp::now());
+    fn read_entries(&mut self, entries: &[RawEntry]) {
+        let config = &self.context.config;
+        let now = Timestamp::now();
         for entry in entries {
             self.position = entry.seq.unwrap_or(self.position);
-            let Some(id) = entry.app.as_ref().filter(|_| is_write(entry)) else {
+            let Some(id) = &entry.app else { continue };
+            if !is_write(entry) {
+                continue;
+            }
+            self.catch_up(id, now);
+            let Some(tracker) = self.trackers.get_mut(id) else {
                 continue;
             };
-            self.catch_up(id, now);
-            let Some(vigil) = self.vigils.get_mut(id) else { continue };
-            if config.mode(Cure::Refresh, &vigil.app().subject(&entry.object.namespace)) != CureMode::Off {
-                vigil.read(entry, now);
-                self.review(id);
+            if config.mode(Cure::Refresh, &tracker.app().subject(&entry.object.namespace)) != CureMode::Off {
+                tracker.see_entry(entry, now);
+                self.schedule(id);
             }
         }
     }
@@ -228,37 +251,43 @@ impl<'c> Refresher<'c> {
     async fn signal_next(&mut self) {
         let Some(id) = self.ready.pop_if(|_| true) else { return };
         if let Step::Signal(reason) = self.step(&id, Timestamp::now())
-            && let Some(mut vigil) = self.vigils.remove(&id)
+            && let Some(mut tracker) = self.trackers.remove(&id)
         {
-            self.signal(&mut vigil, &reason).await;
-            self.vigils.insert(id.clone(), vigil);
+            self.signal(&mut tracker, &reason).await;
+            self.trackers.insert(id.clone(), tracker);
         }
-        self.review(&id);
+        self.schedule(&id);
     }
 
-    async fn signal(&mut self, vigil: &mut AppTracker, reason: &Reason) {
-        let (app, config, now) = (vigil.app().clone(), &self.context.config, Timestamp::now());
+    async fn signal(&mut self, tracker: &mut AppTracker, reason: &Reason) {
+        let app = tracker.app().clone();
+        let config = &self.context.config;
+        let now = Timestamp::now();
         let namespace = if let Reason::Change(object) = reason {
             &object.namespace
         } else {
             ""
         };
         let mode = config.mode(Cure::Refresh, &app.subject(namespace));
-        let counter = sync_counter(&app).filter(|_| *reason == Reason::Sync);
-        if mode == CureMode::Off || self.is_spent(counter.as_deref()).await {
-            return vigil.dismiss(reason, now);
+        let counter = if *reason == Reason::Sync {
+            sync_counter(&app)
+        } else {
+            None
+        };
+        if mode == CureMode::Off || self.is_at_signal_limit(counter.as_deref()).await {
+            return tracker.dismiss(reason, now);
         }
-        self.pace.take_turn(now);
+        self.rate_limit.take_turn(now);
         let (label, why) = describe(reason);
         if mode == CureMode::Observe {
             self.signals.observe(&app, label, &why).await;
-            return vigil.dismiss(reason, now);
+            return tracker.dismiss(reason, now);
         }
         if let Err(error) = self.signals.send(&app, label, &why).await {
-            return vigil.postpone(after(Timestamp::now(), pause_after(&error)));
+            return tracker.postpone(after(Timestamp::now(), pause_after(&error)));
         }
-        let settings = self.settings.of(vigil, now);
-        vigil.signalled(reason, &settings, now);
+        let settings = self.settings.of(tracker, now);
+        tracker.signalled(reason, &settings, now);
         if let Some(counter) = counter
             && let Err(error) = self.context.ledger.count_up(&counter, MAX_SIGNALS_PER_SYNC, now).await
         {
@@ -266,8 +295,9 @@ impl<'c> Refresher<'c> {
         }
     }
 
-    /// Without the ledger the vigil's own count still holds, for as long as this process leads.
-    async fn is_spent(&self, counter: Option<&str>) -> bool {
+    /// Whether this sync has had all of its signals, from any leader. If the ledger cannot be read, the tracker's own
+    /// count still limits those of this one.
+    async fn is_at_signal_limit(&self, counter: Option<&str>) -> bool {
         let Some(counter) = counter else { return false };
         self.context
             .ledger
@@ -277,6 +307,7 @@ impl<'c> Refresher<'c> {
     }
 }
 
+/// The name of the ledger's counter for the signals after the app's last sync.
 fn sync_counter(app: &Application) -> Option<String> {
     Some(format!("refresh {} {}", app.uid, app.state.as_ref()?.started_at?))
 }

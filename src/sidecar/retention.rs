@@ -9,7 +9,7 @@ use crate::ledger::{Trimmed, in_time};
 use crate::metrics::{Counter, Gauge, Labelled};
 use crate::runtime::Context;
 
-const EVERY: Duration = Duration::from_secs(30);
+const INTERVAL: Duration = Duration::from_secs(30);
 
 pub async fn run(context: Arc<Context>) {
     let Context {
@@ -40,6 +40,6 @@ pub async fn run(context: Arc<Context>) {
         if let Ok(bytes) = in_time(ledger.size()).await {
             size.set(bytes);
         }
-        tokio::time::sleep(EVERY.min(config.ledger.retention.0)).await;
+        tokio::time::sleep(INTERVAL.min(config.ledger.retention.0)).await;
     }
 }

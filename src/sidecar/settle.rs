@@ -1,4 +1,10 @@
 //! Settling: admission sees attempts, and this finds out which were stored. `docs/ledger.md` has the rules.
+//!
+//! `crate::settle` decides, and this loop does the I/O. On each tick it:
+//! 1. Collects the GETs that have come back.
+//! 2. Gives the tracker the ledger's new pending entries, and only then the live objects from those GETs.
+//! 3. Writes the outcomes that the tracker has reached.
+//! 4. Sends a GET for each object that the tracker has to see, within `settle.rate`.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -14,14 +20,14 @@ use crate::entry::Outcome;
 use crate::fields::Object;
 use crate::ledger::{self, in_time};
 use crate::metrics::{Counter, Gauge, Labelled, gauge_value};
-use crate::runtime::Context;
+use crate::runtime::{Context, RateLimit};
 use crate::settle::judge::Live;
 use crate::settle::tracker::Tracker;
 
 const TICK: Duration = Duration::from_millis(40);
-const AFTER_FAILURE: Duration = Duration::from_secs(1);
-const PAGE: usize = 1000;
-const MAX_GETS_AT_ONCE: usize = 32;
+const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(1);
+const PAGE_SIZE: usize = 1000;
+const MAX_CONCURRENT_GETS: usize = 32;
 /// Of those, how many may hold a large object, which can be several megabytes.
 const MAX_LARGE_OBJECTS: usize = 4;
 
@@ -29,28 +35,28 @@ pub async fn run(context: Arc<Context>) {
     // The ledger holds all that matters, so after a failure the loop starts again from there.
     while let Err(error) = Settler::new(context.clone()).run().await {
         tracing::warn!(%error, "cannot settle");
-        sleep(AFTER_FAILURE).await;
+        sleep(PAUSE_AFTER_FAILURE).await;
     }
 }
 
-struct Look {
+/// The answer to a GET of one object.
+struct GetAnswer {
     uid: String,
     asked: Timestamp,
     found: ApiResult<Option<String>>,
-    /// A large object keeps its turn until it has been used.
-    _turn: Option<OwnedSemaphorePermit>,
+    /// A large object holds one of the [`MAX_LARGE_OBJECTS`] permits until the tracker has seen it.
+    _permit: Option<OwnedSemaphorePermit>,
 }
 
 struct Settler {
     context: Arc<Context>,
     tracker: Tracker,
-    gets: JoinSet<Look>,
+    gets: JoinSet<GetAnswer>,
     /// The uids that a GET is out for, or has come back for and not been used.
-    busy: HashSet<String>,
-    answers: Vec<Look>,
+    busy_uids: HashSet<String>,
+    answers: Vec<GetAnswer>,
     large_objects: Arc<Semaphore>,
-    /// The earliest time for the next GET, by `settle.rate`.
-    next_get: Instant,
+    get_limit: RateLimit<Instant>,
     held: Gauge,
     outcomes: Labelled<Counter, 1>,
     gets_sent: Counter,
@@ -66,10 +72,10 @@ impl Settler {
             gets_sent: context.metrics.metric("settle_gets", "GETs sent to settle attempts"),
             tracker: Tracker::default(),
             gets: JoinSet::new(),
-            busy: HashSet::new(),
+            busy_uids: HashSet::new(),
             answers: Vec::new(),
             large_objects: Arc::new(Semaphore::new(MAX_LARGE_OBJECTS)),
-            next_get: Instant::now(),
+            get_limit: RateLimit::evenly_per_second(context.config.settle.rate, Instant::now()),
             context,
         }
     }
@@ -89,7 +95,7 @@ impl Settler {
                 in_time(self.context.ledger.settle(&settlement)).await?;
                 for settled in &settlement.settled {
                     self.outcomes
-                        .get_or_create(&[("outcome", label(settled.outcome))])
+                        .get_or_create(&[("outcome", outcome_label(settled.outcome))])
                         .inc();
                 }
             }
@@ -101,24 +107,26 @@ impl Settler {
         }
     }
 
-    /// False if more entries are waiting, and there is room for them.
+    /// Gives the tracker a page of pending entries. False if more are waiting, and it has room for them.
     async fn load(&mut self) -> ledger::Result<bool> {
         let Context { ledger, config, .. } = &*self.context;
         let entries = ledger
-            .unsettled(&config.cluster, self.tracker.last_id(), self.tracker.room().min(PAGE))
+            .unsettled(
+                &config.cluster,
+                self.tracker.last_id(),
+                self.tracker.room().min(PAGE_SIZE),
+            )
             .await?;
-        let (heads, is_all) = (
-            ledger.heads(&self.tracker.unknown_uids(&entries)).await?,
-            entries.len() < PAGE,
-        );
-        self.tracker.add(entries, heads);
+        let last_known = ledger.heads(&self.tracker.unknown_uids(&entries)).await?;
+        let is_all = entries.len() < PAGE_SIZE;
+        self.tracker.add(entries, last_known);
         Ok(is_all)
     }
 
     fn use_answers(&mut self) {
         let key = self.context.snapshot.read().digest_key;
-        for Look { uid, asked, found, .. } in self.answers.drain(..) {
-            self.busy.remove(&uid);
+        for GetAnswer { uid, asked, found, .. } in self.answers.drain(..) {
+            self.busy_uids.remove(&uid);
             let Some(track) = self.tracker.track(&uid) else {
                 continue;
             };
@@ -133,47 +141,46 @@ impl Settler {
     }
 
     fn send_gets(&mut self) {
-        let (settings, now, clock) = (&self.context.config.settle, Timestamp::now(), Instant::now());
-        if !settings.get {
+        let now = Timestamp::now();
+        // With GETs switched off, each object counts as one that driftgate may not read.
+        if !self.context.config.settle.get {
             for (uid, _) in self.tracker.looks(now, usize::MAX, |_| false) {
-                self.tracker
-                    .track(&uid)
-                    .into_iter()
-                    .for_each(|track| track.see(now, Live::Hidden));
+                if let Some(track) = self.tracker.track(&uid) {
+                    track.see(now, Live::Hidden);
+                }
             }
             return;
         }
-        // Each GET has its own moment, so that no second holds more than the rate.
-        let spacing = Duration::from_secs(1) / u32::from(settings.rate.get());
-        self.next_get = self.next_get.max(clock);
-        let horizon = (clock + TICK * 2).saturating_duration_since(self.next_get);
-        let allowed = usize::try_from(horizon.as_micros().div_ceil(spacing.as_micros())).unwrap_or_default();
-        let most = allowed.min(MAX_GETS_AT_ONCE.saturating_sub(self.busy.len()));
-        for (uid, url) in self.tracker.looks(now, most, |uid| self.busy.contains(uid)) {
-            let (api, moment) = (self.context.local.clone(), self.next_get);
-            self.next_get += spacing;
-            self.busy.insert(uid.clone());
+        // The rate limit's turns in the next two ticks are handed out now, and each GET sleeps until its own.
+        let clock = Instant::now();
+        let turns = self.get_limit.turns_until(clock, clock + TICK * 2);
+        let max = turns.min(MAX_CONCURRENT_GETS.saturating_sub(self.busy_uids.len()));
+        for (uid, url) in self.tracker.looks(now, max, |uid| self.busy_uids.contains(uid)) {
+            let api = self.context.local.clone();
+            let send_at = self.get_limit.next().max(clock);
+            self.get_limit.take_turn(clock);
+            self.busy_uids.insert(uid.clone());
             self.gets_sent.inc();
             let large_objects = self.large_objects.clone();
             self.gets.spawn(async move {
-                tokio::time::sleep_until(moment).await;
+                tokio::time::sleep_until(send_at).await;
                 let asked = Timestamp::now();
-                let mut turn = None;
+                let mut permit = None;
                 let found = api
-                    .get_in_turn(&url, async { turn = large_objects.acquire_owned().await.ok() })
+                    .get_in_turn(&url, async { permit = large_objects.acquire_owned().await.ok() })
                     .await;
-                Look {
+                GetAnswer {
                     uid,
                     asked,
                     found,
-                    _turn: turn,
+                    _permit: permit,
                 }
             });
         }
     }
 }
 
-fn label(outcome: Outcome) -> &'static str {
+fn outcome_label(outcome: Outcome) -> &'static str {
     match outcome {
         Outcome::Stored => "stored",
         Outcome::NotStored => "not-stored",

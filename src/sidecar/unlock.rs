@@ -5,13 +5,14 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
+use super::app_writes::is_outdated;
 use crate::cluster::{Patch, application_path};
 use crate::cures::unlock::{Unlock, expiry_patch};
 use crate::metrics::{Gauge, gauge_value};
 use crate::runtime::Context;
 
 const TICK: Duration = Duration::from_secs(1);
-const AFTER_FAILURE: Duration = Duration::from_secs(15);
+const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(15);
 
 pub async fn run(context: Arc<Context>) {
     let unlocked: Gauge = context
@@ -33,10 +34,10 @@ pub async fn run(context: Arc<Context>) {
                 .hub
                 .patch(&application_path(&app.id), Patch::Merge, &patch)
                 .await
-                && !matches!(error.code(), Some(404 | 409))
+                && !is_outdated(&error)
             {
                 tracing::warn!(%error, app = %app.id, "cannot end an expired unlock");
-                pause = AFTER_FAILURE;
+                pause = PAUSE_AFTER_FAILURE;
             }
         }
         tokio::time::sleep(pause).await;

@@ -6,20 +6,21 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::tracked_object::{StatusChange, TrackedObject, digest};
-use crate::argocd::{Application, Phase, SyncStatus, Writer};
+use super::status_change::{StatusChange, digest};
+use super::tracked_object::TrackedObject;
+use crate::argocd::{Application, Listed, Phase, ResourceKey, SyncStatus, Writer};
 use crate::config::Refresh;
 use crate::entry::{Entry, JsonValue, ObjectRef};
 use crate::time::{after, before, between};
 
-/// Objects past this number share one trace.
-const MAX_TRACES: usize = 32;
-const MAX_FLIPS: usize = 32;
+/// Further objects are tracked as one, under an empty [`ObjectRef`].
+const MAX_TRACKED_OBJECTS: usize = 32;
+const MAX_STATUS_CHANGES: usize = 32;
 /// Far longer than an entry takes to settle.
-const FLIP_MEMORY: Duration = Duration::from_secs(30);
-const TRACE_MEMORY: Duration = Duration::from_mins(10);
-/// A doubt holds back the feed's cursor, so it cannot wait for ever on an app that takes no signal.
-const DOUBT_MEMORY: Duration = Duration::from_hours(1);
+const STATUS_CHANGE_RETENTION: Duration = Duration::from_secs(30);
+const OBJECT_RETENTION: Duration = Duration::from_mins(10);
+/// An unnoticed change holds back the feed's cursor, so it is dropped after this long if its app takes no signal.
+const UNNOTICED_RETENTION: Duration = Duration::from_hours(1);
 
 /// The pause after a signal: this much for each write that it stood for, up to [`MAX_PAUSE`].
 const PAUSE_PER_WRITE: Duration = Duration::from_millis(500);
@@ -30,14 +31,16 @@ pub const MAX_SIGNALS_PER_SYNC: u32 = 2;
 const SYNC_GRACE: Duration = Duration::from_secs(1);
 /// Argo CD 2.6 starts no self-heal for five seconds after a sync. Its times are whole seconds.
 const SELF_HEAL_DELAY: Duration = Duration::from_secs(6);
-const SYNC_MEMORY: Duration = Duration::from_mins(5);
+const SYNC_RETENTION: Duration = Duration::from_mins(5);
 
 /// Why a signal is due, the most urgent first.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Reason {
-    /// The object is empty if it is one of many.
+    /// Argo CD does not show a write to this object. An empty reference stands for those past [`MAX_TRACKED_OBJECTS`].
     Change(ObjectRef),
+    /// The app is OutOfSync after a successful sync, or Argo CD has dropped a self-heal.
     Sync,
+    /// `refresh.every` has passed since the last comparison.
     Timer,
 }
 
@@ -59,58 +62,41 @@ struct UnconfirmedSync {
 #[derive(Debug)]
 pub struct AppTracker {
     app: Arc<Application>,
-    traces: BTreeMap<ObjectRef, TrackedObject>,
-    /// Argo CD often shows a change, and even heals it, before its entry has settled.
-    flips: VecDeque<StatusChange>,
+    objects: BTreeMap<ObjectRef, TrackedObject>,
+    /// The recent ones, oldest first. Argo CD often shows a write, and even heals it, before its entry has settled.
+    status_changes: VecDeque<StatusChange>,
     sync: Option<UnconfirmedSync>,
     /// Signals after syncs since the app was last Synced, or got a new revision.
-    sync_strikes: u32,
+    failed_sync_signals: u32,
     /// The resourceVersion that the unanswered signal replaced.
     in_flight: Option<String>,
     last_signal: Timestamp,
     writes_since_signal: u32,
+    /// No signal is due before this time.
     not_before: Timestamp,
+    /// See [`Self::take_lag`].
     lag: Option<Duration>,
 }
 
-/// When the last operation began and ended, if it was a real sync that succeeded.
-fn successful_sync(app: &Application) -> Option<(Timestamp, Timestamp)> {
-    let state = app
-        .state
-        .as_ref()
-        .filter(|state| state.phase == Phase::Succeeded && !state.operation.sync.dry_run)?;
-    state
-        .started_at
-        .zip(state.finished_at)
-        .filter(|_| app.operation.is_none())
+#[derive(Clone, Copy, PartialEq, Eq)]
+struct SyncTimes {
+    started: Timestamp,
+    finished: Timestamp,
 }
 
-fn flips<'a>(
-    old: &'a Application,
-    new: &'a Application,
-    seen: Timestamp,
-    prompted: bool,
-) -> impl Iterator<Item = StatusChange> {
-    let synced_in = |app: &Application, key| app.resources.get(key).is_some_and(|it| it.status == SyncStatus::Synced);
-    let left = new
-        .resources
-        .out_of_sync()
-        .filter(move |listed| synced_in(old, listed.key));
-    let returned = old
-        .resources
-        .out_of_sync()
-        .filter(move |listed| synced_in(new, listed.key));
-    let flip = move |key, to| StatusChange {
-        resource: digest(key),
-        to,
-        seen,
-        prompted,
-    };
-    left.map(move |it| flip(it.key, SyncStatus::OutOfSync))
-        .chain(returned.map(move |it| flip(it.key, SyncStatus::Synced)))
+/// The times of the last operation, if it was a real sync that succeeded and no other has been requested.
+fn successful_sync(app: &Application) -> Option<SyncTimes> {
+    let state = app.state.as_ref()?;
+    if state.phase != Phase::Succeeded || state.operation.sync.dry_run || app.operation.is_some() {
+        return None;
+    }
+    Some(SyncTimes {
+        started: state.started_at?,
+        finished: state.finished_at?,
+    })
 }
 
-/// The status that the app gives an object, or itself for the shared trace.
+/// The status that the app gives an object, or the app's own for the empty reference that stands for many.
 fn status_of(app: &Application, object: &ObjectRef) -> SyncStatus {
     if object.kind.is_empty() {
         return app.sync;
@@ -122,13 +108,17 @@ fn status_of(app: &Application, object: &ObjectRef) -> SyncStatus {
 
 impl AppTracker {
     pub fn new(app: Arc<Application>, now: Timestamp) -> Self {
-        let unconfirmed = successful_sync(&app).is_some() && app.sync != SyncStatus::Synced;
+        let sync = if successful_sync(&app).is_some() && app.sync != SyncStatus::Synced {
+            Some(UnconfirmedSync { seen: now, signals: 0 })
+        } else {
+            None
+        };
         Self {
             app,
-            traces: BTreeMap::new(),
-            flips: VecDeque::new(),
-            sync: unconfirmed.then_some(UnconfirmedSync { seen: now, signals: 0 }),
-            sync_strikes: 0,
+            objects: BTreeMap::new(),
+            status_changes: VecDeque::new(),
+            sync,
+            failed_sync_signals: 0,
             in_flight: None,
             last_signal: Timestamp::MIN,
             writes_since_signal: 0,
@@ -142,10 +132,10 @@ impl AppTracker {
     }
 
     /// The `seq` of the oldest entry that may still need a signal.
-    pub fn oldest_doubt(&self) -> Option<i64> {
-        self.traces
+    pub fn oldest_unnoticed_seq(&self) -> Option<i64> {
+        self.objects
             .values()
-            .filter_map(|trace| Some(trace.doubt.as_ref()?.seq))
+            .filter_map(|tracked| Some(tracked.unnoticed.as_ref()?.seq))
             .min()
     }
 
@@ -155,111 +145,127 @@ impl AppTracker {
     }
 
     /// Takes in a later state of the Application.
-    pub fn see(&mut self, app: Arc<Application>, settings: &Refresh, now: Timestamp) {
+    pub fn see_application(&mut self, app: Arc<Application>, settings: &Refresh, now: Timestamp) {
         if app.uid != self.app.uid {
             *self = Self::new(app, now);
             return;
         }
         let old = std::mem::replace(&mut self.app, app);
-        let (app, grace) = (&self.app, settings.grace.0);
+        let grace = settings.grace.0;
 
-        // Argo CD removes a request in the very write that answers it.
-        let prompted = (self.in_flight.is_some() || old.refresh_requested()) && !app.refresh_requested();
-        if self
+        // Argo CD removes the refresh annotation in the same write that reports the refresh's result.
+        let prompted = (self.in_flight.is_some() || old.refresh_requested()) && !self.app.refresh_requested();
+        self.see_answer(grace);
+        self.see_status_changes(&old, prompted, now);
+        self.see_sync(&old, grace, now);
+    }
+
+    /// Ends the signal in flight, if the Application has been written since and no longer asks for a refresh.
+    fn see_answer(&mut self, grace: Duration) {
+        let is_rewritten = self
             .in_flight
-            .take_if(|version| *version != app.resource_version && !app.refresh_requested())
-            .is_some()
-        {
-            self.traces
-                .values_mut()
-                .for_each(|trace| trace.answered(before(self.last_signal, grace)));
-        }
-        let mut traces: BTreeMap<_, _> = self
-            .traces
-            .iter_mut()
-            .map(|(it, trace)| (digest(it.key()), trace))
-            .collect();
-        for flip in flips(&old, app, now, prompted) {
-            if let Some(trace) = traces.get_mut(&flip.resource) {
-                self.lag = self.lag.max(trace.see(&flip));
+            .as_ref()
+            .is_some_and(|version| *version != self.app.resource_version);
+        if is_rewritten && !self.app.refresh_requested() {
+            self.in_flight = None;
+            for tracked in self.objects.values_mut() {
+                tracked.answered(before(self.last_signal, grace));
             }
-            if self.flips.len() == MAX_FLIPS {
-                self.flips.pop_front();
-            }
-            self.flips.push_back(flip);
         }
+    }
 
-        // The entries of the sync's own writes are still on their way.
+    fn see_status_changes(&mut self, old: &Application, prompted: bool, now: Timestamp) {
+        let mut by_digest: BTreeMap<_, _> = self
+            .objects
+            .iter_mut()
+            .map(|(object, tracked)| (digest(object.key()), tracked))
+            .collect();
+        for change in StatusChange::between(old, &self.app, now, prompted) {
+            if let Some(tracked) = by_digest.get_mut(&change.resource) {
+                self.lag = self.lag.max(tracked.see_status_change(&change));
+            }
+            if self.status_changes.len() == MAX_STATUS_CHANGES {
+                self.status_changes.pop_front();
+            }
+            self.status_changes.push_back(change);
+        }
+    }
+
+    fn see_sync(&mut self, old: &Application, grace: Duration, now: Timestamp) {
+        let app = &self.app;
+        // A sync has just ended. The entries of its writes, which may make a signal needless, are still on their way.
         if old.running().is_some() && app.running().is_none() {
             self.not_before = self.not_before.max(after(now, grace));
         }
-        if successful_sync(app) != successful_sync(&old) {
+        if successful_sync(app) != successful_sync(old) {
             self.sync = successful_sync(app).map(|_| UnconfirmedSync { seen: now, signals: 0 });
         }
         if app.sync == SyncStatus::Synced {
             self.sync = None;
         }
         if app.sync == SyncStatus::Synced || app.revisions != old.revisions {
-            self.sync_strikes = 0;
+            self.failed_sync_signals = 0;
         }
     }
 
     /// Takes in a write, to one of the app's objects, that was or may have been stored.
-    pub fn read(&mut self, entry: &Entry<impl JsonValue>, now: Timestamp) {
+    pub fn see_entry(&mut self, entry: &Entry<impl JsonValue>, now: Timestamp) {
         // A spoke's clock may be ahead.
         let written = entry.time.min(now);
         if entry.writer == Some(Writer::ArgoCd) {
+            // Argo CD's write has replaced what others wrote before it, so there is nothing left to notice.
             if self
-                .traces
+                .objects
                 .get(&entry.object)
-                .is_some_and(|trace| trace.last_write <= written)
+                .is_some_and(|tracked| tracked.last_write <= written)
             {
-                self.traces.remove(&entry.object);
+                self.objects.remove(&entry.object);
             }
             return;
         }
-        let is_traced = self.traces.contains_key(&entry.object);
-        if !is_traced && !entry.drift {
+        let is_tracked = self.objects.contains_key(&entry.object);
+        if !is_tracked && !entry.drift {
             return;
         }
-        let object = if is_traced || self.make_room() {
+        let object = if is_tracked || self.make_room() {
             entry.object.clone()
         } else {
             ObjectRef::default()
         };
         let resource = digest(object.key());
-        let trace = self.traces.entry(object).or_default();
-        trace.note(entry, written, now);
-        let lags = self
-            .flips
-            .iter()
-            .filter(|flip| flip.resource == resource)
-            .map(|flip| trace.see(flip));
-        self.lag = lags.fold(self.lag, Option::max);
-        self.writes_since_signal = self.writes_since_signal.saturating_add(trace.doubt.is_some().into());
+        let tracked = self.objects.entry(object).or_default();
+        tracked.see_write(entry, written, now);
+        for change in self.status_changes.iter().filter(|change| change.resource == resource) {
+            self.lag = self.lag.max(tracked.see_status_change(change));
+        }
+        if tracked.unnoticed.is_some() {
+            self.writes_since_signal = self.writes_since_signal.saturating_add(1);
+        }
     }
 
+    /// When the table is full, drops the oldest object that has no unnoticed change. False if they all have one.
     fn make_room(&mut self) -> bool {
-        if self.traces.len() >= MAX_TRACES {
-            let idle = self.traces.iter().filter(|(_, trace)| trace.doubt.is_none());
-            let Some((oldest, _)) = idle.min_by_key(|(_, trace)| trace.last_write) else {
+        if self.objects.len() >= MAX_TRACKED_OBJECTS {
+            let idle = self.objects.iter().filter(|(_, tracked)| tracked.unnoticed.is_none());
+            let Some((oldest, _)) = idle.min_by_key(|(_, tracked)| tracked.last_write) else {
                 return false;
             };
-            self.traces.remove(&oldest.clone());
+            self.objects.remove(&oldest.clone());
         }
         true
     }
 
+    /// What to do now. Of the signals that are due, it asks for the most urgent.
     pub fn step(&mut self, settings: &Refresh, now: Timestamp) -> Step {
-        self.forget(settings.grace.0, now);
+        self.drop_expired(settings.grace.0, now);
         let app = &self.app;
         let is_busy = self.in_flight.is_some() || app.refresh_requested() || app.running().is_some();
         if is_busy || app.comparison_error || !app.is_reconciled() {
             return Step::Rest;
         }
-        let changes = self.traces.iter().filter_map(|(object, trace)| {
+        let changes = self.objects.iter().filter_map(|(object, tracked)| {
             Some((
-                trace.due(settings.grace.0, self.last_signal)?,
+                tracked.due(settings.grace.0, self.last_signal)?,
                 Reason::Change(object.clone()),
             ))
         });
@@ -282,84 +288,99 @@ impl AppTracker {
         }
     }
 
-    fn forget(&mut self, grace: Duration, now: Timestamp) {
+    fn drop_expired(&mut self, grace: Duration, now: Timestamp) {
         let app = &self.app;
-        self.traces.retain(|object, trace| {
+        self.objects.retain(|object, tracked| {
             let status = status_of(app, object);
-            // Without a comparison, no resource has a status.
-            let is_known = !app.comparison_error && after(trace.last_write, grace) <= now;
-            trace.doubt.take_if(|doubt| {
-                (is_known && !doubt.restores && status != SyncStatus::Synced)
-                    || between(doubt.raised, now) > DOUBT_MEMORY
+            // During a ComparisonError no resource has a status, and within the grace it may be an old one.
+            let is_status_current = !app.comparison_error && after(tracked.last_write, grace) <= now;
+            tracked.unnoticed.take_if(|unnoticed| {
+                // A signal cannot show drift in an object that is OutOfSync already, or that the app does not list.
+                let is_needless = is_status_current && !unnoticed.restores && status != SyncStatus::Synced;
+                is_needless || between(unnoticed.read_at, now) > UNNOTICED_RETENTION
             });
-            trace.doubt.is_some() || status == SyncStatus::OutOfSync || between(trace.last_write, now) < TRACE_MEMORY
+            tracked.unnoticed.is_some()
+                || status == SyncStatus::OutOfSync
+                || between(tracked.last_write, now) < OBJECT_RETENTION
         });
         if self
-            .flips
+            .status_changes
             .back()
-            .is_some_and(|flip| between(flip.seen, now) > FLIP_MEMORY)
+            .is_some_and(|change| between(change.seen, now) > STATUS_CHANGE_RETENTION)
         {
-            self.flips = VecDeque::new();
+            self.status_changes = VecDeque::new();
         }
-        if self.traces.is_empty() {
+        if self.objects.is_empty() {
             self.writes_since_signal = 0;
         }
-        if successful_sync(app).is_none_or(|(_, finished)| between(finished, now) > SYNC_MEMORY) {
+        if successful_sync(app).is_none_or(|sync| between(sync.finished, now) > SYNC_RETENTION) {
             self.sync = None;
         }
     }
 
+    /// When to signal for a successful sync that left OutOfSync a resource which it should have synced.
     fn sync_due(&self, grace: Duration) -> Option<Timestamp> {
         let sync = self.sync.as_ref().filter(|sync| sync.signals < MAX_SIGNALS_PER_SYNC)?;
-        let (started, _) = successful_sync(&self.app)?;
+        let started = successful_sync(&self.app)?.started;
         let pruned = self.app.state.as_ref()?.operation.sync.prune;
-        let edited = |key| {
-            self.traces
+        let was_edited = |key: ResourceKey| {
+            self.objects
                 .get(&ObjectRef::from(key))
-                .is_some_and(|trace| trace.last_write >= started)
+                .is_some_and(|tracked| tracked.last_write >= started)
         };
-        self.app
-            .resources
-            .out_of_sync()
-            .find(|it| (pruned || !it.requires_pruning) && !edited(it.key))?;
+        let should_be_synced = |listed: Listed| (pruned || !listed.requires_pruning) && !was_edited(listed.key);
+        if !self.app.resources.out_of_sync().any(should_be_synced) {
+            return None;
+        }
         let grace = SYNC_GRACE
             .max(grace)
-            .saturating_mul(2_u32.saturating_pow(self.sync_strikes));
+            .saturating_mul(2_u32.saturating_pow(self.failed_sync_signals));
         // What has only just gone OutOfSync may be an edit whose entry is still on its way.
-        let last_flip = self
-            .flips
+        let last_out_of_sync = self
+            .status_changes
             .iter()
-            .rfind(|flip| flip.to == SyncStatus::OutOfSync)
-            .map_or(sync.seen, |it| it.seen);
-        Some(after(sync.seen.max(self.last_signal).max(last_flip), grace))
+            .rfind(|change| change.to == SyncStatus::OutOfSync)
+            .map_or(sync.seen, |change| change.seen);
+        Some(after(sync.seen.max(self.last_signal).max(last_out_of_sync), grace))
     }
 
-    /// A self-heal that was put off is never taken up again by a release without timers.
+    /// When to signal for a self-heal that Argo CD put off, because the drift came within [`SELF_HEAL_DELAY`] of a
+    /// sync. Releases 2.6.0 to 2.6.2 have no timer for a multi-source app, so they would never take it up again.
     fn heal_due(&self) -> Option<Timestamp> {
-        let (app, (started, finished)) = (&self.app, successful_sync(&self.app)?);
+        let app = &self.app;
+        let SyncTimes { started, finished } = successful_sync(app)?;
         let due = after(finished, SELF_HEAL_DELAY);
         let was_put_off = app.self_heals() && app.reconciled_at?.max(self.last_signal) < due;
-        let is_drifted = |(object, trace): (_, &TrackedObject)| {
-            trace.last_write >= started && status_of(app, object) == SyncStatus::OutOfSync
+        let is_drifted = |(object, tracked): (_, &TrackedObject)| {
+            tracked.last_write >= started && status_of(app, object) == SyncStatus::OutOfSync
         };
-        (app.may_lack_timers() && was_put_off && self.traces.iter().any(is_drifted)).then_some(due)
+        if app.may_lack_timers() && was_put_off && self.objects.iter().any(is_drifted) {
+            Some(due)
+        } else {
+            None
+        }
     }
 
     fn timer_due(&self, settings: &Refresh) -> Option<Timestamp> {
-        let every = settings
-            .every
-            .filter(|every| self.app.multi_source && !every.0.is_zero())?;
-        Some(after(self.app.reconciled_at?.max(self.last_signal), every.0))
+        let every = settings.every?.0;
+        if !self.app.multi_source || every.is_zero() {
+            return None;
+        }
+        Some(after(self.app.reconciled_at?.max(self.last_signal), every))
     }
 
     /// The signal that [`Self::step`] asked for has been written. It stands for every write that is past its grace.
     pub fn signalled(&mut self, reason: &Reason, settings: &Refresh, now: Timestamp) {
-        for doubt in self.traces.values_mut().filter_map(|trace| trace.doubt.as_mut()) {
-            doubt.signalled = after(doubt.first_write, settings.grace.0) <= now;
+        for unnoticed in self
+            .objects
+            .values_mut()
+            .filter_map(|tracked| tracked.unnoticed.as_mut())
+        {
+            unnoticed.signalled = after(unnoticed.first_write, settings.grace.0) <= now;
         }
         if let (Reason::Sync, Some(sync)) = (reason, &mut self.sync) {
             sync.signals += 1;
-            self.sync_strikes = self.sync_strikes.saturating_add(1);
+            self.failed_sync_signals = self.failed_sync_signals.saturating_add(1);
         }
         self.in_flight = Some(self.app.resource_version.clone());
         self.pause(now);
@@ -369,8 +390,8 @@ impl AppTracker {
     pub fn dismiss(&mut self, reason: &Reason, now: Timestamp) {
         match reason {
             Reason::Change(object) => {
-                if let Some(trace) = self.traces.get_mut(object) {
-                    trace.doubt = None;
+                if let Some(tracked) = self.objects.get_mut(object) {
+                    tracked.unnoticed = None;
                 }
             }
             Reason::Sync => self.sync = None,

@@ -14,13 +14,13 @@ use crate::time::{after, between};
 /// The captured app `shop`, a clock in milliseconds, and an Argo CD that answers signals and sees nothing by itself.
 struct Scene {
     app: Value,
-    vigil: AppTracker,
+    tracker: AppTracker,
     settings: Refresh,
     start: Timestamp,
     clock: u64,
     seq: i64,
     /// What Argo CD finds for `c0` when it is signalled.
-    truth: &'static str,
+    live_status: &'static str,
     signals: Vec<(u64, Reason)>,
 }
 
@@ -28,15 +28,15 @@ impl Scene {
     fn new() -> Self {
         let app = captured::state("3.5.1", "synced");
         let start = captured::view(&app).reconciled_at.unwrap();
-        let vigil = AppTracker::new(captured::view(&app), start);
+        let tracker = AppTracker::new(captured::view(&app), start);
         Self {
             app,
-            vigil,
+            tracker,
             settings: Refresh::default(),
             start,
             clock: 0,
             seq: 0,
-            truth: "Synced",
+            live_status: "Synced",
             signals: Vec::new(),
         }
     }
@@ -49,7 +49,8 @@ impl Scene {
         json_patch::merge(&mut self.app, patch);
         self.seq += 1;
         self.app["metadata"]["resourceVersion"] = format!("v{}", self.seq).into();
-        self.vigil.see(captured::view(&self.app), &self.settings, self.now());
+        self.tracker
+            .see_application(captured::view(&self.app), &self.settings, self.now());
     }
 
     /// Ends a comparison, with this status for `c0`.
@@ -95,7 +96,7 @@ impl Scene {
     }
 
     fn read(&mut self, entry: &Entry) {
-        self.vigil.read(entry, self.now());
+        self.tracker.see_entry(entry, self.now());
     }
 
     fn edit(&mut self, before: u64, after: u64) {
@@ -104,7 +105,7 @@ impl Scene {
     }
 
     fn step(&mut self) -> Step {
-        self.vigil.step(&self.settings, self.now())
+        self.tracker.step(&self.settings, self.now())
     }
 
     fn pass(&mut self, millis: u64) {
@@ -112,9 +113,9 @@ impl Scene {
         loop {
             match self.step() {
                 Step::Signal(reason) => {
-                    self.vigil.signalled(&reason, &self.settings, self.now());
+                    self.tracker.signalled(&reason, &self.settings, self.now());
                     self.signals.push((self.clock, reason));
-                    self.report(self.truth);
+                    self.report(self.live_status);
                 }
                 _ if self.clock == end => return,
                 Step::WaitUntil(due) => self.clock = end.min(between(self.start, due).as_millis().try_into().unwrap()),
@@ -124,7 +125,7 @@ impl Scene {
     }
 
     /// The times of all signals, after an hour more.
-    fn times(&mut self) -> Vec<u64> {
+    fn signal_times(&mut self) -> Vec<u64> {
         self.pass(3_600_000);
         self.signals.iter().map(|(time, _)| *time).collect()
     }
@@ -135,27 +136,25 @@ const NONE: [u64; 0] = [];
 #[test]
 fn a_missed_change_gets_one_signal_after_the_grace() {
     let mut scene = Scene::new();
-    scene.truth = "OutOfSync";
+    scene.live_status = "OutOfSync";
     scene.edit(1, 2);
-    assert_eq!(scene.vigil.oldest_doubt(), Some(1));
-    assert_eq!(scene.times(), [300]);
+    assert_eq!(scene.tracker.oldest_unnoticed_seq(), Some(1));
+    assert_eq!(scene.signal_times(), [300]);
     assert!(matches!(&scene.signals[0].1, Reason::Change(object) if object.name == "c0"));
-    assert_eq!(scene.vigil.oldest_doubt(), None);
+    assert_eq!(scene.tracker.oldest_unnoticed_seq(), None);
 }
 
 #[test]
 fn rest_and_writes_that_are_no_drift_get_none() {
     let mut scene = Scene::new();
-    let (undeclared, unlisted) = (
-        Entry {
-            drift: false,
-            ..scene.entry("c0", 1, 2)
-        },
-        scene.entry("other", 1, 2),
-    );
+    let undeclared = Entry {
+        drift: false,
+        ..scene.entry("c0", 1, 2)
+    };
+    let unlisted = scene.entry("other", 1, 2);
     scene.read(&undeclared);
     scene.read(&unlisted);
-    assert_eq!(scene.times(), NONE);
+    assert_eq!(scene.signal_times(), NONE);
 }
 
 #[test]
@@ -167,11 +166,11 @@ fn a_change_that_argo_cd_showed_and_healed_before_its_entry_settled_gets_none() 
         scene.report(status);
     }
     scene.read(&entry);
-    assert_eq!(scene.times(), NONE);
+    assert_eq!(scene.signal_times(), NONE);
 }
 
 #[test]
-fn argo_cds_own_pace_is_learnt_only_from_what_no_request_caused() {
+fn argo_cds_own_lag_is_learnt_only_from_what_no_request_caused() {
     let requested = json!({"metadata": {"annotations": {names::REFRESH: "normal"}}});
     for (is_answer, lag) in [(false, Some(Duration::from_millis(900))), (true, None)] {
         let mut scene = Scene::new();
@@ -184,7 +183,10 @@ fn argo_cds_own_pace_is_learnt_only_from_what_no_request_caused() {
         } else {
             json!({})
         });
-        assert_eq!((scene.vigil.take_lag(), scene.vigil.oldest_doubt()), (lag, None));
+        assert_eq!(
+            (scene.tracker.take_lag(), scene.tracker.oldest_unnoticed_seq()),
+            (lag, None)
+        );
     }
 }
 
@@ -198,12 +200,12 @@ fn a_later_sync_of_the_object_answers_a_replayed_entry() {
     };
     scene.edit(1, 2);
     scene.read(&heal);
-    assert_eq!(scene.vigil.oldest_doubt(), None);
+    assert_eq!(scene.tracker.oldest_unnoticed_seq(), None);
     // An earlier sync answers nothing, in whichever order the two were settled.
     scene.pass(10);
     scene.edit(1, 2);
     scene.read(&heal);
-    assert_eq!(scene.times()[0], 310);
+    assert_eq!(scene.signal_times()[0], 310);
 }
 
 #[test]
@@ -214,7 +216,7 @@ fn a_late_synced_from_before_the_change_hides_nothing() {
     scene.edit(1, 2);
     scene.pass(10);
     scene.report("Synced");
-    assert_eq!(scene.times()[0], 1300);
+    assert_eq!(scene.signal_times()[0], 1300);
 }
 
 #[test]
@@ -234,7 +236,7 @@ fn a_change_put_back_by_hand_is_signalled_only_if_missed() {
             scene.report("Synced");
         }
         scene.read(&restore);
-        assert_eq!(scene.times(), expected);
+        assert_eq!(scene.signal_times(), expected);
     }
 }
 
@@ -249,7 +251,7 @@ fn redacted_values_are_never_taken_for_a_restore() {
     }
     let entry = scene.entry("c0", "[redacted]", "[redacted]");
     scene.read(&entry);
-    assert_eq!(scene.times(), NONE);
+    assert_eq!(scene.signal_times(), NONE);
 }
 
 #[test]
@@ -261,7 +263,7 @@ fn a_signal_that_meets_a_stale_cache_is_repeated_and_then_backs_off() {
         scene.edit(value, value + 1);
         scene.pass(1000);
     }
-    let seconds: Vec<_> = scene.times().iter().map(|time| time / 1000).collect();
+    let seconds: Vec<_> = scene.signal_times().iter().map(|time| time / 1000).collect();
     assert_eq!(seconds, [0, 1, 3, 7, 15, 31, 63, 127, 255, 435, 615]);
 }
 
@@ -272,9 +274,10 @@ fn a_noisy_object_does_not_delay_its_neighbour() {
         scene.edit(value, value + 1);
         scene.pass(1000);
     }
-    let (entry, earlier) = (scene.entry("c1", 1, 2), scene.signals.len());
+    let entry = scene.entry("c1", 1, 2);
+    let earlier = scene.signals.len();
     scene.read(&entry);
-    assert_eq!(scene.times()[earlier], 70_300);
+    assert_eq!(scene.signal_times()[earlier], 70_300);
 }
 
 #[test]
@@ -287,13 +290,13 @@ fn the_last_finalizer_of_a_deleted_object_is_a_change_too() {
     };
     scene.read(&deletion);
     scene.pass(60_000);
-    scene.truth = "OutOfSync";
+    scene.live_status = "OutOfSync";
     let finalizer = Entry {
         drift: false,
         ..scene.entry("c0", 1, 2)
     };
     scene.read(&finalizer);
-    assert_eq!(scene.times(), [300, 1300, 3300, 60_300]);
+    assert_eq!(scene.signal_times(), [300, 1300, 3300, 60_300]);
 }
 
 #[test]
@@ -319,7 +322,7 @@ fn a_signal_waits_for_whatever_is_in_its_way() {
         scene.edit(1, 2);
         scene.pass(60_000);
         scene.patch(&removal);
-        assert!((60_000..=60_300).contains(&scene.times()[0]), "{obstacle}");
+        assert!((60_000..=60_300).contains(&scene.signal_times()[0]), "{obstacle}");
     }
 }
 
@@ -331,7 +334,7 @@ fn one_signal_is_in_flight_and_a_write_during_it_gets_another() {
     let Step::Signal(reason) = scene.step() else {
         panic!("no signal")
     };
-    scene.vigil.signalled(&reason, &scene.settings, scene.now());
+    scene.tracker.signalled(&reason, &scene.settings, scene.now());
     let entry = scene.entry("c1", 1, 2);
     scene.read(&entry);
     // The watch has yet to show the signal, and then Argo CD is slow.
@@ -339,38 +342,38 @@ fn one_signal_is_in_flight_and_a_write_during_it_gets_another() {
     scene.patch(&json!({"metadata": {"annotations": {names::REFRESH: "normal"}}}));
     scene.pass(5000);
     scene.report("OutOfSync");
-    assert_eq!(scene.times()[0], 10_300);
+    assert_eq!(scene.signal_times()[0], 10_300);
 }
 
 #[test]
-fn a_doubt_that_cannot_be_signalled_lets_go_of_the_cursor() {
+fn a_change_that_cannot_be_signalled_lets_go_of_the_cursor() {
     let mut scene = Scene::new();
     scene.start_sync();
     scene.edit(1, 2);
     scene.pass(3_600_001);
-    assert_eq!(scene.vigil.oldest_doubt(), None);
+    assert_eq!(scene.tracker.oldest_unnoticed_seq(), None);
 }
 
 #[test]
-fn changes_to_more_objects_than_are_traced_are_still_signalled() {
+fn changes_to_more_objects_than_are_tracked_are_still_signalled() {
     let mut scene = Scene::new();
     for name in (0..1000).map(|index| format!("unlisted-{index}")).chain(["c0".into()]) {
         let entry = scene.entry(&name, 1, 2);
         scene.read(&entry);
     }
-    scene.truth = "OutOfSync";
-    assert_eq!(scene.times(), [300]);
+    scene.live_status = "OutOfSync";
+    assert_eq!(scene.signal_times(), [300]);
 }
 
 #[test]
 fn a_sync_that_leaves_the_app_out_of_sync_gets_two_signals_at_most() {
-    for (truth, expected) in [("Synced", &[1000][..]), ("OutOfSync", &[1000, 3000])] {
+    for (live_status, expected) in [("Synced", &[1000][..]), ("OutOfSync", &[1000, 3000])] {
         let mut scene = Scene::new();
-        scene.truth = truth;
+        scene.live_status = live_status;
         scene.report("OutOfSync");
         scene.start_sync();
         scene.finish_sync();
-        assert_eq!(scene.times(), expected);
+        assert_eq!(scene.signal_times(), expected);
     }
 }
 
@@ -384,13 +387,13 @@ fn an_edit_that_argo_cd_shows_before_its_entry_settles_is_not_blamed_on_the_sync
     scene.report("OutOfSync");
     scene.pass(100);
     scene.edit(1, 2);
-    assert_eq!(scene.times(), [0; 0]);
+    assert_eq!(scene.signal_times(), [0; 0]);
 }
 
 #[test]
 fn an_endless_self_heal_is_soon_left_alone() {
     let mut scene = Scene::new();
-    scene.truth = "OutOfSync";
+    scene.live_status = "OutOfSync";
     scene.report("OutOfSync");
     for _ in 0..100 {
         scene.start_sync();
@@ -406,20 +409,20 @@ fn what_a_sync_could_not_have_fixed_gets_no_signal() {
         scene.edit(1, 2);
         scene.pass(0);
     };
-    let rehearsed = |scene: &mut Scene| {
+    let dry_run = |scene: &mut Scene| {
         scene.patch(&json!({"status": {"operationState": {"operation": {"sync": {"dryRun": true}}}}}));
     };
     let unpruned = |scene: &mut Scene| {
         scene.app["status"]["resources"][0]["requiresPruning"] = true.into();
         scene.patch(&json!({"status": {"operationState": {"operation": {"sync": {"prune": false}}}}}));
     };
-    for cause in [edited as fn(&mut Scene), rehearsed, unpruned] {
+    for cause in [edited as fn(&mut Scene), dry_run, unpruned] {
         let mut scene = Scene::new();
         scene.report("OutOfSync");
         scene.start_sync();
         cause(&mut scene);
         scene.finish_sync();
-        assert_eq!(scene.times(), NONE);
+        assert_eq!(scene.signal_times(), NONE);
     }
 }
 
@@ -431,9 +434,9 @@ fn a_self_heal_that_an_old_release_put_off_is_signalled_once() {
         scene.patch(&json!({"spec": {"sources": sources}, "status": {"controllerNamespace": controller}}));
         scene.start_sync();
         scene.finish_sync();
-        scene.truth = "OutOfSync";
+        scene.live_status = "OutOfSync";
         scene.edit(1, 2);
-        assert_eq!(scene.times(), expected);
+        assert_eq!(scene.signal_times(), expected);
     }
 }
 
@@ -441,11 +444,11 @@ fn a_self_heal_that_an_old_release_put_off_is_signalled_once() {
 fn a_new_leader_signals_only_for_a_recent_sync() {
     for (age, expected) in [(10_000, 2), (600_000, 0)] {
         let mut scene = Scene::new();
-        scene.truth = "OutOfSync";
+        scene.live_status = "OutOfSync";
         scene.report("OutOfSync");
         scene.clock = age;
-        scene.vigil = AppTracker::new(captured::view(&scene.app), scene.now());
-        assert_eq!(scene.times().len(), expected);
+        scene.tracker = AppTracker::new(captured::view(&scene.app), scene.now());
+        assert_eq!(scene.signal_times().len(), expected);
     }
 }
 
@@ -455,7 +458,7 @@ fn the_timer_is_for_multi_source_apps() {
     scene.settings.every = Some(Period::seconds(1000));
     scene.pass(1_500_000);
     scene.patch(&json!({"spec": {"sources": [{"repoURL": "https://git.example.com/app"}]}}));
-    assert_eq!(scene.times(), [1_500_000, 2_500_000, 3_500_000, 4_500_000]);
+    assert_eq!(scene.signal_times(), [1_500_000, 2_500_000, 3_500_000, 4_500_000]);
 }
 
 proptest! {
@@ -465,15 +468,17 @@ proptest! {
     fn a_thousand_writes_in_ten_seconds_get_ten_signals_at_most_and_the_last_is_shown(
         values in prop::collection::vec(0..3_u64, 1000),
     ) {
-        let (mut scene, mut live) = (Scene::new(), 0);
+        let mut scene = Scene::new();
+        let mut live = 0;
         for value in values.into_iter().chain([0, 3]) {
             if value != live {
                 scene.edit(live, value);
-                (live, scene.truth) = (value, if value == 0 { "Synced" } else { "OutOfSync" });
+                live = value;
+                scene.live_status = if value == 0 { "Synced" } else { "OutOfSync" };
             }
             scene.pass(10);
         }
-        prop_assert!(scene.times().len() <= 10, "{:?}", scene.signals);
+        prop_assert!(scene.signal_times().len() <= 10, "{:?}", scene.signals);
         prop_assert_eq!(&scene.app["status"]["sync"]["status"], "OutOfSync");
     }
 }

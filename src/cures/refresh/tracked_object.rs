@@ -1,27 +1,24 @@
 //! What others have done to one object since Argo CD last wrote it, and whether Argo CD has noticed.
 
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 use std::time::Duration;
 
 use jiff::Timestamp;
 
+use super::status_change::{StatusChange, digest};
 use crate::argocd::SyncStatus;
 use crate::entry::{Action, Change, Entry, JsonValue};
 use crate::time::{after, between};
 
-/// A signal can meet a stale cache, so one change gets this many.
+/// Argo CD may answer a signal from a stale cache, so one change gets up to this many signals.
 const MAX_SIGNALS: u32 = 3;
 /// After a CRD's deletion Argo CD reloads the cluster's APIs, and on a busy machine its cache stands still for long.
 const MAX_SIGNALS_FOR_A_CRD: u32 = 8;
-/// That usually takes two or three seconds, which a doubled pause would overshoot.
-const UNDOUBLED_FOR_A_CRD: u32 = 2;
+/// That reload usually takes two or three seconds, which a doubled pause would overshoot. So this many repeats of a
+/// signal keep the first pause.
+const UNDOUBLED_PAUSES_FOR_A_CRD: u32 = 2;
 const FIRST_BACKOFF: Duration = Duration::from_secs(1);
 /// About Argo CD's own timer.
 const MAX_BACKOFF: Duration = Duration::from_mins(3);
-
-pub fn digest(value: impl Hash) -> u64 {
-    BuildHasherDefault::<DefaultHasher>::default().hash_one(value)
-}
 
 fn digest_of_side<V: JsonValue>(entry: &Entry<V>, side: fn(&Change<V>) -> &V) -> u64 {
     digest(
@@ -33,25 +30,14 @@ fn digest_of_side<V: JsonValue>(entry: &Entry<V>, side: fn(&Change<V>) -> &V) ->
     )
 }
 
-/// A resource's status changed in the Application's list.
-#[derive(Clone, Copy, Debug)]
-pub struct StatusChange {
-    /// The digest of its key.
-    pub resource: u64,
-    pub to: SyncStatus,
-    pub seen: Timestamp,
-    /// It came with the answer to a request for a refresh.
-    pub prompted: bool,
-}
-
 /// Writes that the Application's status does not show yet.
 #[derive(Debug)]
 pub struct UnnoticedChange {
-    /// Of the first entry.
+    /// The first entry's place in the ledger's feed.
     pub seq: i64,
     pub first_write: Timestamp,
     /// When the feed delivered the first entry, which after a restart is long after the write.
-    pub raised: Timestamp,
+    pub read_at: Timestamp,
     /// The last write put back what the first drift changed, so the resource should be Synced again.
     pub restores: bool,
     /// A signal that is in flight was sent for this.
@@ -61,9 +47,9 @@ pub struct UnnoticedChange {
 #[derive(Debug, Default)]
 pub struct TrackedObject {
     pub last_write: Timestamp,
-    pub doubt: Option<UnnoticedChange>,
-    /// The digest of the values that the first drift replaced.
-    origin: Option<u64>,
+    pub unnoticed: Option<UnnoticedChange>,
+    /// The digest of the values that the first drift replaced. A write that brings them back is a restore.
+    original_values: Option<u64>,
     deleted: bool,
     is_crd: bool,
     /// Signals in a row that changed nothing.
@@ -71,66 +57,79 @@ pub struct TrackedObject {
 }
 
 impl TrackedObject {
-    pub fn note(&mut self, entry: &Entry<impl JsonValue>, written: Timestamp, now: Timestamp) {
+    /// Takes in a write by somebody other than Argo CD. Drift or a restore opens an unnoticed change, or joins it.
+    pub fn see_write(&mut self, entry: &Entry<impl JsonValue>, written: Timestamp, now: Timestamp) {
         let after = digest_of_side(entry, |change| &change.after);
         let restores = if self.deleted {
             entry.action == Action::Create
         } else {
-            self.origin == Some(after)
+            self.original_values == Some(after)
         };
         // A write to a deleted object may remove its last finalizer, and only then does Argo CD miss the object.
         if !(entry.drift || restores || self.deleted) {
             return;
         }
         if restores {
-            (self.origin, self.deleted) = (None, false);
+            self.original_values = None;
+            self.deleted = false;
         } else if entry.action == Action::Delete {
-            (self.deleted, self.is_crd) = (true, entry.object.kind == "CustomResourceDefinition");
-        } else if self.origin.is_none() {
-            // Redacted values all look alike.
-            self.origin = Some(digest_of_side(entry, |change| &change.before)).filter(|before| *before != after);
+            self.deleted = true;
+            self.is_crd = entry.object.kind == "CustomResourceDefinition";
+        } else if self.original_values.is_none() {
+            let before = digest_of_side(entry, |change| &change.before);
+            // Redacted values have the same digest on both sides, so every later edit would pass for a restore.
+            if before != after {
+                self.original_values = Some(before);
+            }
         }
         self.last_write = self.last_write.max(written);
         let seq = entry.seq.unwrap_or_default();
-        let fresh = UnnoticedChange {
+        let opened = UnnoticedChange {
             seq,
             first_write: written,
-            raised: now,
+            read_at: now,
             restores,
             signalled: false,
         };
-        self.doubt.get_or_insert(fresh).restores = restores;
+        self.unnoticed.get_or_insert(opened).restores = restores;
     }
 
-    /// A flip to Synced may come from a comparison that began before the write, so it vouches only for a restore.
+    /// Closes the unnoticed change, if this change of the object's status shows that Argo CD has seen the last write.
     ///
-    /// Returns how long Argo CD took, if this ends a doubt and nobody had asked.
-    pub fn see(&mut self, flip: &StatusChange) -> Option<Duration> {
-        let restores = self.doubt.as_ref().is_some_and(|doubt| doubt.restores);
-        if flip.seen < self.last_write || !(restores || flip.to == SyncStatus::OutOfSync) {
+    /// After drift, only a change to OutOfSync shows that. Suppose that somebody edits an object just after a sync:
+    /// the comparison that began before the edit then reports Synced, although Argo CD has not seen the edit. After a
+    /// restore, Synced is the expected status, so a change in either direction counts.
+    ///
+    /// Returns how long Argo CD took, if this closes a change and nobody had asked for a refresh.
+    pub fn see_status_change(&mut self, change: &StatusChange) -> Option<Duration> {
+        let restores = self.unnoticed.as_ref().is_some_and(|unnoticed| unnoticed.restores);
+        let shows_last_write = change.seen >= self.last_write && (restores || change.to == SyncStatus::OutOfSync);
+        if !shows_last_write {
             return None;
         }
         self.failed_signals = 0;
-        self.doubt
-            .take()
-            .filter(|_| !flip.prompted)
-            .map(|_| between(self.last_write, flip.seen))
+        let was_open = self.unnoticed.take().is_some();
+        if was_open && !change.prompted {
+            Some(between(self.last_write, change.seen))
+        } else {
+            None
+        }
     }
 
     /// Argo CD has answered a signal, which was late enough for the writes up to `covered`.
     pub fn answered(&mut self, covered: Timestamp) {
-        let most = if self.is_deleted_crd() {
+        let max_signals = if self.is_deleted_crd() {
             MAX_SIGNALS_FOR_A_CRD
         } else {
             MAX_SIGNALS
         };
-        let Some(doubt) = self.doubt.as_mut().filter(|doubt| doubt.signalled) else {
+        let Some(unnoticed) = self.unnoticed.as_mut().filter(|unnoticed| unnoticed.signalled) else {
             return;
         };
-        doubt.signalled = false;
+        unnoticed.signalled = false;
         self.failed_signals = self.failed_signals.saturating_add(1);
-        if self.last_write <= covered && (doubt.restores || self.failed_signals >= most) {
-            self.doubt = None;
+        if self.last_write <= covered && (unnoticed.restores || self.failed_signals >= max_signals) {
+            self.unnoticed = None;
         }
     }
 
@@ -138,17 +137,21 @@ impl TrackedObject {
         self.deleted && self.is_crd
     }
 
-    /// When to signal, if the doubt still stands by then.
+    /// When to signal, if the change is still unnoticed by then.
     pub fn due(&self, grace: Duration, last_signal: Timestamp) -> Option<Timestamp> {
-        let graced = after(self.doubt.as_ref()?.first_write, grace);
+        let grace_end = after(self.unnoticed.as_ref()?.first_write, grace);
         let Some(doublings) = self.failed_signals.checked_sub(1) else {
-            return Some(graced);
+            return Some(grace_end);
         };
-        let doublings = doublings.saturating_sub(if self.is_deleted_crd() { UNDOUBLED_FOR_A_CRD } else { 0 });
+        let doublings = doublings.saturating_sub(if self.is_deleted_crd() {
+            UNDOUBLED_PAUSES_FOR_A_CRD
+        } else {
+            0
+        });
         let backoff = FIRST_BACKOFF
             .saturating_mul(2_u32.saturating_pow(doublings))
             .min(MAX_BACKOFF);
-        Some(graced.max(after(last_signal, backoff)))
+        Some(grace_end.max(after(last_signal, backoff)))
     }
 }
 
@@ -164,8 +167,9 @@ mod tests {
                 kind: kind.into(),
                 ..ObjectRef::default()
             };
-            let (mut trace, now) = (TrackedObject::default(), Timestamp::UNIX_EPOCH);
-            trace.note(
+            let mut tracked = TrackedObject::default();
+            let now = Timestamp::UNIX_EPOCH;
+            tracked.see_write(
                 &Entry {
                     action: Action::Delete,
                     drift: true,
@@ -176,9 +180,9 @@ mod tests {
                 now,
             );
             let signal = || {
-                let pause = between(now, trace.due(Duration::ZERO, now)?).as_secs();
-                trace.doubt.as_mut()?.signalled = true;
-                trace.answered(now);
+                let pause = between(now, tracked.due(Duration::ZERO, now)?).as_secs();
+                tracked.unnoticed.as_mut()?.signalled = true;
+                tracked.answered(now);
                 Some(pause)
             };
             std::iter::from_fn(signal).take(10).collect::<Vec<_>>()

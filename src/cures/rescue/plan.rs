@@ -16,13 +16,16 @@ const WINDOW_POLL: Duration = Duration::from_secs(15);
 const MAX_NAMED: usize = 5;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Kind {
+pub enum RescueKind {
+    /// The waiting operation takes a new revision or source.
     Revision,
+    /// The waiting self-heal takes more resources.
     Filter,
+    /// The failed operation is cleared, so that auto-sync starts again.
     Rearm,
 }
 
-impl Kind {
+impl RescueKind {
     pub fn label(self) -> &'static str {
         match self {
             Self::Revision => "revision",
@@ -34,21 +37,26 @@ impl Kind {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Rescue {
-    pub kind: Kind,
+    pub kind: RescueKind,
     /// A JSON patch of the Application.
     pub patch: Value,
     /// What changes and why. It follows "Rescued the sync:".
-    pub account: String,
+    pub description: String,
 }
 
 impl Rescue {
     /// The patch sets the resourceVersion that was read, so the API server answers 409 if there is a newer one.
-    pub fn new(kind: Kind, app: &Application, edits: impl IntoIterator<Item = Value>, account: String) -> Self {
+    pub fn new(
+        kind: RescueKind,
+        app: &Application,
+        edits: impl IntoIterator<Item = Value>,
+        description: String,
+    ) -> Self {
         let lock = json!({"op": "replace", "path": "/metadata/resourceVersion", "value": app.resource_version});
         Self {
             kind,
             patch: std::iter::once(lock).chain(edits).collect(),
-            account,
+            description,
         }
     }
 }
@@ -69,13 +77,13 @@ pub enum Stage {
 }
 
 /// Where an app's operation is stuck, or else what to do instead. It needs only the view, so most apps cost no GET.
-pub fn triage(app: &Application, project: Option<&Project>, now: Timestamp) -> Result<Stage, Step> {
+pub fn stage_to_rescue(app: &Application, project: Option<&Project>, now: Timestamp) -> Result<Stage, Step> {
     let stage = stage(app).ok_or(Step::Rest)?;
-    // The status is about to change, or says nothing.
+    // A pending refresh is about to change the status, and without a comparison the status says nothing.
     if app.refresh_requested() || app.comparison_error || app.sync == SyncStatus::Unknown {
         return Err(Step::Rest);
     }
-    // Somebody is fixing things by hand.
+    // An unlock means that somebody is fixing things by hand, which a sync would undo.
     if let Some(unlock) = Unlock::active(app, now) {
         return Err(Step::WaitUntil(unlock.until));
     }
@@ -86,7 +94,7 @@ pub fn triage(app: &Application, project: Option<&Project>, now: Timestamp) -> R
 }
 
 /// Whether the last operation has failed at least once, and not succeeded since.
-pub fn is_troubled(app: &Application) -> bool {
+pub fn is_failing(app: &Application) -> bool {
     let has_failed = |state: &OperationState| state.retry_count > 0 || state.phase == Phase::Failed;
     app.state
         .as_ref()
@@ -128,6 +136,6 @@ pub fn namespace_key(name: &str) -> ResourceKey<'_> {
 }
 
 /// The first few items, and how many more there are.
-pub fn name_some(items: &[impl Display]) -> String {
+pub fn list_first_few(items: &[impl Display]) -> String {
     first_few(items.iter(), MAX_NAMED)
 }

@@ -4,9 +4,9 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::case::Case;
-use super::failed::{self, Presence};
-use super::plan::{Kind, Stage, Step, triage};
+use super::failed::{self, NamespaceState};
+use super::plan::{RescueKind, Stage, Step, stage_to_rescue};
+use super::stuck_sync::StuckSync;
 use super::waiting;
 use crate::argocd::captured::{self, RELEASES};
 use crate::argocd::{Apps, Project, names};
@@ -18,7 +18,7 @@ use crate::time::after;
 struct Scene {
     app: Value,
     project: Value,
-    presence: Presence,
+    namespace_state: NamespaceState,
     refreshed: Timestamp,
     now: Timestamp,
 }
@@ -34,7 +34,7 @@ fn scenes(name: &str) -> [Scene; 2] {
         Scene {
             app,
             project: json!({}),
-            presence: Presence::Absent,
+            namespace_state: NamespaceState::Absent,
             refreshed: now,
             now,
         }
@@ -56,32 +56,30 @@ impl Scene {
         self.with(&json!({"spec": {"syncPolicy": {"automated": automated}}}))
     }
 
-    fn finding(&self, presence: Presence) -> Self {
+    fn with_namespace(&self, namespace_state: NamespaceState) -> Self {
         Self {
-            presence,
+            namespace_state,
             ..self.clone()
         }
     }
 
-    fn case(&self) -> Case {
-        Case::read(&self.app.to_string()).unwrap()
+    fn stuck_sync(&self) -> StuckSync {
+        StuckSync::read(&self.app.to_string()).unwrap()
     }
 
     fn step(&self) -> Step {
-        let (case, project) = (
-            self.case(),
-            serde_json::from_value::<Project>(self.project.clone()).unwrap(),
-        );
-        let namespaces: BTreeMap<_, _> = case
-            .refusing_namespaces()
+        let stuck = self.stuck_sync();
+        let project: Project = serde_json::from_value(self.project.clone()).unwrap();
+        let namespaces: BTreeMap<_, _> = stuck
+            .failed_namespaces()
             .into_keys()
-            .map(|it| (it, self.presence))
+            .map(|name| (name, self.namespace_state))
             .collect();
-        match triage(&case.app, Some(&project), self.now) {
+        match stage_to_rescue(&stuck.app, Some(&project), self.now) {
             Ok(Stage::BetweenRetries { started, failed }) => {
-                waiting::step(&case, started, failed, self.refreshed, self.now)
+                waiting::step(&stuck, started, failed, self.refreshed, self.now)
             }
-            Ok(Stage::AfterLastRetry { failed }) => failed::step(&case, failed, &namespaces, self.now),
+            Ok(Stage::AfterLastRetry { failed }) => failed::step(&stuck, failed, &namespaces, self.now),
             Err(step) => step,
         }
     }
@@ -90,9 +88,9 @@ impl Scene {
         matches!(self.step(), Step::Write(_) | Step::Refresh)
     }
 
-    /// The scene after the rescue, and its account. No rescue may call for a second.
+    /// The scene after the rescue, and its description. No rescue may call for a second.
     #[track_caller]
-    fn rescued(&self, kind: Kind) -> (Self, String) {
+    fn rescued(&self, kind: RescueKind) -> (Self, String) {
         let step = self.step();
         let Step::Write(rescue) = step else {
             panic!("no rescue, but {step:?}")
@@ -111,7 +109,7 @@ impl Scene {
             scene.app["status"]["operationState"]["operation"]
         );
         assert_eq!(scene.step(), Step::Rest);
-        (scene, rescue.account)
+        (scene, rescue.description)
     }
 
     fn sync(&self) -> &Value {
@@ -123,7 +121,7 @@ impl Scene {
             .as_array()
             .unwrap()
             .iter()
-            .map(|it| it["name"].as_str().unwrap())
+            .map(|resource| resource["name"].as_str().unwrap())
             .collect();
         names.sort_unstable();
         names
@@ -131,7 +129,7 @@ impl Scene {
 }
 
 /// Every state in which a rescue is due.
-fn stuck() -> impl Iterator<Item = Scene> {
+fn rescuable() -> impl Iterator<Item = Scene> {
     ["waiting-fixed", "waiting-fixed-multi", "waiting-gone", "failed-gone"]
         .into_iter()
         .flat_map(scenes)
@@ -140,7 +138,7 @@ fn stuck() -> impl Iterator<Item = Scene> {
 #[test]
 fn a_waiting_sync_takes_the_fixing_commit_and_keeps_its_budget() {
     for scene in scenes("waiting-fixed").into_iter().chain(scenes("waiting-fixed-multi")) {
-        let (rescued, account) = scene.rescued(Kind::Revision);
+        let (rescued, description) = scene.rescued(RescueKind::Revision);
         let mut expected = scene.sync().clone();
         let key = if expected["revision"].is_string() {
             "revision"
@@ -149,7 +147,7 @@ fn a_waiting_sync_takes_the_fixing_commit_and_keeps_its_budget() {
         };
         expected[key] = scene.app["status"]["sync"][key].clone();
         assert_eq!(rescued.sync(), &expected);
-        assert!(account.contains("the newer revision"), "{account}");
+        assert!(description.contains("the newer revision"), "{description}");
         let state = &rescued.app["status"]["operationState"];
         assert_eq!((&state["retryCount"], &state["syncResult"]), (&json!(1), &Value::Null));
     }
@@ -160,7 +158,7 @@ fn a_new_commit_turns_a_self_heal_into_a_full_sync_under_todays_policy() {
     for scene in scenes("waiting-gone") {
         let policy = json!({"automated": {"prune": false}, "syncOptions": ["ServerSideApply=true"]});
         let scene = scene.with(&json!({"spec": {"syncPolicy": policy}, "status": {"sync": {"revision": "1.2.3"}}}));
-        let (rescued, _) = scene.rescued(Kind::Revision);
+        let (rescued, _) = scene.rescued(RescueKind::Revision);
         let mut sync = rescued.sync().clone();
         sync.as_object_mut().unwrap().remove("source");
         assert_eq!(
@@ -176,7 +174,7 @@ fn an_edited_source_is_taken_once_it_has_been_compared() {
         let edited = scene.with(&json!({"spec": {"source": {"path": "fixed", "directory": {"recurse": false}}}}));
         assert_eq!(edited.step(), Step::Rest);
         let compared = edited.with(&json!({"status": {"sync": {"comparedTo": {"source": {"path": "fixed"}}}}}));
-        let (rescued, _) = compared.rescued(Kind::Revision);
+        let (rescued, _) = compared.rescued(RescueKind::Revision);
         let expected = if scene.sync()["source"].is_null() {
             Value::Null
         } else {
@@ -192,23 +190,23 @@ fn the_last_retry_leaves_a_new_commit_to_auto_sync_unless_that_may_skip_it() {
     for scene in scenes("waiting-fixed") {
         assert_eq!(scene.with_state(&last).step(), Step::Rest);
         let monorepo = json!({"metadata": {"annotations": {names::GENERATE_PATHS: "."}}});
-        scene.with_state(&last).with(&monorepo).rescued(Kind::Revision);
+        scene.with_state(&last).with(&monorepo).rescued(RescueKind::Revision);
     }
     for scene in scenes("waiting-fixed-multi") {
         scene
             .with_state(&last)
             .with_policy(&json!({"selfHeal": false}))
-            .rescued(Kind::Revision);
+            .rescued(RescueKind::Revision);
     }
 }
 
 #[test]
 fn a_self_heal_is_widened_to_its_namespace_even_while_that_terminates() {
     for scene in scenes("waiting-terminating").into_iter().chain(scenes("waiting-gone")) {
-        let (rescued, account) = scene.rescued(Kind::Filter);
+        let (rescued, description) = scene.rescued(RescueKind::Filter);
         assert_eq!(rescued.filter(), ["c0", "c1", "shop"]);
         assert_eq!(rescued.sync()["revision"], scene.sync()["revision"]);
-        assert!(account.contains("Namespace shop"), "{account}");
+        assert!(description.contains("Namespace shop"), "{description}");
     }
 }
 
@@ -217,8 +215,11 @@ fn what_is_to_be_pruned_joins_the_filter_only_if_prune_is_on() {
     for mut scene in scenes("waiting-gone") {
         let extra = json!({"kind": "Secret", "namespace": "shop", "name": "old", "status": "OutOfSync", "requiresPruning": true});
         scene.app["status"]["resources"].as_array_mut().unwrap().push(extra);
-        assert_eq!(scene.rescued(Kind::Filter).0.filter(), ["c0", "c1", "old", "shop"]);
-        let (rescued, _) = scene.with_policy(&json!({"prune": false})).rescued(Kind::Filter);
+        assert_eq!(
+            scene.rescued(RescueKind::Filter).0.filter(),
+            ["c0", "c1", "old", "shop"]
+        );
+        let (rescued, _) = scene.with_policy(&json!({"prune": false})).rescued(RescueKind::Filter);
         assert_eq!(
             (rescued.filter(), &rescued.sync()["prune"]),
             (vec!["c0", "c1", "shop"], &json!(false))
@@ -271,7 +272,10 @@ fn the_time_of_a_retry_is_argo_cds() {
     let wait = |backoff: Value, retries: u32| {
         let scene = scene.with_state(&json!({"operation": {"retry": {"backoff": null}}}));
         let scene = scene.with_state(&json!({"retryCount": retries, "operation": {"retry": {"backoff": backoff}}}));
-        scene.case().retry_at(Timestamp::UNIX_EPOCH).map(Timestamp::as_second)
+        scene
+            .stuck_sync()
+            .retry_at(Timestamp::UNIX_EPOCH)
+            .map(Timestamp::as_second)
     };
     assert_eq!(
         [1, 2, 5, 6, 4000].map(|retries| wait(Value::Null, retries).unwrap()),
@@ -287,15 +291,21 @@ fn the_time_of_a_retry_is_argo_cds() {
 #[test]
 fn a_failed_self_heal_is_rearmed_once_its_namespace_has_gone() {
     for scene in scenes("failed-terminating") {
-        assert!(matches!(scene.finding(Presence::Unready).step(), Step::WaitUntil(_)));
+        assert!(matches!(
+            scene.with_namespace(NamespaceState::Unready).step(),
+            Step::WaitUntil(_)
+        ));
     }
     for scene in scenes("failed-gone") {
-        let (rescued, account) = scene.rescued(Kind::Rearm);
-        assert!(rescued.case().app.state.is_none() && rescued.case().app.refresh_requested());
-        assert!(account.contains("Namespace once has finished terminating"), "{account}");
+        let (rescued, description) = scene.rescued(RescueKind::Rearm);
+        assert!(rescued.stuck_sync().app.state.is_none() && rescued.stuck_sync().app.refresh_requested());
+        assert!(
+            description.contains("Namespace once has finished terminating"),
+            "{description}"
+        );
 
         let annotated = scene.with(&json!({"metadata": {"annotations": {"team": "shop"}}}));
-        let annotations = annotated.rescued(Kind::Rearm).0.app["metadata"]["annotations"].take();
+        let annotations = annotated.rescued(RescueKind::Rearm).0.app["metadata"]["annotations"].take();
         assert_eq!(annotations, json!({"team": "shop", names::REFRESH: "normal"}));
     }
 }
@@ -303,40 +313,43 @@ fn a_failed_self_heal_is_rearmed_once_its_namespace_has_gone() {
 #[test]
 fn a_child_is_rearmed_only_when_its_namespace_is_back() {
     for scene in scenes("failed-child") {
-        for presence in [Presence::Absent, Presence::Unready] {
-            assert!(matches!(scene.finding(presence).step(), Step::WaitUntil(_)));
+        for namespace_state in [NamespaceState::Absent, NamespaceState::Unready] {
+            assert!(matches!(
+                scene.with_namespace(namespace_state).step(),
+                Step::WaitUntil(_)
+            ));
         }
-        let (_, account) = scene.finding(Presence::Active).rescued(Kind::Rearm);
-        assert!(account.ends_with("since Namespace child is back"), "{account}");
+        let (_, description) = scene.with_namespace(NamespaceState::Active).rescued(RescueKind::Rearm);
+        assert!(description.ends_with("since Namespace child is back"), "{description}");
     }
 }
 
 #[test]
 fn a_spokes_namespace_is_back_when_its_owner_has_synced_it_since() {
     let [child, _] = scenes("failed-child");
-    let presence = |change: Value| {
+    let namespace_state = |change: Value| {
         let listed = json!([{"kind": "Namespace", "name": "child", "status": "Synced"}]);
         let [owner, _] = scenes("synced");
         let owner = owner.with(&json!({"status": {"resources": listed, "operationState": {"finishedAt": child.now}}}));
         let mut apps = Apps::default();
         apps.insert(captured::view(&owner.with(&change).app));
-        failed::infer_presence("child", &child.case().app, &apps)
+        failed::infer_namespace_state("child", &child.stuck_sync().app, &apps)
     };
-    assert_eq!(presence(json!({})), Presence::Active);
+    assert_eq!(namespace_state(json!({})), NamespaceState::Active);
     assert_eq!(
-        presence(json!({"spec": {"destination": {"server": "https://other.example.com"}}})),
-        Presence::Unready
+        namespace_state(json!({"spec": {"destination": {"server": "https://other.example.com"}}})),
+        NamespaceState::Unready
     );
     assert_eq!(
-        presence(json!({"status": {"operationState": {"finishedAt": "2020-01-01T00:00:00Z"}}})),
-        Presence::Unready
+        namespace_state(json!({"status": {"operationState": {"finishedAt": "2020-01-01T00:00:00Z"}}})),
+        NamespaceState::Unready
     );
 }
 
 #[test]
 fn a_broken_manifest_is_left_to_fail() {
     for scene in scenes("waiting-broken").into_iter().chain(scenes("failed-broken")) {
-        assert_eq!(scene.finding(Presence::Active).step(), Step::Rest);
+        assert_eq!(scene.with_namespace(NamespaceState::Active).step(), Step::Rest);
     }
     // A full sync that could not create its own Namespace would not manage next time either.
     for scene in scenes("failed-child") {
@@ -360,7 +373,7 @@ fn a_persons_sync_a_rollback_and_a_rolling_sync_are_never_touched() {
     let rollback =
         json!({"initiatedBy": {"automated": null, "username": "alice"}, "sync": {"source": {"path": "old"}}});
     let rolling = json!({"initiatedBy": {"username": "applicationset-controller"}});
-    for scene in stuck() {
+    for scene in rescuable() {
         assert!(scene.writes());
         for operation in [
             &rollback,
@@ -389,7 +402,7 @@ fn a_terminated_operation_is_never_revived() {
             Step::Rest
         );
     }
-    for scene in stuck() {
+    for scene in rescuable() {
         assert_eq!(scene.with_state(&json!({"phase": "Terminating"})).step(), Step::Rest);
     }
 }
@@ -403,7 +416,7 @@ fn a_hotfix_is_safe_where_self_heal_is_off() {
 
 #[test]
 fn an_unlocked_app_is_left_alone_until_the_unlock_ends() {
-    for scene in stuck() {
+    for scene in rescuable() {
         let until = after(scene.now, Duration::from_secs(10));
         let unlock = Unlock {
             by: "alice".into(),
@@ -431,7 +444,7 @@ fn whatever_stops_auto_sync_stops_a_rescue() {
     ];
     let freeze =
         json!({"syncWindows": [{"kind": "deny", "schedule": "* * * * *", "duration": "1h", "applications": ["*"]}]});
-    for scene in stuck() {
+    for scene in rescuable() {
         for obstacle in &obstacles {
             assert_eq!(scene.with(obstacle).step(), Step::Rest, "{obstacle}");
         }
@@ -454,7 +467,7 @@ fn a_commit_that_would_prune_everything_needs_allow_empty() {
         assert_eq!(emptied.step(), Step::Rest);
         emptied
             .with_policy(&json!({"allowEmpty": true}))
-            .rescued(Kind::Revision);
+            .rescued(RescueKind::Revision);
     }
 }
 
@@ -471,6 +484,6 @@ fn an_approval_of_deletions_is_not_stretched() {
 fn only_a_real_name_is_read_from_a_message() {
     let [scene, _] = scenes("failed-broken");
     let message = r#"namespaces "a/secrets/b" not found, namespaces "" not found, namespaces "web-1" not found"#;
-    let case = scene.with_state(&json!({"message": message})).case();
-    assert_eq!(case.refusing_namespaces().into_keys().collect::<Vec<_>>(), ["web-1"]);
+    let stuck = scene.with_state(&json!({"message": message})).stuck_sync();
+    assert_eq!(stuck.failed_namespaces().into_keys().collect::<Vec<_>>(), ["web-1"]);
 }

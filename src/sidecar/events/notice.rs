@@ -4,27 +4,32 @@ use crate::cluster::events::Notice;
 use crate::entry::{Action, Entry, Outcome};
 use crate::text::listed;
 
-const ROOM_FOR_PATHS: usize = 300;
+const MAX_PATHS_LENGTH: usize = 300;
 
 pub(super) fn of<V>(entry: &Entry<V>) -> Option<Notice> {
-    let (reason, warning, message) = match entry.outcome {
-        Outcome::Pending | Outcome::NotStored => return None,
-        Outcome::Denied => ("DriftDenied", true, drift(entry, "tried to delete", "tried to change")),
-        Outcome::Stored if entry.drift => ("Drift", true, drift(entry, "deleted", "changed")),
-        _ if entry.message.is_empty() || entry.drift => return None,
-        _ => (
-            reason(entry.action),
-            matches!(entry.action, Action::Gap | Action::Explain),
-            told(entry),
-        ),
-    };
-    Some(Notice {
+    let warning = |reason, message| Notice {
         id: entry.id,
         time: entry.time,
         reason,
-        warning,
+        warning: true,
         message,
-    })
+    };
+    match entry.outcome {
+        Outcome::Pending | Outcome::NotStored => None,
+        Outcome::Denied => Some(warning(
+            "DriftDenied",
+            drift_message(entry, "tried to delete", "tried to change"),
+        )),
+        Outcome::Stored if entry.drift => Some(warning("Drift", drift_message(entry, "deleted", "changed"))),
+        _ if entry.message.is_empty() || entry.drift => None,
+        _ => Some(Notice {
+            id: entry.id,
+            time: entry.time,
+            reason: reason(entry.action),
+            warning: matches!(entry.action, Action::Gap | Action::Explain),
+            message: own_message(entry),
+        }),
+    }
 }
 
 fn reason(action: Action) -> &'static str {
@@ -50,28 +55,30 @@ fn who<V>(entry: &Entry<V>) -> String {
 }
 
 /// It names paths and never values: more people can read Events than the ledger.
-fn drift<V>(entry: &Entry<V>, deleted: &str, changed: &str) -> String {
-    let (who, object) = (who(entry), entry.object.key());
+fn drift_message<V>(entry: &Entry<V>, deleted: &str, changed: &str) -> String {
+    let who = who(entry);
+    let object = entry.object.key();
     let has_declared = entry.changes.iter().any(|change| change.declared);
     let paths: Vec<_> = entry
         .changes
         .iter()
-        .filter(|it| it.declared || !has_declared)
-        .map(|it| &it.path)
+        .filter(|change| change.declared || !has_declared)
+        .map(|change| &change.path)
         .collect();
-    let deed = match entry.action {
+    let sentence = match entry.action {
         Action::Delete => format!("{who} {deleted} {object}"),
         _ if paths.is_empty() => format!("{who} {changed} the field owners of {object}"),
-        _ => format!("{who} {changed} {} of {object}", listed(&paths, ROOM_FOR_PATHS)),
+        _ => format!("{who} {changed} {} of {object}", listed(&paths, MAX_PATHS_LENGTH)),
     };
     if entry.message.is_empty() {
-        deed
+        sentence
     } else {
-        format!("{deed}. {}", entry.message)
+        format!("{sentence}. {}", entry.message)
     }
 }
 
-fn told<V>(entry: &Entry<V>) -> String {
+/// The entry's own message, with its object, its user and a caveat where they are needed.
+fn own_message<V>(entry: &Entry<V>) -> String {
     let Entry { object, message, .. } = entry;
     let is_named =
         object.kind.is_empty() || object.kind == "Application" || message.contains(&object.key().to_string());

@@ -1,39 +1,38 @@
 //! Limits Events for each app and reason, so that a storm of drift cannot drown a rescue or fill etcd.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 
 use crate::argocd::AppId;
 use crate::cluster::events::Notice;
+use crate::runtime::RateLimit;
 
-const BURST: i32 = 10;
+const BURST: u32 = 10;
 /// After a burst, one in this time.
-const REFILL: SignedDuration = SignedDuration::from_mins(1);
+const REFILL_INTERVAL: Duration = Duration::from_mins(1);
 const MAX_BUCKETS: usize = 20_000;
 
 #[derive(Default)]
 pub(super) struct Throttle(BTreeMap<(AppId, &'static str), Bucket>);
 
-#[derive(Default)]
 struct Bucket {
-    /// When a whole burst is allowed again.
-    full_at: Timestamp,
+    limit: RateLimit,
     /// The newest notice that had to wait, and how many it stands for.
     held: Option<(Notice, u64)>,
 }
 
-impl Bucket {
-    fn take(&mut self, now: Timestamp) -> bool {
-        let has_room = self.full_at.duration_since(now) <= REFILL * (BURST - 1);
-        if has_room {
-            self.full_at = self.full_at.max(now).checked_add(REFILL).unwrap_or(now);
+impl Default for Bucket {
+    fn default() -> Self {
+        Self {
+            limit: RateLimit::with_burst(REFILL_INTERVAL, BURST),
+            held: None,
         }
-        has_room
     }
 }
 
-fn counted(mut notice: Notice, times: u64, app: &AppId) -> Notice {
+fn with_count(mut notice: Notice, times: u64, app: &AppId) -> Notice {
     if times > 1 {
         notice.message = format!(
             "{} (and {} more: driftgate history --app {app})",
@@ -52,24 +51,25 @@ impl Throttle {
             return None;
         }
         let bucket = self.0.entry(key).or_default();
-        if bucket.held.is_none() && bucket.take(now) {
-            return Some(counted(notice, times, app));
+        if bucket.held.is_none() && bucket.limit.try_take_turn(now) {
+            return Some(with_count(notice, times, app));
         }
-        bucket.held = Some((notice, bucket.held.as_ref().map_or(0, |(_, count)| *count) + times));
+        let held_times = bucket.held.as_ref().map_or(0, |(_, times)| *times);
+        bucket.held = Some((notice, held_times + times));
         None
     }
 
-    /// The held notices whose turn has come.
+    /// The held notices whose turn has come. It also drops the buckets that have filled up again.
     pub fn release(&mut self, now: Timestamp) -> Vec<(AppId, Notice)> {
         let mut due = Vec::new();
         self.0.retain(|(app, _), bucket| {
             if bucket.held.is_some()
-                && bucket.take(now)
+                && bucket.limit.try_take_turn(now)
                 && let Some((notice, times)) = bucket.held.take()
             {
-                due.push((app.clone(), counted(notice, times, app)));
+                due.push((app.clone(), with_count(notice, times, app)));
             }
-            bucket.full_at > now
+            !bucket.limit.is_full(now)
         });
         due
     }
@@ -91,7 +91,8 @@ mod tests {
 
     #[test]
     fn a_storm_gives_a_burst_and_then_its_newest_with_a_count() {
-        let (mut throttle, now) = (Throttle::default(), Timestamp::UNIX_EPOCH);
+        let mut throttle = Throttle::default();
+        let now = Timestamp::UNIX_EPOCH;
         let [shop, blog] = ["shop", "blog"].map(|name| AppId::new("argocd", name));
         assert_eq!(
             (1..=100)
@@ -102,18 +103,19 @@ mod tests {
         assert!(throttle.admit(&shop, notice("Rescue", 101), 1, now).is_some());
         assert!(throttle.admit(&blog, notice("Drift", 102), 1, now).is_some());
 
-        assert_eq!(throttle.release(now + REFILL / 2), []);
-        let due = throttle.release(now + REFILL);
+        assert_eq!(throttle.release(now + REFILL_INTERVAL / 2), []);
+        let due = throttle.release(now + REFILL_INTERVAL);
         let messages: Vec<_> = due.iter().map(|(_, notice)| &notice.message).collect();
         assert_eq!(messages, ["#100 (and 89 more: driftgate history --app argocd/shop)"]);
 
-        assert_eq!(throttle.release(now + REFILL * 11), []);
+        assert_eq!(throttle.release(now + REFILL_INTERVAL * 11), []);
         assert!(throttle.0.is_empty());
     }
 
     #[test]
     fn a_notice_for_repeats_says_how_many() {
-        let (shop, now) = (AppId::new("argocd", "shop"), Timestamp::UNIX_EPOCH);
+        let shop = AppId::new("argocd", "shop");
+        let now = Timestamp::UNIX_EPOCH;
         let admitted = Throttle::default()
             .admit(&shop, notice("DriftDenied", 7), 3, now)
             .unwrap();

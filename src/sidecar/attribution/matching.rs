@@ -1,105 +1,79 @@
-//! Finds the person behind a write by `argocd-server`, in the Event that it writes just afterwards.
+//! Which of `argocd-server`'s Events tells of an entry's write, and whom it names.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::{SignedDuration, Timestamp};
 
 use crate::argocd::{AppId, names};
-use crate::cluster::events::{self, ServerEvent};
+use crate::cluster::events::ServerEvent;
 use crate::config::Config;
 use crate::entry::{Action, Outcome, RawEntry};
-use crate::ledger::in_time;
-use crate::runtime::Context;
 
-/// How long after its write an Event gets to appear.
-const GRACE: SignedDuration = SignedDuration::from_secs(2);
-/// An Event's time is cut to whole seconds, and comes from another clock.
-const EARLIEST: SignedDuration = SignedDuration::from_secs(-2);
-const LATEST: SignedDuration = SignedDuration::from_secs(5);
+/// An Event can seem older than its write: its time is cut to whole seconds, and comes from another clock.
+pub(super) const MIN_EVENT_DELAY: SignedDuration = SignedDuration::from_secs(-2);
+const MAX_EVENT_DELAY: SignedDuration = SignedDuration::from_secs(5);
 /// The API server's default for keeping Events.
-const KEPT: SignedDuration = SignedDuration::from_hours(1);
+const EVENT_TTL: SignedDuration = SignedDuration::from_hours(1);
 /// What Argo CD calls a person when authentication is off.
-const NOBODY: &str = "Unknown user";
+const ANONYMOUS_USER: &str = "Unknown user";
 
-/// Names the person where it can, in the entries and in the ledger.
-pub(super) async fn complete(context: &Context, entries: &mut [RawEntry]) {
-    let mut open: Vec<_> = entries
-        .iter_mut()
-        .filter(|it| is_open(it, &context.config, Timestamp::now()))
-        .collect();
-    let times = open.iter().map(|entry| entry.time);
-    let (Some(oldest), Some(newest)) = (times.clone().min(), times.max()) else {
-        return;
-    };
-    let wait = (GRACE - Timestamp::now().duration_since(newest)).clamp(SignedDuration::ZERO, GRACE);
-    tokio::time::sleep(wait.unsigned_abs()).await;
-
-    let mut by_app = BTreeMap::new();
-    for app in open.iter().flat_map(|entry| apps(entry)).collect::<BTreeSet<_>>() {
-        match events::of_argocd_server(&context.hub, &app, oldest.checked_add(EARLIEST).unwrap_or(oldest)).await {
-            Ok(events) => drop(by_app.insert(app, events)),
-            Err(error) => tracing::warn!(%error, %app, "cannot read Argo CD's Events, to name a person"),
-        }
-    }
-    for entry in &mut open {
-        entry.inferred_user = person(entry, &by_app);
-        if let Some(user) = &entry.inferred_user
-            && let Err(error) = in_time(context.ledger.infer_user(entry.id, user)).await
-        {
-            tracing::warn!(%error, "cannot keep an inferred user");
-        }
-    }
-}
-
-fn is_open(entry: &RawEntry, config: &Config, now: Timestamp) -> bool {
+/// Whether `argocd-server` made this write for a person who has not been named, and its Event may still exist.
+pub(super) fn needs_person(entry: &RawEntry, config: &Config, now: Timestamp) -> bool {
     let is_server = |user: &str| {
         config.writers.argocd_server.matches(user)
-            || (entry.manager.as_deref() == Some(names::SERVER_MANAGER) && is_argocds(user, config))
+            || (entry.manager.as_deref() == Some(names::SERVER_MANAGER) && may_be_argocd(user, config))
     };
     entry.inferred_user.is_none()
         && matches!(entry.outcome, Outcome::Stored | Outcome::Unknown)
         && entry.user.as_deref().is_some_and(is_server)
-        && now.duration_since(entry.time) < KEPT
+        && now.duration_since(entry.time) < EVENT_TTL
 }
 
 /// On a spoke, and under impersonation, the UI writes as some ServiceAccount. A person's own name needs no inference.
-fn is_argocds(user: &str, config: &Config) -> bool {
+fn may_be_argocd(user: &str, config: &Config) -> bool {
     config.writers.argocd.matches(user) || user.starts_with("system:serviceaccount:")
 }
 
-fn itself(entry: &RawEntry) -> Option<AppId> {
+/// The written object, if it is an Application.
+fn written_app(entry: &RawEntry) -> Option<AppId> {
     let object = &entry.object;
-    (object.group == names::GROUP && object.kind == "Application").then(|| AppId::new(&object.namespace, &object.name))
+    if object.group == names::GROUP && object.kind == "Application" {
+        Some(AppId::new(&object.namespace, &object.name))
+    } else {
+        None
+    }
 }
 
 /// Where the Event may be: on the app that manages the object, or on the object if it is an app.
-fn apps(entry: &RawEntry) -> BTreeSet<AppId> {
-    entry.app.clone().into_iter().chain(itself(entry)).collect()
+pub(super) fn apps_with_event(entry: &RawEntry) -> BTreeSet<AppId> {
+    entry.app.clone().into_iter().chain(written_app(entry)).collect()
 }
 
 /// None unless exactly one person did such a thing at that time.
-fn person(entry: &RawEntry, by_app: &BTreeMap<AppId, Vec<ServerEvent>>) -> Option<String> {
+pub(super) fn person(entry: &RawEntry, by_app: &BTreeMap<AppId, Vec<ServerEvent>>) -> Option<String> {
     let mut people = BTreeSet::new();
-    for app in apps(entry) {
-        let is_near =
-            |event: &&ServerEvent| (EARLIEST..=LATEST).contains(&event.last_timestamp.duration_since(entry.time));
+    for app in apps_with_event(entry) {
+        let is_near = |event: &&ServerEvent| {
+            (MIN_EVENT_DELAY..=MAX_EVENT_DELAY).contains(&event.last_timestamp.duration_since(entry.time))
+        };
         let near = by_app.get(&app)?.iter().filter(is_near);
-        people.extend(near.filter_map(|event| doer(event, entry, itself(entry).as_ref() == Some(&app))));
+        people.extend(near.filter_map(|event| user_of_event(event, entry, written_app(entry).as_ref() == Some(&app))));
     }
-    let person = people
-        .pop_first()
-        .filter(|person| people.is_empty() && *person != NOBODY);
-    person.map(str::to_owned)
+    let person = people.pop_first()?;
+    if people.is_empty() && person != ANONYMOUS_USER {
+        Some(person.to_owned())
+    } else {
+        None
+    }
 }
 
 /// Who the Event says did what the entry records, if it says that.
-fn doer<'e>(event: &'e ServerEvent, entry: &RawEntry, on_itself: bool) -> Option<&'e str> {
+fn user_of_event<'e>(event: &'e ServerEvent, entry: &RawEntry, is_write_to_app: bool) -> Option<&'e str> {
     let object = &entry.object;
-    let (quoted, slashed) = (
-        format!(" resource {}/{} '{}'", object.group, object.kind, object.name),
-        format!(" on resource {}/{}/{}", object.group, object.kind, object.name),
-    );
-    let deeds: &[(&str, &str)] = match (entry.action, on_itself) {
+    let quoted = format!(" resource {}/{} '{}'", object.group, object.kind, object.name);
+    let slashed = format!(" on resource {}/{}/{}", object.group, object.kind, object.name);
+    // The words that follow the person's name in a matching message, and the words that end it.
+    let wordings: &[(&str, &str)] = match (entry.action, is_write_to_app) {
         (Action::Create, true) => &[(" created application", "")],
         (Action::Delete, true) => &[(" deleted application", "")],
         (_, true) if entry.changes.iter().any(|change| change.path.is_under(&["operation"])) => &[(" initiated ", "")],
@@ -107,11 +81,11 @@ fn doer<'e>(event: &'e ServerEvent, entry: &RawEntry, on_itself: bool) -> Option
         (Action::Delete, false) => &[(" deleted resource ", &quoted)],
         (_, false) => &[(" patched resource ", &quoted), (" ran action ", &slashed)],
     };
-    let is_elsewhere = on_itself && event.message.contains(" on resource ");
-    let mut possible = deeds
+    let is_about_a_resource = is_write_to_app && event.message.contains(" on resource ");
+    let mut possible = wordings
         .iter()
-        .filter(|(_, ending)| event.message.ends_with(ending) && !is_elsewhere);
-    let (name, _) = possible.find_map(|(deed, _)| event.message.split_once(deed))?;
+        .filter(|(_, ending)| event.message.ends_with(ending) && !is_about_a_resource);
+    let (name, _) = possible.find_map(|(verb, _)| event.message.split_once(verb))?;
     Some(event.user().unwrap_or(name))
 }
 
@@ -123,7 +97,8 @@ mod tests {
     use crate::entry::ObjectRef;
 
     fn inferred(action: Action, object: &ObjectRef, events: &[(i64, &str)]) -> Option<String> {
-        let (app, time) = (AppId::new("argocd", "shop"), Timestamp::from_second(100).unwrap());
+        let app = AppId::new("argocd", "shop");
+        let time = Timestamp::from_second(100).unwrap();
         let event = |(second, message): &(i64, &str)| {
             let time = Timestamp::from_second(*second).unwrap();
             serde_json::from_value(json!({"message": message, "lastTimestamp": time})).unwrap()
@@ -148,7 +123,7 @@ mod tests {
     }
 
     #[test]
-    fn each_deed_of_the_ui_is_recognised() {
+    fn each_action_of_the_ui_is_recognised() {
         let app = ObjectRef::application(&AppId::new("argocd", "shop"));
         for (action, object, message) in [
             (Action::Update, &web(), "Ann Lee patched resource apps/Deployment 'web'"),
@@ -170,12 +145,12 @@ mod tests {
     }
 
     #[test]
-    fn a_doubt_names_nobody() {
+    fn an_unclear_match_names_nobody() {
         let patched = |who: &str| format!("{who} patched resource apps/Deployment 'web'");
         for events in [
             &[(100, &*patched("ann")), (101, &*patched("bob"))][..],
             &[(90, &patched("ann"))],
-            &[(100, &patched(NOBODY))],
+            &[(100, &patched(ANONYMOUS_USER))],
             &[(100, "ann patched resource apps/Deployment 'web-2'")],
             &[(100, "ann deleted resource apps/Deployment 'web'")],
         ] {

@@ -20,7 +20,7 @@ pub struct Sources {
 
 impl Sources {
     /// In a form that can be compared: Go leaves out empty fields, or writes them, where the author did otherwise.
-    pub fn meaning(&self) -> Option<Value> {
+    pub fn normalized(&self) -> Option<Value> {
         without_empties(&self.sources).or_else(|| without_empties(&self.source))
     }
 }
@@ -42,9 +42,9 @@ fn without_empties(value: &Value) -> Option<Value> {
             };
             let fields: Map<_, _> = fields
                 .iter()
-                .filter_map(|(key, it)| Some((key.clone(), kept(key, it)?)))
+                .filter_map(|(key, value)| Some((key.clone(), kept(key, value)?)))
                 .collect();
-            (!fields.is_empty()).then(|| fields.into())
+            if fields.is_empty() { None } else { Some(fields.into()) }
         }
         other => Some(other.clone()),
     }
@@ -66,7 +66,7 @@ struct Retry {
     backoff: Backoff,
 }
 
-/// Argo CD reads a bare number as seconds.
+/// A duration of `retry.backoff`, or the default if it is not set. Argo CD reads a bare number as seconds.
 fn duration_or(text: &str, default_seconds: u64) -> Option<Duration> {
     if text.is_empty() {
         return Some(Duration::from_secs(default_seconds));
@@ -101,7 +101,7 @@ struct SyncResult {
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct State {
+struct OperationState {
     message: String,
     retry_count: u32,
     operation: Operation,
@@ -110,15 +110,15 @@ struct State {
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Comparison {
+struct SyncStatus {
     compared_to: Sources,
 }
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Status {
-    sync: Comparison,
-    operation_state: State,
+    sync: SyncStatus,
+    operation_state: OperationState,
 }
 
 #[derive(Debug, Default, Deserialize)]
@@ -130,7 +130,7 @@ struct Metadata {
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default)]
-struct Detail {
+struct ApplicationDetail {
     metadata: Metadata,
     spec: Sources,
     status: Status,
@@ -138,18 +138,19 @@ struct Detail {
 
 /// Why a namespace refused the last attempt's writes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Refusal {
+pub enum NamespaceRefusal {
     Missing,
     Terminating,
 }
 
+/// An Application whose automated sync has failed at least once.
 #[derive(Debug)]
-pub struct Case {
+pub struct StuckSync {
     pub app: Application,
-    detail: Detail,
+    detail: ApplicationDetail,
 }
 
-impl Case {
+impl StuckSync {
     pub fn read(text: &str) -> Option<Self> {
         Some(Self {
             app: serde_json::from_str(text).ok()?,
@@ -157,7 +158,7 @@ impl Case {
         })
     }
 
-    fn state(&self) -> &State {
+    fn state(&self) -> &OperationState {
         &self.detail.status.operation_state
     }
 
@@ -182,13 +183,14 @@ impl Case {
             .map_or(&[], Vec::as_slice)
     }
 
+    /// Whether the operation syncs this resource.
     pub fn covers(&self, key: ResourceKey) -> bool {
-        let names = |item: &Value| {
+        let is_named_by = |item: &Value| {
             let field = |name| item.get(name).and_then(Value::as_str).unwrap_or_default();
             [field("group"), field("kind"), field("name")] == [key.group, key.kind, key.name]
                 && ["", key.namespace].contains(&field("namespace"))
         };
-        self.filter().is_empty() || self.filter().iter().any(names)
+        self.filter().is_empty() || self.filter().iter().any(is_named_by)
     }
 
     /// What a self-heal that began now would sync, and this operation does not.
@@ -197,13 +199,17 @@ impl Case {
         self.app
             .resources
             .out_of_sync()
-            .filter(move |it| (prunes || !it.requires_pruning) && !self.covers(it.key))
+            .filter(move |listed| (prunes || !listed.requires_pruning) && !self.covers(listed.key))
     }
 
     /// The sources of the last comparison, if they are still those of the spec.
     pub fn compared_sources(&self) -> Option<&Sources> {
         let compared = &self.detail.status.sync.compared_to;
-        (compared.meaning() == self.detail.spec.meaning()).then_some(compared)
+        if compared.normalized() == self.detail.spec.normalized() {
+            Some(compared)
+        } else {
+            None
+        }
     }
 
     /// From Argo CD 3.2, an automated operation holds a copy of the sources.
@@ -213,12 +219,12 @@ impl Case {
             source: field("source"),
             sources: field("sources"),
         }
-        .meaning()
+        .normalized()
     }
 
     pub fn attempted_sources(&self) -> Option<Value> {
         self.copied_sources()
-            .or_else(|| self.state().sync_result.as_ref()?.sources.meaning())
+            .or_else(|| self.state().sync_result.as_ref()?.sources.normalized())
     }
 
     pub fn has_result(&self) -> bool {
@@ -245,22 +251,24 @@ impl Case {
         let growth = u32::try_from(factor.unwrap_or(2))
             .ok()?
             .saturating_pow(self.state().retry_count);
-        let longest = Some(duration_or(max_duration, 180)?)
-            .filter(|it| !it.is_zero())
-            .unwrap_or(Duration::MAX);
+        let max = match duration_or(max_duration, 180)? {
+            Duration::ZERO => Duration::MAX,
+            max => max,
+        };
         failed
-            .checked_add(duration_or(duration, 5)?.saturating_mul(growth).min(longest))
+            .checked_add(duration_or(duration, 5)?.saturating_mul(growth).min(max))
             .ok()
     }
 
-    /// The namespaces that the last attempt failed on, by the API server's words. These are there for spokes too.
-    pub fn refusing_namespaces(&self) -> BTreeMap<&str, Refusal> {
-        const PHRASES: [(&str, &str, Refusal); 2] = [
-            ("namespaces \"", "\" not found", Refusal::Missing),
+    /// The namespaces that the last attempt failed on, from the API server's messages, which Argo CD keeps for
+    /// a spoke's apps too.
+    pub fn failed_namespaces(&self) -> BTreeMap<&str, NamespaceRefusal> {
+        const PHRASES: [(&str, &str, NamespaceRefusal); 2] = [
+            ("namespaces \"", "\" not found", NamespaceRefusal::Missing),
             (
                 "new content in namespace ",
                 " because it is being terminated",
-                Refusal::Terminating,
+                NamespaceRefusal::Terminating,
             ),
         ];
         let results = self.state().sync_result.iter().flat_map(|result| &result.resources);
