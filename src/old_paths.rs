@@ -4,14 +4,18 @@
 
 pub mod explain {
     pub use crate::cures::explain::{
-        App, Author, Cause, Comparison, Cure, Difference, Explainer, Explanation, Facts, Finding, Live, OpenApi,
-        Placement, Remedy, Resource, Setting, Source, shortened, to_yaml,
+        App, Author, Cause, Comparison, Cure, Difference, Explainer, Explanation, Facts, Finding, LiveState as Live, OpenApi,
+        Placement, Remedy, Resource, Setting, EvidenceSource as Source, shortened, to_yaml,
     };
 }
 
 pub mod review {
     pub use crate::admission::{BadReview, Request, Response, UserInfo, Verb};
     pub use crate::k8s::Resource;
+}
+
+pub mod argocd {
+    pub use crate::argocd::TrackingMark as Mark;
 }
 
 pub mod decide {
@@ -57,6 +61,10 @@ pub mod cluster {
     pub mod lease {
         pub use crate::runtime::lease::{holder, name, while_leading};
     }
+}
+
+pub mod webhook_registration {
+    pub use crate::webhook::registration::LiveConfiguration as Live;
 }
 
 pub mod sidecar_explain {

@@ -111,7 +111,7 @@ impl Declared {
     }
 
     /// Whether two versions with the same last-applied text have the same records.
-    pub(crate) fn has_same_standing(old: &Object, new: &Object) -> bool {
+    pub(crate) fn has_same_records(old: &Object, new: &Object) -> bool {
         apply_record(old).map(ManagedEntry::fields_text) == apply_record(new).map(ManagedEntry::fields_text)
             && others_own_last_applied(old) == others_own_last_applied(new)
     }

@@ -54,3 +54,6 @@ pub(crate) use tracking::is_hook;
 pub use tracking::{TrackingId, TrackingMark};
 pub use updater::{Declaration, ImageUpdater, Tool};
 pub use writer::Writer;
+
+#[doc(hidden)]
+pub use crate::old_paths::argocd::*;

@@ -97,7 +97,7 @@ pub async fn run(global: &Global, args: Args, roles: Roles) -> anyhow::Result<Ex
 async fn serve_http(address: SocketAddr, flag: &str, router: Router) -> anyhow::Result<()> {
     let listener = TcpListener::bind(address).await;
     let listener = listener.with_context(|| format!("cannot listen on {address}: choose another with {flag}"))?;
-    tokio::spawn(connections::serve(listener, None, router, CancellationToken::new()));
+    tokio::spawn(listener::serve(listener, None, router, CancellationToken::new()));
     Ok(())
 }
 

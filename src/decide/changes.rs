@@ -113,7 +113,7 @@ impl<'a> Changes<'a> {
         let changed_paths = || differences.iter().map(|difference| &difference.path);
         let may_have_new_keys = owners.iter().any(|change| names::may_write_records(&change.manager));
         let changes_records = changed_paths().any(|path| path.as_annotation() == Some(names::LAST_APPLIED))
-            || (may_have_new_keys && (is_sync || !Declared::has_same_standing(old, new)));
+            || (may_have_new_keys && (is_sync || !Declared::has_same_records(old, new)));
         let is_before_whole = changes_records || !may_be_denied;
         let before = if is_before_whole {
             Declared::of(old)

@@ -11,7 +11,7 @@ pub use crate::old_paths::sidecar_explain::*;
 use crate::argocd::{AppId, Application};
 use crate::config::{Cure, CureMode};
 use crate::cures::explain::Cause;
-use crate::cures::explain::stuck::{Sightings, is_stuck};
+use crate::cures::explain::stuck::{StuckApps, is_stuck};
 use crate::entry::{Action, Entry};
 use crate::ledger::{self, Filter};
 use crate::metrics::Counter;
@@ -28,7 +28,7 @@ pub async fn run(context: Arc<Context>) {
     let explained: Counter = context
         .metrics
         .metric("explanations", "Apps told why they stay OutOfSync after a sync");
-    let mut sightings = Sightings::default();
+    let mut stuck_apps = StuckApps::default();
     loop {
         tokio::time::sleep(TICK).await;
         let mode = |app: &Application| context.config.mode(Cure::Explain, &app.subject(""));
@@ -42,13 +42,13 @@ pub async fn run(context: Arc<Context>) {
             .cloned()
             .collect();
         stuck.retain(|app| can_see(app) && mode(app) != CureMode::Off);
-        for app in sightings.step(&stuck, MAX_APPS_PER_TICK) {
+        for app in stuck_apps.step(&stuck, MAX_APPS_PER_TICK) {
             match record_explanation(&context, &app.id, mode(app) == CureMode::Observe).await {
                 Ok(true) => drop(explained.inc()),
                 Ok(false) => {}
                 Err(error) => {
                     tracing::warn!(app = %app.id, %error, "cannot explain an app that stays OutOfSync");
-                    sightings.try_later(&app.id);
+                    stuck_apps.try_later(&app.id);
                 }
             }
         }

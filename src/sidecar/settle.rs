@@ -21,8 +21,7 @@ use crate::fields::Object;
 use crate::ledger::{self, in_time};
 use crate::metrics::{Counter, Gauge, Labelled, gauge_value};
 use crate::runtime::{Context, RateLimit};
-use crate::settle::judge::Live;
-use crate::settle::tracker::Tracker;
+use crate::settle::{GetResult, Tracker};
 
 const TICK: Duration = Duration::from_millis(40);
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(1);
@@ -127,14 +126,14 @@ impl Settler {
         let key = self.context.snapshot.read().digest_key;
         for GetAnswer { uid, asked, found, .. } in self.answers.drain(..) {
             self.busy_uids.remove(&uid);
-            let Some(track) = self.tracker.track(&uid) else {
+            let Some(attempts) = self.tracker.object(&uid) else {
                 continue;
             };
             match found.as_ref().map(|text| text.as_deref().map(Object::parse)) {
-                Ok(Some(Ok(object))) => track.see_object(asked, &object, &key),
-                Ok(None) => track.see(asked, Live::Gone),
-                Ok(Some(Err(_))) => track.see(asked, Live::Hidden),
-                Err(error) if matches!(error.code(), Some(403 | 405)) => track.see(asked, Live::Hidden),
+                Ok(Some(Ok(object))) => attempts.note_object(asked, &object, &key),
+                Ok(None) => attempts.note_result(asked, GetResult::Gone),
+                Ok(Some(Err(_))) => attempts.note_result(asked, GetResult::Unavailable),
+                Err(error) if matches!(error.code(), Some(403 | 405)) => attempts.note_result(asked, GetResult::Unavailable),
                 Err(error) => tracing::debug!(%error, "cannot look at an object"),
             }
         }
@@ -144,9 +143,9 @@ impl Settler {
         let now = Timestamp::now();
         // With GETs switched off, each object counts as one that driftgate may not read.
         if !self.context.config.settle.get {
-            for (uid, _) in self.tracker.looks(now, usize::MAX, |_| false) {
-                if let Some(track) = self.tracker.track(&uid) {
-                    track.see(now, Live::Hidden);
+            for (uid, _) in self.tracker.take_due_gets(now, usize::MAX, |_| false) {
+                if let Some(attempts) = self.tracker.object(&uid) {
+                    attempts.note_result(now, GetResult::Unavailable);
                 }
             }
             return;
@@ -155,7 +154,7 @@ impl Settler {
         let clock = Instant::now();
         let turns = self.get_limit.turns_until(clock, clock + TICK * 2);
         let max = turns.min(MAX_CONCURRENT_GETS.saturating_sub(self.busy_uids.len()));
-        for (uid, url) in self.tracker.looks(now, max, |uid| self.busy_uids.contains(uid)) {
+        for (uid, url) in self.tracker.take_due_gets(now, max, |uid| self.busy_uids.contains(uid)) {
             let api = self.context.local.clone();
             let send_at = self.get_limit.next().max(clock);
             self.get_limit.take_turn(clock);

@@ -151,7 +151,7 @@ impl BlamedField {
                         self.credit(entry, change);
                     }
                     // If a stored write set another value, the one that is live came later and was not seen.
-                    let may_be_declared = self.declared == Some(false) && entry.writer != Some(Writer::ArgoCd);
+                    let may_be_declared = self.declared == Some(false) && !entry.writer.is_some_and(Writer::sends_git);
                     self.is_final = if is_proven { !may_be_declared } else { is_stored };
                 }
                 self.is_final |= is_stored && entry.action == Action::Create;
@@ -174,7 +174,7 @@ impl BlamedField {
             self.declared = Some(true);
             self.drift = true;
         }
-        self.is_final = self.drift || entry.writer == Some(Writer::ArgoCd);
+        self.is_final = self.drift || entry.writer.is_some_and(Writer::sends_git);
     }
 
     /// The value that the change gave to this field, if it changed it.

@@ -39,7 +39,7 @@ pub struct Edit {
 
 impl Edit {
     pub fn of_entry(entry: &Entry) -> Self {
-        let is_person = entry.writer == Some(Writer::Other) && !entry.user.iter().any(|it| it.starts_with("system:"));
+        let is_person = entry.writer.is_some_and(|writer| writer.is_person(entry.user.as_deref().unwrap_or_default()));
         let author = Author {
             user: entry.user.clone(),
             manager: entry.manager.clone(),
@@ -75,7 +75,7 @@ pub struct History<'a> {
 /// The application controller also rewrites Applications for its own reasons, under another field manager.
 fn is_sync(entry: &Entry) -> bool {
     let tidies = entry.object.group == names::GROUP && entry.manager.as_deref() == Some(names::CONTROLLER_MANAGER);
-    entry.writer == Some(Writer::ArgoCd) && !(tidies && entry.action == Action::Update)
+    entry.writer.is_some_and(Writer::sends_git) && !(tidies && entry.action == Action::Update)
 }
 
 impl<'a> History<'a> {

@@ -31,8 +31,7 @@ mod tests;
 
 pub use app::App;
 pub use explainer::Explainer;
-pub use facts::{Comparison, Facts, LiveState as Live};
-pub use report::EvidenceSource as Source;
+pub use facts::{Comparison, Facts, LiveState};
 pub use report::{
     Author, Cause, Cure, Difference, EvidenceSource, Explanation, Finding, Placement, Remedy, Resource, Setting,
     shortened,

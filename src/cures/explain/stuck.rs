@@ -29,8 +29,6 @@ struct StuckApp {
 #[derive(Default)]
 pub struct StuckApps(BTreeMap<AppId, StuckApp>);
 
-pub use StuckApps as Sightings;
-
 fn fingerprint(app: &Application) -> u64 {
     let mut hasher = DefaultHasher::new();
     app.revisions.hash(&mut hasher);

@@ -212,7 +212,7 @@ impl AppTracker {
     pub fn see_entry(&mut self, entry: &Entry<impl JsonValue>, now: Timestamp) {
         // A spoke's clock may be ahead.
         let written = entry.time.min(now);
-        if entry.writer == Some(Writer::ArgoCd) {
+        if entry.writer.is_some_and(Writer::sends_git) {
             // Argo CD's write has replaced what others wrote before it, so there is nothing left to notice.
             if self
                 .objects

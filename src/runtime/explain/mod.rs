@@ -21,7 +21,7 @@ use super::Context;
 use crate::argocd::{AppId, Application, Listed, SyncStatus};
 use crate::cluster::argocd_api::{ArgoCdApi, ManagedResource};
 use crate::cluster::{ApiError, application_path};
-use crate::cures::explain::{App, Explainer, Explanation, Source};
+use crate::cures::explain::{App, Explainer, Explanation, EvidenceSource};
 use crate::entry::ObjectRef;
 use crate::fields::Object;
 use crate::ledger;
@@ -58,9 +58,9 @@ pub async fn explain(context: &Context, id: &AppId, extent: Extent) -> Result<Ex
     let listed = select_resources(&app.view, extent, &mut notes);
     let managed = managed_resources(context, id, &mut notes).await;
     let source = if managed.is_some() {
-        Source::ArgoCd
+        EvidenceSource::ArgoCd
     } else {
-        Source::Inferred
+        EvidenceSource::Inferred
     };
     let mut reader = ResourceReader::new(context, id, app.view.deploys_here(&context.config), managed);
     reader.discover(&listed).await;

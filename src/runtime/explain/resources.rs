@@ -8,7 +8,7 @@ use super::history::find_entries;
 use crate::argocd::{AppId, Listed, SyncStatus};
 use crate::cluster::argocd_api::ManagedResource;
 use crate::cluster::is_safe_in_url;
-use crate::cures::explain::{Comparison, Facts, Live, OpenApi};
+use crate::cures::explain::{Comparison, Facts, LiveState, OpenApi};
 use crate::entry::{Entry, ObjectRef};
 use crate::k8s::{Resource, object_url};
 use crate::ledger::{self, Matches};
@@ -133,10 +133,10 @@ impl<'a> ResourceReader<'a> {
     ) -> Facts<'f> {
         let managed = self.managed.as_ref().and_then(|all| all.get(&listed.key.into()));
         let live = match (fetched, managed) {
-            (Some(Ok(Some(json))), _) | (None, Some(ManagedResource { live: Some(json), .. })) => Live::Is(json),
-            (Some(Err(why)), _) => Live::Unreadable(why),
-            (None, None) => Live::Unreadable("Argo CD's last comparison does not have it"),
-            _ => Live::Absent,
+            (Some(Ok(Some(json))), _) | (None, Some(ManagedResource { live: Some(json), .. })) => LiveState::Is(json),
+            (Some(Err(why)), _) => LiveState::Unreadable(why),
+            (None, None) => LiveState::Unreadable("Argo CD's last comparison does not have it"),
+            _ => LiveState::Absent,
         };
         let comparison = managed.and_then(|managed| {
             Some(Comparison {

@@ -17,10 +17,11 @@ mod while_on;
 
 pub use conditions::Tracking;
 pub use live::Kind;
-#[doc(hidden)]
-pub use live::LiveConfiguration as Live;
-pub(crate) use live::LiveConfiguration;
+pub use live::LiveConfiguration;
 pub use manifests::Manifests;
 pub use registrar::run;
 pub use switch::{OFF, Switch};
 pub use while_on::while_on;
+
+#[doc(hidden)]
+pub use crate::old_paths::webhook_registration::*;
