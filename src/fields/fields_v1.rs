@@ -9,6 +9,9 @@ use serde_json::Value;
 use super::twins::{Part, unequal_parts};
 use super::{BadJson, FieldSet, Key, Path, Scalar, Scanner, Step};
 
+/// Comparing as text lists each path that differs, and a long name above many paths would be copied for each.
+const MAX_COMPARED_AS_TEXT: usize = 16 << 10;
+
 impl FieldSet {
     pub(super) fn parse(fields_v1: &str) -> Result<Self, BadJson> {
         Scanner::whole(fields_v1, |scanner| read_node(scanner, false))
@@ -17,6 +20,11 @@ impl FieldSet {
 
 /// The members that only `old` has, and those that only `new` has. What the two texts share is not parsed.
 pub(super) fn differences(old: &str, new: &str) -> Option<[FieldSet; 2]> {
+    if old != new && old.len().max(new.len()) > MAX_COMPARED_AS_TEXT {
+        let had = FieldSet::parse(old).ok()?;
+        let has = FieldSet::parse(new).ok()?;
+        return Some([had.difference(&has), has.difference(&had)]);
+    }
     let (mut lost, mut gained) = (Vec::new(), Vec::new());
     for Part { names, texts } in unequal_parts(old, new) {
         // The member `.` stands for the node that it is in.

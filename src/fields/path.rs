@@ -81,7 +81,10 @@ pub struct Key(Vec<(String, Scalar)>);
 impl Key {
     pub fn new(fields: impl IntoIterator<Item = (String, Scalar)>) -> Self {
         let mut fields: Vec<_> = fields.into_iter().collect();
-        fields.sort();
+        // A client may write a name twice in `managedFields`. As in any JSON object, the last one counts.
+        fields.reverse();
+        fields.sort_by(|(one, _), (other, _)| one.cmp(other));
+        fields.dedup_by(|(one, _), (other, _)| one == other);
         Self(fields)
     }
 
@@ -310,6 +313,11 @@ mod tests {
     fn a_port_without_a_protocol_is_tcp() {
         let service = json!({"ports": [{"port": 53, "protocol": "UDP"}, {"port": 53, "name": "tcp"}]});
         assert_eq!(path("ports[port=53,protocol=TCP].name").get(&service), Some(&json!("tcp")));
+    }
+
+    #[test]
+    fn a_key_has_each_name_once() {
+        assert_eq!(path("ports[port=80,port=53]").to_string(), "ports[port=53]");
     }
 
     #[test]
