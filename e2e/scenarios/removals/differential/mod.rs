@@ -185,7 +185,7 @@ impl Stage {
         let verdict = if run.refusals.with.is_some() == run.refusals.alone.is_some() {
             run.oracle.judge(&run.history, &run.step, &run.live, &left)
         } else {
-            run.oracle.judge_refusal(&run.history, &run.step, &run.refusals)
+            run.oracle.judge_refusal(&run.history, &run.step, &run.refusals, &run.live.with, &left.with)
         };
         if let Err(why) = verdict {
             run.failure =

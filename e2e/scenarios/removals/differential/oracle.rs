@@ -75,17 +75,31 @@ impl Oracle {
     }
 
     /// Judges a step that the API server has refused on one side only. The sides cannot be compared after it.
+    ///
+    /// `found` and `left` are the object on driftgate's side.
     pub fn judge_refusal(
         &mut self,
         history: &History,
         step: &Step,
         refusals: &Sides<Option<String>>,
+        found: &Value,
+        left: &Value,
     ) -> Result<(), String> {
         self.is_over = true;
         // A write may be valid only with a part that git has dropped and that driftgate has rightly removed.
         let is_other_object = !self.settled.is_empty();
         let was_put_back = refusals.alone.is_some() && may_be_caused_by_stamp(history, step);
-        if is_other_object || was_put_back { Ok(()) } else { Err(format!("refused on one side only: {refusals:?}")) }
+        // Argo CD alone can leave half of what git dropped, such as a probe without its port, and is then refused.
+        let is_dropped = |path: &String| self.dropped_part(history, step, path).is_some();
+        let found = paths::scalars(found);
+        let left = paths::scalars(left);
+        let mut lost = found.keys().filter(|path| !left.contains_key(*path));
+        let left_no_half = refusals.alone.is_some() && found.keys().any(is_dropped) && lost.all(is_dropped);
+        if is_other_object || was_put_back || left_no_half {
+            Ok(())
+        } else {
+            Err(format!("refused on one side only: {refusals:?}"))
+        }
     }
 
     fn note(&mut self, history: &History, step: &Step, found: &Sides<Value>, left: &Sides<Value>) {
@@ -97,7 +111,7 @@ impl Oracle {
             Step::SecondAppSync(manifest) => {
                 self.declared.extend(history.parts_of(manifest).iter().map(|part| part.name));
             }
-            Step::Apply { manager: FLUX, .. } if flux_leaves_a_sign(&found.with) => self.is_flux_running = true,
+            Step::Apply { manager: FLUX, .. } if flux_leaves_a_sign(found, left) => self.is_flux_running = true,
             Step::Edit { manager, .. } | Step::Apply { manager, .. }
                 if paths::scalars(&found.alone) != paths::scalars(&left.alone) =>
             {
@@ -137,7 +151,7 @@ impl Oracle {
             (history.ignored.contains(part.name), "a rule ignores it"),
             (found.with["metadata"]["annotations"]["driftgate.io/removals"] == "off", "removals are off"),
             (history.second_app.is_some() || matches!(step, Step::SecondAppSync(_)), "two apps have the object"),
-            (history.is_partial(&history.git), "the manifest is partial"),
+            (is_partial(history, &found.alone), "the manifest is partial"),
             (
                 part.name == "account" && history.parts_of(&history.git).iter().any(|it| it.name == "account policy"),
                 "a policy sets it",
@@ -148,12 +162,25 @@ impl Oracle {
     }
 }
 
-/// Until a stamp has taken fields from it, an installer that applies the same values again changes nothing at all.
-fn flux_leaves_a_sign(object: &Value) -> bool {
-    let entries = || object["metadata"]["managedFields"].as_array().into_iter().flatten();
+/// Whether this apply shows for good that Flux is running. Before the first server-side sync, one that changes a value
+/// looks like the install, and one that repeats itself changes nothing at all.
+fn flux_leaves_a_sign(found: &Sides<Value>, left: &Sides<Value>) -> bool {
+    let entries = || found.with["metadata"]["managedFields"].as_array().into_iter().flatten();
     let is_stamped =
         entries().any(|entry| entry["fieldsV1"]["f:driftgate.io/stamp-1"]["f:coversApplyEntry"].is_object());
-    is_stamped || !entries().any(|entry| entry["manager"] == FLUX)
+    let is_new = !entries().any(|entry| entry["manager"] == FLUX);
+    let has_no_time = paths::scalars(&found.with) == paths::scalars(&left.with);
+    let is_server_side =
+        entries().any(|entry| entry["manager"] == "argocd-controller" && entry["operation"] == "Apply");
+    is_stamped || (is_new && (has_no_time || is_server_side))
+}
+
+/// A manifest that has replaced the object is all there is of it, however little that is.
+fn is_partial(history: &History, object: &Value) -> bool {
+    let declared = history.parts_of(&history.git);
+    let live = paths::scalars(object);
+    let mut lacking = history.kind.required.iter().filter(|part| declared.iter().all(|it| it.name != part.name));
+    history.is_partial(&history.git) && lacking.any(|part| live.keys().any(|path| part.holds(path)))
 }
 
 /// driftgate cannot tell whether a Replace would have come without its stamp, and then keeps what the Replace wipes.
