@@ -4,8 +4,8 @@
 
 pub mod explain {
     pub use crate::cures::explain::{
-        App, Author, Cause, Comparison, Cure, Difference, Explainer, Explanation, Facts, Finding, LiveState as Live, OpenApi,
-        Placement, Remedy, Resource, Setting, EvidenceSource as Source, shortened, to_yaml,
+        App, Author, Cause, Comparison, Cure, Difference, EvidenceSource as Source, Explainer, Explanation, Facts,
+        Finding, LiveState as Live, OpenApi, Placement, Remedy, Resource, Setting, shortened, to_yaml,
     };
 }
 

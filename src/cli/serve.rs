@@ -14,10 +14,11 @@ use tokio_util::sync::CancellationToken;
 use super::{Global, ServerFlags, logging};
 use crate::metrics::Metrics;
 use crate::runtime::Context;
+use crate::runtime::listener;
 use crate::sidecar;
 use crate::web;
 use crate::web::health::{self, Readiness};
-use crate::webhook::{Webhook, connections};
+use crate::webhook::Webhook;
 
 /// For each of the last steps: committing the queue, and closing the ledger.
 const STOP_STEP_TIMEOUT: Duration = Duration::from_secs(2);

@@ -157,6 +157,11 @@ mod tests {
     }
 
     #[test]
+    fn a_key_has_each_name_once() {
+        assert_eq!(path("ports[port=80,port=53]").to_string(), "ports[port=53]");
+    }
+
+    #[test]
     fn a_number_is_not_its_spelling() {
         assert_eq!(path("ports[port=53]").get(&json!({"ports": [{"port": "53"}]})), None);
     }

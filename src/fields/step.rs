@@ -83,7 +83,10 @@ pub struct Key(Vec<(String, Scalar)>);
 impl Key {
     pub fn new(fields: impl IntoIterator<Item = (String, Scalar)>) -> Self {
         let mut fields: Vec<_> = fields.into_iter().collect();
-        fields.sort();
+        // A client may write a name twice in `managedFields`. As in any JSON object, the last one counts.
+        fields.reverse();
+        fields.sort_by(|(one, _), (other, _)| one.cmp(other));
+        fields.dedup_by(|(one, _), (other, _)| one == other);
         Self(fields)
     }
 

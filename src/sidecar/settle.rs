@@ -133,7 +133,9 @@ impl Settler {
                 Ok(Some(Ok(object))) => attempts.note_object(asked, &object, &key),
                 Ok(None) => attempts.note_result(asked, GetResult::Gone),
                 Ok(Some(Err(_))) => attempts.note_result(asked, GetResult::Unavailable),
-                Err(error) if matches!(error.code(), Some(403 | 405)) => attempts.note_result(asked, GetResult::Unavailable),
+                Err(error) if matches!(error.code(), Some(403 | 405)) => {
+                    attempts.note_result(asked, GetResult::Unavailable)
+                }
                 Err(error) => tracing::debug!(%error, "cannot look at an object"),
             }
         }

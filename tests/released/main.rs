@@ -17,7 +17,13 @@ use serde_json::{Value, json};
 const RELEASES: [&str; 1] = ["0.1.0"];
 
 fn read(release: &str, file: &str) -> Vec<u8> {
-    std::fs::read(Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/released").join(release).join(file)).unwrap()
+    std::fs::read(
+        Path::new(env!("CARGO_MANIFEST_DIR"))
+            .join("tests/released")
+            .join(release)
+            .join(file),
+    )
+    .unwrap()
 }
 
 fn read_json(release: &str, file: &str) -> Value {
@@ -35,7 +41,11 @@ async fn a_ledger_keeps_every_entry_and_takes_new_ones() {
         settled.sort_by_key(|entry| (entry.time, entry.id));
         assert_eq!(json!(settled), read_json(release, "entries.json"));
 
-        let large = Entry { time: Timestamp::MAX, message: "x".repeat(100_000), ..Entry::default() };
+        let large = Entry {
+            time: Timestamp::MAX,
+            message: "x".repeat(100_000),
+            ..Entry::default()
+        };
         ledger.append([large.clone()]).await.unwrap();
         assert!(ledger.query(&Filter::default()).await.unwrap()[0].message == large.message);
     }

@@ -39,7 +39,9 @@ pub struct Edit {
 
 impl Edit {
     pub fn of_entry(entry: &Entry) -> Self {
-        let is_person = entry.writer.is_some_and(|writer| writer.is_person(entry.user.as_deref().unwrap_or_default()));
+        let is_person = entry
+            .writer
+            .is_some_and(|writer| writer.is_person(entry.user.as_deref().unwrap_or_default()));
         let author = Author {
             user: entry.user.clone(),
             manager: entry.manager.clone(),

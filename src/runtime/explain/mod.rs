@@ -21,7 +21,7 @@ use super::Context;
 use crate::argocd::{AppId, Application, Listed, SyncStatus};
 use crate::cluster::argocd_api::{ArgoCdApi, ManagedResource};
 use crate::cluster::{ApiError, application_path};
-use crate::cures::explain::{App, Explainer, Explanation, EvidenceSource};
+use crate::cures::explain::{App, EvidenceSource, Explainer, Explanation};
 use crate::entry::ObjectRef;
 use crate::fields::Object;
 use crate::ledger;
