@@ -38,7 +38,7 @@ const TERRAFORM_SECRET: &str = "kubernetes_secret";
 const MAX_KEY_SAMPLE: usize = 128;
 
 pub(super) fn find(text: &str, names: &Globs, found: &mut Vec<Span>) {
-    let mut reader = Reader {
+    let mut reader = AssignmentScanner {
         text,
         names,
         found,
@@ -103,7 +103,7 @@ enum Pair {
     Value(Span),
 }
 
-struct Reader<'a> {
+struct AssignmentScanner<'a> {
     text: &'a str,
     names: &'a Globs,
     found: &'a mut Vec<Span>,
@@ -119,7 +119,7 @@ struct Reader<'a> {
     pair: Pair,
 }
 
-impl Reader<'_> {
+impl AssignmentScanner<'_> {
     fn next_name(&mut self) -> Option<Span> {
         let start = run_end(self.text, self.at, |c| !is_in_name(c));
         let passed = self.previous.end..start;
@@ -127,7 +127,7 @@ impl Reader<'_> {
             self.line = Line::at(self.text, passed.start + newline + 1);
         }
         self.at = run_end(self.text, start, is_in_name);
-        (start < self.at).then_some(start..self.at)
+        if start < self.at { Some(start..self.at) } else { None }
     }
 
     fn read(&mut self, name: &Span) {
@@ -199,7 +199,11 @@ impl Reader<'_> {
         } else {
             name.start
         };
-        until(self.text, start).ends_with('<').then_some(start..name.end)
+        if until(self.text, start).ends_with('<') {
+            Some(start..name.end)
+        } else {
+            None
+        }
     }
 
     /// Whether this word is the value of `name`, `key` or `kind`, and so only says what something is called.
@@ -471,7 +475,11 @@ fn value_start(text: &str, name: &Span) -> Option<usize> {
         .trim_start_matches(is_blank);
     let value = SEPARATORS.iter().find_map(|separator| rest.strip_prefix(separator))?;
     let is_scheme = rest.starts_with("://");
-    (!is_scheme).then_some(text.len() - value.len())
+    if is_scheme {
+        None
+    } else {
+        Some(text.len() - value.len())
+    }
 }
 
 /// Whether the value is on the lines below: this one has nothing more than YAML's `|`, `>-`, an anchor or a comment.

@@ -12,7 +12,7 @@ use crate::config::Globs;
 
 /// How a program takes a password, other than by a flag that says so.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Takes {
+pub(super) enum PasswordArgument {
     /// After this flag, with or without a space.
     Flag(&'static str),
     /// As one of the arguments after this one.
@@ -20,26 +20,26 @@ pub(super) enum Takes {
 }
 
 /// By how a program's name begins, so `mysql` stands for `mysqldump` too.
-const PROGRAMS: &[(&str, Takes)] = &[
-    ("mysql", Takes::Flag("-p")),
-    ("mariadb", Takes::Flag("-p")),
-    ("mongo", Takes::Flag("-p")),
-    ("cqlsh", Takes::Flag("-p")),
-    ("useradd", Takes::Flag("-p")),
-    ("sshpass", Takes::Flag("-p")),
+const PROGRAMS: &[(&str, PasswordArgument)] = &[
+    ("mysql", PasswordArgument::Flag("-p")),
+    ("mariadb", PasswordArgument::Flag("-p")),
+    ("mongo", PasswordArgument::Flag("-p")),
+    ("cqlsh", PasswordArgument::Flag("-p")),
+    ("useradd", PasswordArgument::Flag("-p")),
+    ("sshpass", PasswordArgument::Flag("-p")),
     // The subcommand of docker, helm, az, oc and others.
-    ("login", Takes::Flag("-p")),
-    ("redis-cli", Takes::Flag("-a")),
-    ("valkey-cli", Takes::Flag("-a")),
-    ("sqlcmd", Takes::Flag("-P")),
-    ("mosquitto_", Takes::Flag("-P")),
-    ("unzip", Takes::Flag("-P")),
-    ("ldap", Takes::Flag("-w")),
-    ("openssl", Takes::Flag("-k")),
-    ("htpasswd", Takes::After("-")),
-    ("rabbitmqctl", Takes::After("add_user")),
-    ("vault", Takes::After("login")),
-    ("mc", Takes::After("alias")),
+    ("login", PasswordArgument::Flag("-p")),
+    ("redis-cli", PasswordArgument::Flag("-a")),
+    ("valkey-cli", PasswordArgument::Flag("-a")),
+    ("sqlcmd", PasswordArgument::Flag("-P")),
+    ("mosquitto_", PasswordArgument::Flag("-P")),
+    ("unzip", PasswordArgument::Flag("-P")),
+    ("ldap", PasswordArgument::Flag("-w")),
+    ("openssl", PasswordArgument::Flag("-k")),
+    ("htpasswd", PasswordArgument::After("-")),
+    ("rabbitmqctl", PasswordArgument::After("add_user")),
+    ("vault", PasswordArgument::After("login")),
+    ("mc", PasswordArgument::After("alias")),
 ];
 
 const USER_FLAGS: &[&str] = &["-u", "--user", "--username", "--proxy-user"];
@@ -49,7 +49,7 @@ const LITERAL_FLAG: &str = "--from-literal";
 pub(super) fn may_be_in(text: &str) -> bool {
     static SIGNS: LazyLock<Words> = LazyLock::new(|| {
         let signs = PROGRAMS.iter().map(|(program, takes)| match takes {
-            Takes::After(word) if *word != "-" => *word,
+            PasswordArgument::After(word) if *word != "-" => *word,
             _ => *program,
         });
         Words::exact(signs.chain(["-u", " on >", LITERAL_FLAG]))
@@ -58,7 +58,7 @@ pub(super) fn may_be_in(text: &str) -> bool {
 }
 
 /// How the program, or the one in an image, takes a password.
-pub(super) fn program(path: &str) -> Option<Takes> {
+pub(super) fn program(path: &str) -> Option<PasswordArgument> {
     let file = path.rsplit('/').next()?;
     let is_it = |name: &str| {
         if name == "mc" {
@@ -72,7 +72,7 @@ pub(super) fn program(path: &str) -> Option<Takes> {
 
 /// What the arguments so far say of the next one.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-enum Next {
+enum NextArgument {
     #[default]
     Anything,
     Password,
@@ -93,16 +93,16 @@ enum Next {
 /// One command, read an argument at a time.
 pub(super) struct Command<'a> {
     names: &'a Globs,
-    program: Option<Takes>,
-    next: Next,
+    program: Option<PasswordArgument>,
+    next: NextArgument,
 }
 
 impl<'a> Command<'a> {
-    pub fn new(names: &'a Globs, program: Option<Takes>) -> Self {
+    pub fn new(names: &'a Globs, program: Option<PasswordArgument>) -> Self {
         Self {
             names,
             program,
-            next: Next::Anything,
+            next: NextArgument::Anything,
         }
     }
 
@@ -110,25 +110,25 @@ impl<'a> Command<'a> {
     pub fn read(&mut self, argument: &str) -> Option<usize> {
         let is_long_flag = argument.starts_with("--");
         match std::mem::take(&mut self.next) {
-            Next::Rest => {
-                self.next = Next::Rest;
+            NextArgument::Rest => {
+                self.next = NextArgument::Rest;
                 Some(0)
             }
-            Next::Password if !is_long_flag => Some(0),
-            Next::Login if !argument.starts_with('-') => self.login(argument),
-            Next::AfterLogin if argument.starts_with("-p") => self.flag(argument, Some("-p")),
-            Next::AclRule if argument.starts_with('>') => Some(1),
-            Next::Literal => Some(argument.find('=')? + 1),
-            Next::Setting if self.is_credential(argument) => self.expect(Next::Password),
-            _ if matches!(self.program, Some(Takes::After(word)) if argument.starts_with(word)) => {
-                self.expect(Next::Rest)
+            NextArgument::Password if !is_long_flag => Some(0),
+            NextArgument::Login if !argument.starts_with('-') => self.login(argument),
+            NextArgument::AfterLogin if argument.starts_with("-p") => self.flag(argument, Some("-p")),
+            NextArgument::AclRule if argument.starts_with('>') => Some(1),
+            NextArgument::Literal => Some(argument.find('=')? + 1),
+            NextArgument::Setting if self.is_credential(argument) => self.expect(NextArgument::Password),
+            _ if matches!(self.program, Some(PasswordArgument::After(word)) if argument.starts_with(word)) => {
+                self.expect(NextArgument::Rest)
             }
             _ if argument.starts_with('-') => match self.program {
-                Some(Takes::Flag(flag)) => self.flag(argument, Some(flag)),
+                Some(PasswordArgument::Flag(flag)) => self.flag(argument, Some(flag)),
                 _ => self.flag(argument, None),
             },
-            _ if argument == "on" => self.expect(Next::AclRule),
-            _ if argument.eq_ignore_ascii_case("set") => self.expect(Next::Setting),
+            _ if argument == "on" => self.expect(NextArgument::AclRule),
+            _ if argument.eq_ignore_ascii_case("set") => self.expect(NextArgument::Setting),
             _ => {
                 self.program = program(argument).or(self.program);
                 None
@@ -136,7 +136,7 @@ impl<'a> Command<'a> {
         }
     }
 
-    fn expect(&mut self, next: Next) -> Option<usize> {
+    fn expect(&mut self, next: NextArgument) -> Option<usize> {
         self.next = next;
         None
     }
@@ -147,7 +147,7 @@ impl<'a> Command<'a> {
 
     fn flag(&mut self, argument: &str, password_flag: Option<&str>) -> Option<usize> {
         if Some(argument) == password_flag || self.is_credential(argument) {
-            return self.expect(Next::Password);
+            return self.expect(NextArgument::Password);
         }
         let (flag, value_start) = match argument.split_once('=') {
             Some((flag, _)) if flag.starts_with("--") => (flag, flag.len() + 1),
@@ -157,9 +157,9 @@ impl<'a> Command<'a> {
         let value = from(argument, value_start);
         let inside_value = match flag {
             _ if Some(flag) == password_flag => Some(0),
-            _ if USER_FLAGS.contains(&flag) && value.is_empty() => self.expect(Next::Login),
+            _ if USER_FLAGS.contains(&flag) && value.is_empty() => self.expect(NextArgument::Login),
             _ if USER_FLAGS.contains(&flag) => self.login(value),
-            LITERAL_FLAG if value.is_empty() => self.expect(Next::Literal),
+            LITERAL_FLAG if value.is_empty() => self.expect(NextArgument::Literal),
             LITERAL_FLAG => value.find('=').map(|at| at + 1),
             _ => None,
         };
@@ -173,7 +173,7 @@ impl<'a> Command<'a> {
             return None;
         }
         match login.split_once(':') {
-            None => self.expect(Next::AfterLogin),
+            None => self.expect(NextArgument::AfterLogin),
             Some((_, url)) if url.starts_with("//") => None,
             // Some services take their key as the user's name.
             Some((_, "")) => Some(0),

@@ -6,14 +6,23 @@ use super::assignments::{self, has_secret_manifest};
 use super::commands;
 use super::search::{Span, merged, slice, until};
 use super::structure::{Context, Node as _, Rule, Siblings};
-use super::text::Reader;
-use super::yaml::{Content, Document, Node};
+use super::yaml::{Document, Node, NodeContent};
+use crate::config::Redact;
 
-/// `reader` reads the strings in the document.
-pub(super) fn find(text: &str, document: &Document, reader: Reader, found: &mut Vec<Span>) {
-    let mut walk = Walk {
+/// Finds what to hide of one of the document's strings, which stands under this rule.
+type FindInScalar<'a> = &'a dyn Fn(&str, Rule) -> Vec<Span>;
+
+pub(super) fn find(
+    text: &str,
+    document: &Document,
+    config: &Redact,
+    find_in_scalar: FindInScalar,
+    found: &mut Vec<Span>,
+) {
+    let mut walk = DocumentWalk {
         text,
-        reader,
+        config,
+        find_in_scalar,
         found,
         hidden_anchors: HashSet::new(),
     };
@@ -24,34 +33,35 @@ pub(super) fn find(text: &str, document: &Document, reader: Reader, found: &mut 
 }
 
 /// It goes from the end of the text to the start. So it meets `password: *a` before the `&a` that holds the value.
-struct Walk<'a> {
+struct DocumentWalk<'a> {
     text: &'a str,
-    reader: Reader<'a>,
+    config: &'a Redact,
+    find_in_scalar: FindInScalar<'a>,
     found: &'a mut Vec<Span>,
     hidden_anchors: HashSet<usize>,
 }
 
-impl Walk<'_> {
+impl DocumentWalk<'_> {
     fn node(&mut self, node: &Node, context: Context) {
         let context = if self.hidden_anchors.contains(&node.anchor) {
             Context::HIDDEN
         } else {
             context
         };
-        let config = self.reader.config;
+        let config = self.config;
         match &node.content {
-            Content::Scalar(value, span) => self.scalar(value, span, context.rule),
-            Content::Alias(anchor, _) => {
+            NodeContent::Scalar(value, span) => self.scalar(value, span, context.rule),
+            NodeContent::Alias(anchor, _) => {
                 if context.rule >= Rule::HideFrom(0) {
                     self.hidden_anchors.insert(*anchor);
                 }
             }
-            Content::List(items) => {
+            NodeContent::List(items) => {
                 for (item, context) in items.iter().zip(context.items(items, config)).rev() {
                     self.node(item, context);
                 }
             }
-            Content::Map(children) => {
+            NodeContent::Map(children) => {
                 let siblings = Siblings::of(node, context, config);
                 for [key, value] in children.as_chunks().0.iter().rev() {
                     self.node(value, context.field(key.text().unwrap_or_default(), &siblings, config));
@@ -62,7 +72,7 @@ impl Walk<'_> {
     }
 
     fn scalar(&mut self, value: &str, span: &Span, rule: Rule) {
-        let hidden = merged(self.reader.scalar(value, rule));
+        let hidden = merged((self.find_in_scalar)(value, rule));
         if hidden.is_empty() {
             return;
         }
@@ -94,8 +104,8 @@ impl Walk<'_> {
                     .push(span.start + 1..span.start + comment.lines().next().map_or(0, str::len));
             }
             let mut inside = Vec::new();
-            assignments::find(comment, &self.reader.config.names, &mut inside);
-            commands::find(comment, &self.reader.config.names, &mut inside);
+            assignments::find(comment, &self.config.names, &mut inside);
+            commands::find(comment, &self.config.names, &mut inside);
             self.found
                 .extend(inside.into_iter().map(|it| span.start + it.start..span.start + it.end));
         }

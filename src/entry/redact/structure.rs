@@ -6,12 +6,14 @@ use std::collections::HashSet;
 
 use serde_json::Value;
 
-use super::ANNOTATION;
-use super::commands::{self, Command, Takes};
+use super::commands::{self, Command, PasswordArgument};
 use super::encoded::is_encoded_text;
 use super::names::{self, Meaning};
 use crate::argocd::names::LAST_APPLIED;
 use crate::config::Redact;
+
+/// Hides the values of the object that has it, as if that were a Secret.
+pub(super) const ANNOTATION: &str = "driftgate.io/redact";
 use crate::fields::{Key, Scalar};
 
 /// The fields that hold the value in a pair such as `{name: DB_PASSWORD, value: x}`.
@@ -87,7 +89,7 @@ const HIDE: Rule = Rule::HideFrom(0);
 
 /// What a node is to its parent, where that changes how its children are read.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-enum Role {
+enum NodeRole {
     #[default]
     Field,
     Item,
@@ -95,7 +97,7 @@ enum Role {
     CredentialPair,
     SecretMetadata,
     /// A container's `args`, for the program in its `command` or its image.
-    Arguments(Takes),
+    Arguments(PasswordArgument),
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -104,7 +106,7 @@ pub(super) struct Context {
     pub rule: Rule,
     /// Some field above has a credential's name, so fields with ordinary names are hidden too.
     in_credential: bool,
-    role: Role,
+    role: NodeRole,
 }
 
 /// What the fields of one map say about each other.
@@ -122,7 +124,7 @@ pub(super) struct Siblings {
     selects_key: bool,
     /// It is an item of an `ExternalSecret`'s `data`, whose `secretKey` names the key to make.
     has_remote_ref: bool,
-    program: Option<Takes>,
+    program: Option<PasswordArgument>,
 }
 
 impl Siblings {
@@ -154,9 +156,10 @@ impl Siblings {
             .iter()
             .filter_map(|field| text(field))
             .map(|name| names::meaning(name, &config.names));
-        let patched = text("path")
-            .filter(|_| has("op"))
-            .map(|pointer| meaning_of_patch(pointer, text("value"), config));
+        let patched = match text("path") {
+            Some(pointer) if has("op") => Some(meaning_of_patch(pointer, text("value"), config)),
+            _ => None,
+        };
         let command = map.field("command").map(Node::items).unwrap_or_default();
         Self {
             value: named.chain(patched).max().unwrap_or_default(),
@@ -164,7 +167,7 @@ impl Siblings {
             is_hidden_manifest: text("kind").is_some_and(|kind| config.kinds.matches(kind) || is_annotated(map)),
             patches_secret,
             // An item of `apiKeys` also has a `name` and a `key`, but there the key is the credential.
-            selects_key: has("path") || has("operator") || (has("name") && context.role == Role::Field),
+            selects_key: has("path") || has("operator") || (has("name") && context.role == NodeRole::Field),
             has_remote_ref: has("remoteRef"),
             program: command
                 .iter()
@@ -191,12 +194,12 @@ impl Context {
     pub const HIDDEN: Self = Self {
         rule: Rule::HideAll,
         in_credential: true,
-        role: Role::Field,
+        role: NodeRole::Field,
     };
 
     /// Of two readings of one place, the one that hides more.
     pub fn stricter(self, other: Self) -> Self {
-        let role = if self.role == Role::Field {
+        let role = if self.role == NodeRole::Field {
             other.role
         } else {
             self.role
@@ -212,7 +215,7 @@ impl Context {
     pub fn of_item_key(self) -> Self {
         Self {
             rule: Rule::Read,
-            role: Role::Item,
+            role: NodeRole::Item,
             ..self
         }
     }
@@ -224,9 +227,9 @@ impl Context {
             "stringData" | "binaryData" | LAST_APPLIED => true,
             "data" | "items" => siblings.is_secret || siblings.is_hidden_manifest,
             "spec" => siblings.is_hidden_manifest,
-            "annotations" => self.role == Role::SecretMetadata,
+            "annotations" => self.role == NodeRole::SecretMetadata,
             "patch" => siblings.patches_secret,
-            "value" => self.role == Role::CredentialPair,
+            "value" => self.role == NodeRole::CredentialPair,
             _ => false,
         };
         if is_hidden {
@@ -247,9 +250,9 @@ impl Context {
             _ => Rule::Read,
         };
         let role = match (name, siblings.program) {
-            ("metadata", _) if siblings.is_secret || siblings.is_hidden_manifest => Role::SecretMetadata,
-            ("args", Some(takes)) => Role::Arguments(takes),
-            _ => Role::Field,
+            ("metadata", _) if siblings.is_secret || siblings.is_hidden_manifest => NodeRole::SecretMetadata,
+            ("args", Some(takes)) => NodeRole::Arguments(takes),
+            _ => NodeRole::Field,
         };
         Self {
             rule,
@@ -268,7 +271,7 @@ impl Context {
         };
         if key.fields().any(depends_on_neighbours) {
             Self {
-                role: Role::CredentialPair,
+                role: NodeRole::CredentialPair,
                 ..self
             }
         } else {
@@ -278,14 +281,14 @@ impl Context {
 
     pub fn item(self) -> Self {
         Self {
-            role: Role::Item,
+            role: NodeRole::Item,
             ..self
         }
     }
 
     /// For each item of a list.
     pub fn items<N: Node>(self, items: &[N], config: &Redact) -> Vec<Self> {
-        let program = if let Role::Arguments(takes) = self.role {
+        let program = if let NodeRole::Arguments(takes) = self.role {
             Some(takes)
         } else {
             None
@@ -299,7 +302,7 @@ impl Context {
                 let is_argument = name.ends_with(']');
                 let value = item.text_at(&["value"]).unwrap_or_default();
                 if parameters.hides(name) || (is_argument && command.read(value).is_some()) {
-                    context.role = Role::CredentialPair;
+                    context.role = NodeRole::CredentialPair;
                 }
             } else if let Some(start) = command.read(item.text().unwrap_or_default()) {
                 // Under a credential's name, the whole item goes anyway.

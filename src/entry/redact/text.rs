@@ -7,20 +7,27 @@ use super::search::{Span, Words, from, merged, slice};
 use super::structure::{self, Rule};
 use super::values::{is_placeholder, looks_random};
 use super::yaml::Document;
-use super::{HIDDEN, assignments, commands, embedded, encoded, formats, names, urls};
+use super::{assignments, commands, embedded, encoded, formats, names, urls};
 use crate::config::Redact;
+
+pub(crate) const HIDDEN: &str = "(redacted)";
 
 /// How often YAML, JSON and base64 may hold each other. What lies deeper is hidden unread.
 const MAX_NESTING: usize = 5;
 
+/// A text that is no object's field, such as a repository's URL, fit to be shown.
+pub(crate) fn without_credentials(text: &str) -> Cow<'_, str> {
+    TextRedactor::new(&Redact::default()).redacted(text, Rule::Read)
+}
+
 #[derive(Clone, Copy)]
-pub(super) struct Reader<'a> {
-    pub config: &'a Redact,
+pub(super) struct TextRedactor<'a> {
+    config: &'a Redact,
     /// How many strings the one that it reads lies in.
     nesting: usize,
 }
 
-impl<'a> Reader<'a> {
+impl<'a> TextRedactor<'a> {
     pub fn new(config: &'a Redact) -> Self {
         Self { config, nesting: 0 }
     }
@@ -44,7 +51,7 @@ impl<'a> Reader<'a> {
     }
 
     /// What to hide of a scalar that stands under `rule`. The spans may overlap.
-    pub fn scalar(self, text: &str, rule: Rule) -> Vec<Span> {
+    fn scalar(self, text: &str, rule: Rule) -> Vec<Span> {
         let start = match rule {
             _ if self.nesting > MAX_NESTING => 0,
             Rule::HideAll => 0,
@@ -74,7 +81,8 @@ impl<'a> Reader<'a> {
         }
         let document = Document::parse(text);
         if let Some(document) = &document {
-            embedded::find(text, document, inner, &mut found);
+            let find_in_scalar = |value: &str, rule| inner.scalar(value, rule);
+            embedded::find(text, document, self.config, &find_in_scalar, &mut found);
         }
         if document.is_none_or(|document| document.is_doubtful) {
             assignments::find(text, &self.config.names, &mut found);

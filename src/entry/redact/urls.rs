@@ -68,7 +68,11 @@ fn url_login(scheme: &str, rest: &str) -> Option<Span> {
     let authority = rest.split('/').next()?;
     let Some(password) = url_password(scheme, authority, rest) else {
         let end = authority.rfind('@')?;
-        return (until(authority, end) != "git").then_some(0..end);
+        return if until(authority, end) == "git" {
+            None
+        } else {
+            Some(0..end)
+        };
     };
     let user_is_token = matches!(slice(rest, &password), "" | "x-oauth-basic");
     Some(if user_is_token { 0..password.end } else { password })
@@ -82,7 +86,11 @@ fn url_password(scheme: &str, authority: &str, rest: &str) -> Option<Span> {
     let is_host = user.contains('.') || scheme.ends_with("http") || scheme.ends_with("https");
     let is_port = is_host && after_colon.parse::<u16>().is_ok();
     let is_ipv6 = user.starts_with('[');
-    (end > user.len() && !is_port && !is_ipv6).then_some(user.len() + 1..end)
+    if end > user.len() && !is_port && !is_ipv6 {
+        Some(user.len() + 1..end)
+    } else {
+        None
+    }
 }
 
 /// In `user:password@tcp(host)/db`, and in Oracle's `jdbc:oracle:thin:user/password@host`.
@@ -94,5 +102,9 @@ fn dsn_password(word: &str) -> Option<Span> {
     let is_email = host.contains('.') && !host.contains([':', '/', '(']);
     let is_principal = is_email && PRINCIPALS.iter().any(|kind| user.ends_with(kind));
     let has_host = host.starts_with(|c: char| c.is_ascii_alphanumeric() || "([/$".contains(c));
-    (has_host && !is_image && !is_principal).then_some(user.len() + 1..login.len())
+    if has_host && !is_image && !is_principal {
+        Some(user.len() + 1..login.len())
+    } else {
+        None
+    }
 }

@@ -29,10 +29,10 @@ pub(super) struct Document<'t> {
 pub(super) struct Node<'t> {
     /// Zero if it has none.
     pub anchor: usize,
-    pub content: Content<'t>,
+    pub content: NodeContent<'t>,
 }
 
-pub(super) enum Content<'t> {
+pub(super) enum NodeContent<'t> {
     /// The span leaves out the quotes.
     Scalar(Cow<'t, str>, Span),
     /// The anchor that it repeats, and that one's text if it is a short scalar.
@@ -44,7 +44,7 @@ pub(super) enum Content<'t> {
 
 impl structure::Node for Node<'_> {
     fn field(&self, name: &str) -> Option<&Self> {
-        let Content::Map(children) = &self.content else {
+        let NodeContent::Map(children) = &self.content else {
             return None;
         };
         children
@@ -57,14 +57,14 @@ impl structure::Node for Node<'_> {
 
     fn text(&self) -> Option<&str> {
         match &self.content {
-            Content::Scalar(text, _) => Some(text),
-            Content::Alias(_, text) => text.as_deref(),
-            Content::List(_) | Content::Map(_) => None,
+            NodeContent::Scalar(text, _) => Some(text),
+            NodeContent::Alias(_, text) => text.as_deref(),
+            NodeContent::List(_) | NodeContent::Map(_) => None,
         }
     }
 
     fn items(&self) -> &[Self] {
-        if let Content::List(items) = &self.content {
+        if let NodeContent::List(items) = &self.content {
             items
         } else {
             &[]
@@ -84,7 +84,7 @@ impl<'t> Document<'t> {
         options.block_nesting_limit = MAX_DEPTH;
         // A chart's values have hundreds of lines of comments in a row, more than the parser allows by default.
         options.max_buffered_comment_events = MAX_NODES;
-        let mut builder = Builder {
+        let mut builder = DocumentBuilder {
             text,
             document: Self {
                 roots: Vec::new(),
@@ -100,15 +100,15 @@ impl<'t> Document<'t> {
             builder.take(event, span.byte_range()?)?;
         }
         let document = builder.document;
-        document
+        let has_structure = document
             .roots
             .iter()
-            .any(|root| !matches!(root.content, Content::Scalar(..)))
-            .then_some(document)
+            .any(|root| !matches!(root.content, NodeContent::Scalar(..)));
+        if has_structure { Some(document) } else { None }
     }
 }
 
-struct Builder<'t> {
+struct DocumentBuilder<'t> {
     text: &'t str,
     document: Document<'t>,
     /// The collections that have begun and not ended, outermost first.
@@ -118,21 +118,21 @@ struct Builder<'t> {
     nodes: usize,
 }
 
-impl<'t> Builder<'t> {
+impl<'t> DocumentBuilder<'t> {
     /// None once there are too many nodes.
     fn take(&mut self, event: Event<'t>, span: Span) -> Option<()> {
         let node = match event {
             Event::SequenceStart(_, anchor, _) => {
                 self.open.push(Node {
                     anchor,
-                    content: Content::List(Vec::new()),
+                    content: NodeContent::List(Vec::new()),
                 });
                 return Some(());
             }
             Event::MappingStart(_, anchor, _) => {
                 self.open.push(Node {
                     anchor,
-                    content: Content::Map(Vec::new()),
+                    content: NodeContent::Map(Vec::new()),
                 });
                 return Some(());
             }
@@ -144,22 +144,23 @@ impl<'t> Builder<'t> {
             Event::Scalar(text, style, anchor, _) => self.scalar(text, style, anchor, span),
             Event::Alias(anchor) => Node {
                 anchor: 0,
-                content: Content::Alias(anchor, self.anchored.get(&anchor).cloned()),
+                content: NodeContent::Alias(anchor, self.anchored.get(&anchor).cloned()),
             },
             _ => return Some(()),
         };
         // A template's `{{ x }}` reads as a map whose key is a map.
-        self.document.is_doubtful |= self.is_at_key() && matches!(node.content, Content::Map(_) | Content::List(_));
+        self.document.is_doubtful |=
+            self.is_at_key() && matches!(node.content, NodeContent::Map(_) | NodeContent::List(_));
         match self.open.last_mut().map(|parent| &mut parent.content) {
-            Some(Content::List(children) | Content::Map(children)) => children.push(node),
+            Some(NodeContent::List(children) | NodeContent::Map(children)) => children.push(node),
             _ => self.document.roots.push(node),
         }
         self.nodes += 1;
-        (self.nodes <= MAX_NODES).then_some(())
+        if self.nodes <= MAX_NODES { Some(()) } else { None }
     }
 
     fn is_at_key(&self) -> bool {
-        matches!(self.open.last(), Some(Node { content: Content::Map(children), .. }) if children.len() % 2 == 0)
+        matches!(self.open.last(), Some(Node { content: NodeContent::Map(children), .. }) if children.len() % 2 == 0)
     }
 
     fn scalar(&mut self, text: Cow<'t, str>, style: ScalarStyle, anchor: usize, mut span: Span) -> Node<'t> {
@@ -176,7 +177,7 @@ impl<'t> Builder<'t> {
         }
         Node {
             anchor,
-            content: Content::Scalar(text, span),
+            content: NodeContent::Scalar(text, span),
         }
     }
 

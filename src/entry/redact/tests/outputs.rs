@@ -5,7 +5,8 @@ use serde_json::{Value, json};
 use super::{filled, has_credential};
 use crate::admission::Decision;
 use crate::entry::Mark;
-use crate::entry::redact::{ANNOTATION, HIDDEN};
+use crate::entry::redact::HIDDEN;
+use crate::entry::redact::structure::ANNOTATION;
 use crate::fields::{DigestKey, Path};
 use crate::testing::{ALICE, Case, config_map, synced};
 
