@@ -38,8 +38,10 @@ pub struct Override {
 }
 
 impl Override {
-    pub fn ends_with(&self, other: &Self) -> bool {
-        (&self.source, self.tool) == (&other.source, other.tool)
+    /// Whether the two are for the same key or the same image, in one source.
+    pub fn ends_together_with(&self, other: &Self) -> bool {
+        self.source == other.source
+            && self.tool == other.tool
             && (self.key == other.key || (self.image.is_some() && self.image == other.image))
     }
 }
@@ -68,11 +70,12 @@ pub fn read(text: &str) -> Result<Vec<Override>, BadNote> {
     }
 }
 
-/// The same overrides always give the same text. Anything else would wake the owner for ever.
+/// The same overrides always give the same text. If it changed, the owner would write again, without end.
 pub fn write(overrides: &[Override]) -> Option<String> {
-    (!overrides.is_empty())
-        .then(|| serde_json::to_string(&Note { v: VERSION, overrides }).ok())
-        .flatten()
+    if overrides.is_empty() {
+        return None;
+    }
+    serde_json::to_string(&Note { v: VERSION, overrides }).ok()
 }
 
 #[cfg(test)]

@@ -3,9 +3,11 @@
 use jiff::Timestamp;
 use serde_json::Value;
 
+use super::events::{EventKind, OverrideEvent};
 use super::note::{Base, Override};
-use super::sources::{Source, key_of, put, put_all, sources, value_of};
-use crate::argocd::{Declaration, Image, Tool, names};
+use super::permitted::Permitted;
+use super::sources::{AppSource, key_of, pairs, put, put_all, sources, value_of};
+use crate::argocd::{Image, Tool};
 use crate::config::Globs;
 use crate::fields::Path;
 
@@ -13,108 +15,64 @@ const TOOLS: [Tool; 4] = [Tool::Kustomize, Tool::Helm, Tool::Plugin, Tool::Sourc
 /// Annotations share 256 KiB, and a note that outgrew them would fail the write.
 const MAX_OVERRIDES: usize = 128;
 
-/// The keys that may be overridden.
-pub(super) struct Permitted {
-    declarations: Vec<Declaration>,
-    keep: Globs,
-}
-
-impl Permitted {
-    pub fn new(declarations: Vec<Declaration>, app: &Value) -> Self {
-        let listed = Path::annotation(names::KEEP)
-            .get(app)
-            .and_then(Value::as_str)
-            .unwrap_or_default();
-        Self {
-            declarations,
-            keep: Globs::of(listed.split([',', ' ', '\n', '\r']).filter(|key| !key.is_empty())),
-        }
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.declarations.is_empty() && self.keep.is_empty()
-    }
-
-    fn declaration(&self, tool: Tool, key: &str) -> Option<&Declaration> {
-        self.declarations
-            .iter()
-            .find(|declaration| declaration.declares(tool, key))
-    }
-
-    fn allows(&self, tool: Tool, key: &str) -> bool {
-        self.keep.matches(key) || self.declaration(tool, key).is_some()
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Turn {
-    Started,
-    Changed,
-    Ended(&'static str),
-}
-
-/// Something that happened to one override.
-#[derive(Debug)]
-pub(super) struct OverrideEvent {
-    pub turn: Turn,
-    pub key: String,
-    pub path: Path,
-    pub before: Option<Value>,
-    pub after: Option<Value>,
-}
-
 /// One write to an Application. The methods edit `new` and `overrides`, and list what happened.
-pub(super) struct Edit<'a> {
+pub(super) struct OverrideEdit<'a> {
     pub old: &'a Value,
     pub new: Value,
     /// They name their sources as `old` does on the way in, and as `new` does on the way out.
     pub overrides: Vec<Override>,
-    pub happenings: Vec<OverrideEvent>,
+    pub events: Vec<OverrideEvent>,
 }
 
 /// Who is setting values, and how to tell what the template had before.
 pub(super) struct Setter<'a> {
     pub user: &'a str,
     pub now: Timestamp,
-    pub base: &'a dyn Fn(&Source, Tool, &str) -> Base,
+    pub base: &'a dyn Fn(&AppSource, Tool, &str) -> Base,
 }
 
-impl Edit<'_> {
-    fn report(&mut self, turn: Turn, source: &Source, tool: Tool, key: &str, after: Option<&Value>) {
+impl OverrideEdit<'_> {
+    fn report(&mut self, kind: EventKind, source: &AppSource, tool: Tool, key: &str, after: Option<&Value>) {
         let text = |entry: Option<&Value>| entry.and_then(value_of).map(Value::from);
-        let (before, after) = (text(source.entry(tool, key)), text(after));
-        self.happenings.push(OverrideEvent {
-            turn,
+
+        self.events.push(OverrideEvent {
+            kind,
             key: key.to_owned(),
             path: source.path(tool, key),
-            before,
-            after,
+            before: text(source.entry(tool, key)),
+            after: text(after),
         });
     }
 
     /// An updater sends a whole spec, copied some time ago. Only its declared keys are taken from it.
     pub fn by_updater(&mut self, permitted: &Permitted, setter: &Setter) {
-        let (sent, olds) = (self.new.clone(), sources(self.old));
-        let (news, mut rebuilt, mut touched) = (sources(&sent), self.old.clone(), false);
-        for (old, new) in olds.iter().filter_map(|old| Some((old, old.find_in(&news)?))) {
+        let sent = self.new.clone();
+        let old_sources = sources(self.old);
+        let new_sources = sources(&sent);
+        let mut rebuilt = self.old.clone();
+        let mut is_about_overrides = false;
+        for (old, new) in pairs(&old_sources, &new_sources) {
             for tool in TOOLS {
                 for entry in new.entries(tool) {
                     let Some(key) = key_of(tool, entry).filter(|key| permitted.allows(tool, key)) else {
                         continue;
                     };
                     if new.entry(tool, key) == Some(entry) && old.entry(tool, key) != Some(entry) {
-                        let displaced = displaced(old, new, tool, entry).filter(|_| old.entry(tool, key).is_none());
-                        let place = displaced.and_then(|it| key_of(tool, it)).unwrap_or(key);
+                        let displaced = match old.entry(tool, key) {
+                            None => displaced(old, new, tool, entry),
+                            Some(_) => None,
+                        };
+                        let place = displaced.and_then(|entry| key_of(tool, entry)).unwrap_or(key);
                         put(&mut rebuilt, &old.pointer, tool, place, Some(entry));
                         self.set(old, tool, entry, displaced, permitted, setter);
-                        touched = true;
+                        is_about_overrides = true;
                     }
                 }
             }
-            let is_lost = |it: &Override| old.is_named(&it.source) && new.entry(it.tool, &it.key).is_none();
-            touched |= self.overrides.iter().any(is_lost);
+            let is_lost = |noted: &Override| old.is_named(&noted.source) && new.entry(noted.tool, &noted.key).is_none();
+            is_about_overrides |= self.overrides.iter().any(is_lost);
         }
-        if touched && let Some(spec) = rebuilt.get_mut("spec") {
+        if is_about_overrides && let Some(spec) = rebuilt.get_mut("spec") {
             Path::of(["spec"]).set(&mut self.new, spec.take());
         } else {
             self.follow_sources(|_, _| None);
@@ -124,12 +82,13 @@ impl Edit<'_> {
     /// Anybody else starts an override only for a key that the template says to keep, but can change or end any.
     /// `may_be_updater` adds the declared keys, for an updater that writes through Argo CD's API as people do.
     pub fn by_other(&mut self, permitted: &Permitted, setter: &Setter, may_be_updater: bool) {
-        let (sent, olds) = (self.new.clone(), sources(self.old));
-        let news = sources(&sent);
-        for (old, new) in olds.iter().filter_map(|old| Some((old, old.find_in(&news)?))) {
+        let sent = self.new.clone();
+        let old_sources = sources(self.old);
+        let new_sources = sources(&sent);
+        for (old, new) in pairs(&old_sources, &new_sources) {
             for (tool, entry) in TOOLS
                 .into_iter()
-                .flat_map(|tool| new.entries(tool).iter().map(move |it| (tool, it)))
+                .flat_map(|tool| new.entries(tool).iter().map(move |entry| (tool, entry)))
             {
                 let Some(key) = key_of(tool, entry) else { continue };
                 let is_changed = new.entry(tool, key) == Some(entry) && old.entry(tool, key) != Some(entry);
@@ -139,72 +98,83 @@ impl Edit<'_> {
                 }
             }
         }
-        self.follow_sources(|it, new| new.entry(it.tool, &it.key).is_none().then_some("the value was removed"));
+        self.follow_sources(|noted, new| match new.entry(noted.tool, &noted.key) {
+            None => Some("the value was removed"),
+            Some(_) => None,
+        });
     }
 
     /// The owner's write lands, except where it would only put the template's old value back.
     pub fn by_owner(&mut self, permitted: Option<&Permitted>) {
-        let (sent, olds) = (self.new.clone(), sources(self.old));
-        let live = |it: &Override| {
-            olds.iter()
-                .find(|old| old.is_named(&it.source))?
-                .entry(it.tool, &it.key)
+        let sent = self.new.clone();
+        let old_sources = sources(self.old);
+        let live = |noted: &Override| {
+            old_sources
+                .iter()
+                .find(|old| old.is_named(&noted.source))?
+                .entry(noted.tool, &noted.key)
         };
-        // Once the live object has a displaced key again, that entry is nobody's to displace.
-        for it in &mut self.overrides {
+        // If the live object has the displaced key again, the override no longer stands in for that entry.
+        for noted in &mut self.overrides {
             let is_live = |key| {
-                olds.iter()
-                    .any(|old| old.is_named(&it.source) && old.entry(it.tool, key).is_some())
+                old_sources
+                    .iter()
+                    .any(|old| old.is_named(&noted.source) && old.entry(noted.tool, key).is_some())
             };
-            if it
+            if noted
                 .displaced
                 .as_deref()
                 .is_some_and(|text| is_live(Image::parse(text).key()))
             {
-                it.displaced = None;
+                noted.displaced = None;
             }
         }
-        let ends = |it: &Override, new: &Source| match live(it) {
+        let reason_to_end = |noted: &Override, new: &AppSource| match live(noted) {
             None => Some("the value was removed"),
-            Some(_) if permitted.is_some_and(|permitted| !permitted.allows(it.tool, &it.key)) => {
+            Some(_) if permitted.is_some_and(|permitted| !permitted.allows(noted.tool, &noted.key)) => {
                 Some("no updater or keep annotation declares it any more")
             }
-            Some(_) if new.has_other_tool(it.tool) => Some("its source changed tool"),
-            Some(live) => template_changed(it, new, live).then_some("the template changed it"),
+            Some(_) if new.has_other_tool(noted.tool) => Some("its source changed tool"),
+            Some(live) if template_changed(noted, new, live) => Some("the template changed it"),
+            Some(_) => None,
         };
-        let values: Vec<_> = self.follow_sources(ends).iter().map(live).collect();
+        let live_entries: Vec<_> = self.follow_sources(reason_to_end).iter().map(live).collect();
 
-        let news = sources(&sent);
-        for (it, live) in self.overrides.iter_mut().zip(values) {
-            let Some(new) = news.iter().find(|new| new.is_named(&it.source)) else {
+        let new_sources = sources(&sent);
+        for (noted, live) in self.overrides.iter_mut().zip(live_entries) {
+            let Some(new) = new_sources.iter().find(|new| new.is_named(&noted.source)) else {
                 continue;
             };
-            let incoming = new.entry(it.tool, &it.key);
-            if it.base == Base::Unknown && incoming != live {
-                it.base = incoming
-                    .filter(|it| value_of(it).is_some())
+            let incoming = new.entry(noted.tool, &noted.key);
+            if noted.base == Base::Unknown && incoming != live {
+                noted.base = incoming
+                    .filter(|entry| value_of(entry).is_some())
                     .cloned()
                     .map_or(Base::Absent, Base::Entry);
             }
-            let displaced = it.displaced.as_deref().map(|text| Image::parse(text).key());
-            let displaced = displaced.filter(|key| new.entry(it.tool, key).is_some());
-            let place = displaced.filter(|_| incoming.is_none()).unwrap_or(&it.key);
-            put(&mut self.new, &new.pointer, it.tool, place, live);
-            // A template that has both entries wants both.
+            let displaced = noted.displaced.as_deref().map(|text| Image::parse(text).key());
+            let displaced = displaced.filter(|key| new.entry(noted.tool, key).is_some());
+            let place = match displaced {
+                Some(key) if incoming.is_none() => key,
+                _ => &noted.key,
+            };
+            put(&mut self.new, &new.pointer, noted.tool, place, live);
+            // The template now has the override's key beside the displaced one, so the two are separate entries.
             if displaced.is_some() && incoming.is_some() {
-                it.displaced = None;
+                noted.displaced = None;
             }
         }
-        self.restore_order(&olds, &news);
+        self.restore_order(&old_sources, &new_sources);
     }
 
     /// Appended entries must come back in their live order, or a repeated write would not be a no-op.
-    fn restore_order(&mut self, olds: &[Source], sent: &[Source]) {
+    fn restore_order(&mut self, old_sources: &[AppSource], sent: &[AppSource]) {
         let restored = self.new.clone();
-        let news = sources(&restored);
-        for (old, new) in olds.iter().filter_map(|old| Some((old, old.find_in(&news)?))) {
+        let new_sources = sources(&restored);
+        for (old, new) in pairs(old_sources, &new_sources) {
             for tool in [Tool::Kustomize, Tool::Helm, Tool::Plugin] {
-                let (live, entries) = (old.entries(tool), new.entries(tool));
+                let live = old.entries(tool);
+                let entries = new.entries(tool);
                 let templated = |entry: &&Value| {
                     key_of(tool, entry)
                         .zip(old.find_in(sent))
@@ -227,29 +197,32 @@ impl Edit<'_> {
         let named: Vec<_> = self
             .overrides
             .iter()
-            .filter(|it| keys.matches(&it.key))
+            .filter(|noted| keys.matches(&noted.key))
             .cloned()
             .collect();
         let ended: Vec<_> = self
             .overrides
-            .extract_if(.., |it| named.iter().any(|one| one.ends_with(it)))
+            .extract_if(.., |noted| named.iter().any(|one| one.ends_together_with(noted)))
             .collect();
-        for it in ended {
-            let Some(source) = sources(&current).into_iter().find(|source| source.is_named(&it.source)) else {
+        for noted in ended {
+            let Some(source) = sources(&current)
+                .into_iter()
+                .find(|source| source.is_named(&noted.source))
+            else {
                 continue;
             };
-            let entry = match (&it.base, it.displaced.map(Value::from)) {
+            let entry = match (&noted.base, noted.displaced.map(Value::from)) {
                 (Base::Entry(entry), _) => Some(entry.clone()),
                 (_, Some(displaced)) => Some(displaced),
                 (Base::Absent, None) => None,
-                (Base::Unknown, None) => source.entry(it.tool, &it.key).cloned(),
+                (Base::Unknown, None) => source.entry(noted.tool, &noted.key).cloned(),
             };
-            put(&mut self.new, &source.pointer, it.tool, &it.key, entry.as_ref());
+            put(&mut self.new, &source.pointer, noted.tool, &noted.key, entry.as_ref());
             self.report(
-                Turn::Ended("it was released"),
+                EventKind::Ended("it was released"),
                 &source,
-                it.tool,
-                &it.key,
+                noted.tool,
+                &noted.key,
                 entry.as_ref(),
             );
         }
@@ -260,13 +233,13 @@ impl Edit<'_> {
         self.follow_sources(|_, _| Some(why));
     }
 
-    fn position(&self, source: &Source, tool: Tool, key: &str) -> Option<usize> {
+    fn position(&self, source: &AppSource, tool: Tool, key: &str) -> Option<usize> {
         self.overrides
             .iter()
-            .position(|it| source.is_named(&it.source) && it.tool == tool && it.key == key)
+            .position(|noted| source.is_named(&noted.source) && noted.tool == tool && noted.key == key)
     }
 
-    fn take(&mut self, source: &Source, tool: Tool, key: &str) -> Option<Override> {
+    fn take(&mut self, source: &AppSource, tool: Tool, key: &str) -> Option<Override> {
         self.position(source, tool, key)
             .map(|index| self.overrides.remove(index))
     }
@@ -274,7 +247,7 @@ impl Edit<'_> {
     /// Notes that `entry` now stands in the source that was `old`.
     fn set(
         &mut self,
-        old: &Source,
+        old: &AppSource,
         tool: Tool,
         entry: &Value,
         displaced: Option<&Value>,
@@ -300,7 +273,7 @@ impl Edit<'_> {
         if matches!(&base, Base::Entry(base) if base == entry) {
             if known.is_some() {
                 self.report(
-                    Turn::Ended("it was set to the template's value"),
+                    EventKind::Ended("it was set to the template's value"),
                     old,
                     tool,
                     key,
@@ -313,7 +286,11 @@ impl Edit<'_> {
             return;
         }
         self.report(
-            if known.is_some() { Turn::Changed } else { Turn::Started },
+            if known.is_some() {
+                EventKind::Changed
+            } else {
+                EventKind::Started
+            },
             old,
             tool,
             key,
@@ -333,39 +310,43 @@ impl Edit<'_> {
         });
     }
 
-    /// Ends each override whose source is gone or for which `ends` has a reason, along with the rest of its image.
-    /// The others get their sources' new names. Returns those others as they were.
-    fn follow_sources(&mut self, ends: impl Fn(&Override, &Source) -> Option<&'static str>) -> Vec<Override> {
-        let (sent, olds) = (self.new.clone(), sources(self.old));
-        let news = sources(&sent);
-        let old_of = |it: &Override| olds.iter().find(|old| old.is_named(&it.source));
-        let new_of = |it: &Override| old_of(it)?.find_in(&news);
+    /// Ends each override whose source is gone or for which `reason_to_end` has a reason, along with the rest of its
+    /// image. The others get their sources' new names. Returns those others as they were.
+    fn follow_sources(
+        &mut self,
+        reason_to_end: impl Fn(&Override, &AppSource) -> Option<&'static str>,
+    ) -> Vec<Override> {
+        let sent = self.new.clone();
+        let old_sources = sources(self.old);
+        let new_sources = sources(&sent);
+        let old_of = |noted: &Override| old_sources.iter().find(|old| old.is_named(&noted.source));
+        let new_of = |noted: &Override| old_of(noted)?.find_in(&new_sources);
         let all = std::mem::take(&mut self.overrides);
         let reasons: Vec<_> = all
             .iter()
-            .map(|it| new_of(it).map_or(Some("its source is gone"), |new| ends(it, new)))
+            .map(|noted| new_of(noted).map_or(Some("its source is gone"), |new| reason_to_end(noted, new)))
             .collect();
         let mut kept = Vec::new();
-        for it in &all {
-            let reason = all
-                .iter()
-                .zip(&reasons)
-                .find_map(|(other, reason)| reason.filter(|_| other.ends_with(it)));
-            match (reason, old_of(it), new_of(it)) {
+        for noted in &all {
+            let reason = all.iter().zip(&reasons).find_map(|(other, reason)| match reason {
+                Some(why) if other.ends_together_with(noted) => Some(*why),
+                _ => None,
+            });
+            match (reason, old_of(noted), new_of(noted)) {
                 (None, _, Some(new)) => {
                     self.overrides.push(Override {
                         source: new.name().to_owned(),
-                        ..it.clone()
+                        ..noted.clone()
                     });
-                    kept.push(it.clone());
+                    kept.push(noted.clone());
                 }
                 (Some(why), Some(old), new) => {
                     self.report(
-                        Turn::Ended(why),
+                        EventKind::Ended(why),
                         old,
-                        it.tool,
-                        &it.key,
-                        new.and_then(|new| new.entry(it.tool, &it.key)),
+                        noted.tool,
+                        &noted.key,
+                        new.and_then(|new| new.entry(noted.tool, &noted.key)),
                     );
                 }
                 _ => {}
@@ -376,28 +357,32 @@ impl Edit<'_> {
 }
 
 /// Whether the owner sends something that is neither the override, nor nothing, nor what it sent before.
-fn template_changed(it: &Override, new: &Source, live: &Value) -> bool {
-    let displaced_changed = it.displaced.as_deref().is_some_and(|text| {
-        new.entry(it.tool, Image::parse(text).key())
+fn template_changed(noted: &Override, new: &AppSource, live: &Value) -> bool {
+    let displaced_changed = noted.displaced.as_deref().is_some_and(|text| {
+        new.entry(noted.tool, Image::parse(text).key())
             .is_some_and(|entry| entry.as_str() != Some(text))
     });
     let incoming = new
-        .entry(it.tool, &it.key)
+        .entry(noted.tool, &noted.key)
         .filter(|entry| *entry != live)
         .and_then(value_of);
     displaced_changed
-        || incoming.is_some_and(|value| match &it.base {
+        || incoming.is_some_and(|value| match &noted.base {
             Base::Unknown => false,
             Base::Absent => true,
             Base::Entry(base) => value_of(base) != Some(value),
         })
 }
 
-/// Image Updater replaces a Kustomize entry for the same path, whatever its registry or name.
-fn displaced<'a>(old: &Source<'a>, new: &Source, tool: Tool, entry: &Value) -> Option<&'a Value> {
-    let path = Image::parse(entry.as_str().filter(|_| tool == Tool::Kustomize)?).path();
+/// The old entry that `entry` has replaced. Image Updater replaces a Kustomize entry for the same image path,
+/// whatever its registry or name.
+fn displaced<'a>(old: &AppSource<'a>, new: &AppSource, tool: Tool, entry: &Value) -> Option<&'a Value> {
+    if tool != Tool::Kustomize {
+        return None;
+    }
+    let path = Image::parse(entry.as_str()?).path();
     let is_gone = |image: &Image| image.path() == path && new.entry(tool, image.key()).is_none();
     old.entries(tool)
         .iter()
-        .find(|it| it.as_str().map(Image::parse).is_some_and(|image| is_gone(&image)))
+        .find(|entry| entry.as_str().map(Image::parse).is_some_and(|image| is_gone(&image)))
 }

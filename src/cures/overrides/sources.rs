@@ -3,6 +3,7 @@
 use serde_json::{Map, Value};
 
 use crate::argocd::{Image, Tool};
+use crate::entry::redact::without_credentials;
 use crate::fields::{Key, MAX_SEARCHED_ITEMS, Path, Scalar, Step};
 
 const REVISION: &str = "targetRevision";
@@ -10,47 +11,79 @@ const MAX_SOURCES: usize = 100;
 
 /// One source of one version of an Application.
 #[derive(Clone, Debug)]
-pub struct Source<'a> {
+pub struct AppSource<'a> {
     /// The JSON pointer to it in the Application.
     pub pointer: String,
     pub value: &'a Value,
-    /// What tells it from its siblings, best first. Never its place or its revision, which both change.
+    /// What tells it from the other sources, best first. Its index and its revision change, so neither is a name.
     names: Vec<String>,
 }
 
-/// `source` counts as a list of one.
-pub fn sources(app: &Value) -> Vec<Source<'_>> {
-    let listed = app
-        .pointer("/spec/sources")
-        .and_then(Value::as_array)
-        .map_or(0, Vec::len);
-    let pointers: Vec<String> = match listed {
-        0 => vec!["/spec/source".into(), "/spec/sourceHydrator/drySource".into()],
-        count => (0..count).map(|index| format!("/spec/sources/{index}")).collect(),
-    };
-    let found: Vec<_> = pointers
+/// An Application's sources, each with the names that tell it from the others.
+pub fn sources(app: &Value) -> Vec<AppSource<'_>> {
+    let mut sources: Vec<_> = source_pointers(app)
         .into_iter()
-        .filter_map(|pointer| Some((app.pointer(&pointer)?, pointer)))
+        .filter_map(|pointer| {
+            let value = app.pointer(&pointer)?;
+            Some(AppSource {
+                pointer,
+                value,
+                names: Vec::new(),
+            })
+        })
         .collect();
-    let candidates: Vec<_> = found.iter().map(|(value, _)| candidate_names(value)).collect();
-    let count = |among: &[Vec<String>], name: &String| among.iter().filter(|names| names.contains(name)).count();
-    let source = |(index, ((value, pointer), own)): (usize, ((_, String), &Vec<String>))| {
-        let mut names: Vec<_> = own
-            .iter()
-            .filter(|name| count(&candidates, name) == 1)
-            .cloned()
-            .collect();
-        // Identical twins go by their order, for as long as there are as many of them.
-        if let Some(last) = own.last().filter(|_| names.is_empty()) {
-            let place = count(candidates.get(..=index).unwrap_or_default(), last);
-            names.push(format!("{last} {place} of {}", count(&candidates, last)));
-        }
-        Source { pointer, value, names }
-    };
-    found.into_iter().zip(&candidates).enumerate().map(source).collect()
+    let candidates: Vec<_> = sources.iter().map(|source| candidate_names(source.value)).collect();
+    for (index, source) in sources.iter_mut().enumerate() {
+        source.names = unique_names(&candidates, index);
+    }
+    sources
 }
 
-/// Sources are matched by searching, and so are their entries.
+/// Where sources may be. Argo CD ignores the single `source` if `sources` has any.
+fn source_pointers(app: &Value) -> Vec<String> {
+    match app
+        .pointer("/spec/sources")
+        .and_then(Value::as_array)
+        .map_or(0, Vec::len)
+    {
+        0 => vec!["/spec/source".into(), "/spec/sourceHydrator/drySource".into()],
+        count => (0..count).map(|index| format!("/spec/sources/{index}")).collect(),
+    }
+}
+
+/// The names of the source at `index` that no other source has. `candidates` has every source's possible names.
+///
+/// A source that shares all its names is numbered among its duplicates, as in `… 2 of 3`. The total is part of that
+/// name, so adding or removing a duplicate ends their overrides instead of moving one to the wrong source.
+fn unique_names(candidates: &[Vec<String>], index: usize) -> Vec<String> {
+    let Some(own) = candidates.get(index) else {
+        return Vec::new();
+    };
+    let sources_with = |name: &String, among: &[Vec<String>]| among.iter().filter(|names| names.contains(name)).count();
+    let mut names: Vec<_> = own
+        .iter()
+        .filter(|name| sources_with(name, candidates) == 1)
+        .cloned()
+        .collect();
+    if names.is_empty()
+        && let Some(shared) = own.last()
+    {
+        let number = sources_with(shared, candidates.get(..=index).unwrap_or_default());
+        let total = sources_with(shared, candidates);
+        names.push(format!("{shared} {number} of {total}"));
+    }
+    names
+}
+
+/// Each of the old sources that is still there, with its new version.
+pub fn pairs<'s, 'o, 'n>(
+    old: &'s [AppSource<'o>],
+    new: &'s [AppSource<'n>],
+) -> impl Iterator<Item = (&'s AppSource<'o>, &'s AppSource<'n>)> {
+    old.iter().filter_map(|source| Some((source, source.find_in(new)?)))
+}
+
+/// Sources and their entries are matched by comparing each with every other, so their numbers are limited.
 pub fn is_too_large(app: &Value) -> bool {
     if app
         .pointer("/spec/sources")
@@ -59,10 +92,13 @@ pub fn is_too_large(app: &Value) -> bool {
     {
         return true;
     }
-    let entries = |source: &Source| [Tool::Kustomize, Tool::Helm, Tool::Plugin].map(|tool| source.entries(tool).len());
+    let entries =
+        |source: &AppSource| [Tool::Kustomize, Tool::Helm, Tool::Plugin].map(|tool| source.entries(tool).len());
     sources(app).iter().flat_map(entries).sum::<usize>() > MAX_SEARCHED_ITEMS
 }
 
+/// What a source could be called, best first: its `name`, its `ref`, where it comes from, and that with its Helm
+/// release.
 fn candidate_names(source: &Value) -> Vec<String> {
     let text = |pointer| {
         source
@@ -71,17 +107,17 @@ fn candidate_names(source: &Value) -> Vec<String> {
             .filter(|text| !text.is_empty())
     };
     let labelled = |label: &str, pointer| text(pointer).map(|text| format!("{label}={text}"));
-    let place = [
+    let origin = [
         labelled("repo", "/repoURL"),
         labelled("chart", "/chart"),
         labelled("path", "/path"),
     ];
-    let place = place.into_iter().flatten().collect::<Vec<_>>().join(" ");
-    let release = format!("{place} release={}", text("/helm/releaseName").unwrap_or_default());
+    let origin = origin.into_iter().flatten().collect::<Vec<_>>().join(" ");
+    let release = format!("{origin} release={}", text("/helm/releaseName").unwrap_or_default());
     [
         labelled("name", "/name"),
         labelled("ref", "/ref"),
-        Some(place),
+        Some(origin),
         Some(release),
     ]
     .into_iter()
@@ -90,7 +126,7 @@ fn candidate_names(source: &Value) -> Vec<String> {
 }
 
 /// The block and the list that hold a tool's entries.
-fn home(tool: Tool) -> Option<(&'static str, &'static str)> {
+fn block_and_list(tool: Tool) -> Option<(&'static str, &'static str)> {
     match tool {
         Tool::Kustomize => Some(("kustomize", "images")),
         Tool::Helm => Some(("helm", "parameters")),
@@ -112,7 +148,7 @@ pub fn value_of(entry: &Value) -> Option<&str> {
     entry.as_str().or_else(|| entry.get("value")?.as_str())
 }
 
-impl<'a> Source<'a> {
+impl<'a> AppSource<'a> {
     /// What the note calls it.
     pub fn name(&self) -> &str {
         self.names.first().map_or("", String::as_str)
@@ -123,9 +159,9 @@ impl<'a> Source<'a> {
     }
 
     /// The same source in another version of the Application.
-    pub fn find_in<'s, 'b>(&self, others: &'s [Source<'b>]) -> Option<&'s Source<'b>> {
-        let given = |source: &Source| source.value.get("name").and_then(Value::as_str).map(str::to_owned);
-        let renamed = |other: &Source| {
+    pub fn find_in<'s, 'b>(&self, others: &'s [AppSource<'b>]) -> Option<&'s AppSource<'b>> {
+        let given = |source: &AppSource| source.value.get("name").and_then(Value::as_str).map(str::to_owned);
+        let renamed = |other: &AppSource| {
             given(self)
                 .zip(given(other))
                 .is_some_and(|(mine, theirs)| mine != theirs)
@@ -136,11 +172,11 @@ impl<'a> Source<'a> {
     }
 
     pub fn entries(&self, tool: Tool) -> &'a [Value] {
-        match home(tool) {
+        match block_and_list(tool) {
             Some((block, list)) => self
                 .value
                 .get(block)
-                .and_then(|it| it.get(list)?.as_array())
+                .and_then(|settings| settings.get(list)?.as_array())
                 .map_or(&[], Vec::as_slice),
             None => self.value.get(REVISION).map_or(&[], std::slice::from_ref),
         }
@@ -156,13 +192,15 @@ impl<'a> Source<'a> {
 
     /// Whether an entry for `tool` would give the source a second tool, which Argo CD refuses.
     pub fn has_other_tool(&self, tool: Tool) -> bool {
-        let Some((own, _)) = home(tool) else { return false };
+        let Some((own, _)) = block_and_list(tool) else {
+            return false;
+        };
         // Argo CD drops an empty block, except that an empty `plugin` asks it to discover one.
         let is_set = |block: &str| {
             self.value
                 .get(block)
                 .and_then(Value::as_object)
-                .is_some_and(|it| block == "plugin" || !it.is_empty())
+                .is_some_and(|settings| block == "plugin" || !settings.is_empty())
         };
         ["kustomize", "helm", "plugin", "directory"]
             .into_iter()
@@ -172,7 +210,7 @@ impl<'a> Source<'a> {
                     .value
                     .get("chart")
                     .and_then(Value::as_str)
-                    .is_some_and(|it| !it.is_empty()))
+                    .is_some_and(|chart| !chart.is_empty()))
     }
 
     /// The field that the API server gives one owner: `sources` and the tools' lists are all atomic.
@@ -181,7 +219,7 @@ impl<'a> Source<'a> {
         if self.pointer.starts_with("/spec/sources/") {
             return Path::of(fields.take(2));
         }
-        Path::of(fields.chain(home(tool).map_or(vec![REVISION], |(block, list)| vec![block, list])))
+        Path::of(fields.chain(block_and_list(tool).map_or(vec![REVISION], |(block, list)| vec![block, list])))
     }
 
     /// Names an entry for the ledger.
@@ -189,13 +227,13 @@ impl<'a> Source<'a> {
         let item = |field: &str, value: &str| Step::Item(Key::new([(field.into(), Scalar::Text(value.into()))]));
         let mut path = self.owned_path(tool);
         if self.pointer.starts_with("/spec/sources/") {
-            path.push(item("source", &crate::entry::redact::without_credentials(self.name())));
-            let fields = home(tool).map_or(vec![REVISION], |(block, list)| vec![block, list]);
+            path.push(item("source", &without_credentials(self.name())));
+            let fields = block_and_list(tool).map_or(vec![REVISION], |(block, list)| vec![block, list]);
             path = fields
                 .into_iter()
                 .fold(path, |path, field| path.join(Step::field(field)));
         }
-        if home(tool).is_some() {
+        if block_and_list(tool).is_some() {
             path.join(item("name", key))
         } else {
             path
@@ -208,7 +246,7 @@ pub fn put(app: &mut Value, source: &str, tool: Tool, key: &str, entry: Option<&
     let Some(Value::Object(source)) = app.pointer_mut(source) else {
         return;
     };
-    let Some((block, list)) = home(tool) else {
+    let Some((block, list)) = block_and_list(tool) else {
         return set_or_remove(source, REVISION, entry.cloned());
     };
     let mut settings = source
@@ -221,24 +259,33 @@ pub fn put(app: &mut Value, source: &str, tool: Tool, key: &str, entry: Option<&
         .and_then(Value::as_array)
         .cloned()
         .unwrap_or_default();
-    match (entries.iter_mut().rev().find(|it| key_of(tool, it) == Some(key)), entry) {
+    match (
+        entries.iter_mut().rev().find(|other| key_of(tool, other) == Some(key)),
+        entry,
+    ) {
         (Some(slot), Some(entry)) => *slot = entry.clone(),
         (None, Some(entry)) => entries.push(entry.clone()),
-        (Some(_), None) => entries.retain(|it| key_of(tool, it) != Some(key)),
+        (Some(_), None) => entries.retain(|other| key_of(tool, other) != Some(key)),
         (None, None) => return,
     }
-    set_or_remove(&mut settings, list, (!entries.is_empty()).then(|| entries.into()));
+    if entries.is_empty() {
+        settings.remove(list);
+    } else {
+        settings.insert(list.into(), entries.into());
+    }
     // An empty `plugin` block still chooses the tool.
-    set_or_remove(
-        source,
-        block,
-        (!settings.is_empty() || tool == Tool::Plugin).then(|| settings.into()),
-    );
+    if settings.is_empty() && tool != Tool::Plugin {
+        source.remove(block);
+    } else {
+        source.insert(block.into(), settings.into());
+    }
 }
 
 /// Replaces a tool's list, which must exist.
 pub fn put_all(app: &mut Value, source: &str, tool: Tool, entries: &[Value]) {
-    if let Some(slot) = home(tool).and_then(|(block, list)| app.pointer_mut(&format!("{source}/{block}/{list}"))) {
+    if let Some(slot) =
+        block_and_list(tool).and_then(|(block, list)| app.pointer_mut(&format!("{source}/{block}/{list}")))
+    {
         *slot = entries.into();
     }
 }
@@ -258,7 +305,8 @@ mod tests {
 
     /// Where the first of `old` stands in `new`.
     fn follow(old: &Value, new: &Value) -> Option<String> {
-        let (old, new) = (json!({"spec": {"sources": old}}), json!({"spec": {"sources": new}}));
+        let old = json!({"spec": {"sources": old}});
+        let new = json!({"spec": {"sources": new}});
         sources(&old)[0]
             .find_in(&sources(&new))
             .map(|source| source.pointer.replace("/spec/sources/", ""))
@@ -266,10 +314,8 @@ mod tests {
 
     #[test]
     fn a_source_is_followed_through_moves_and_new_revisions() {
-        let (web, db) = (
-            json!({"repoURL": "r", "path": "web"}),
-            json!({"repoURL": "r", "path": "db"}),
-        );
+        let web = json!({"repoURL": "r", "path": "web"});
+        let db = json!({"repoURL": "r", "path": "db"});
         let named = json!({"repoURL": "r", "path": "web", "name": "w", "targetRevision": "v2"});
         assert_eq!(follow(&json!([web, db]), &json!([db, named])).as_deref(), Some("1"));
         assert_eq!(
@@ -280,17 +326,27 @@ mod tests {
     }
 
     #[test]
-    fn twins_go_by_release_name_or_by_order_while_their_count_holds() {
-        let twin = json!({"repoURL": "r", "chart": "c"});
+    fn duplicates_go_by_release_name_or_by_order_while_their_count_holds() {
+        let duplicate = json!({"repoURL": "r", "chart": "c"});
         let release = |name| json!({"repoURL": "r", "chart": "c", "helm": {"releaseName": name}});
         assert_eq!(
             follow(&json!([release("a")]), &json!([release("b"), release("a")])).as_deref(),
             Some("1")
         );
         assert_eq!(
-            follow(&json!([twin, twin]), &json!([{"repoURL": "x"}, twin, twin])).as_deref(),
+            follow(
+                &json!([duplicate, duplicate]),
+                &json!([{"repoURL": "x"}, duplicate, duplicate])
+            )
+            .as_deref(),
             Some("1")
         );
-        assert_eq!(follow(&json!([twin, twin]), &json!([twin, twin, twin])), None);
+        assert_eq!(
+            follow(
+                &json!([duplicate, duplicate]),
+                &json!([duplicate, duplicate, duplicate])
+            ),
+            None
+        );
     }
 }

@@ -9,7 +9,7 @@ use crate::testing::{ALICE, APPLICATION_SET, ARGOCD, Case, UPDATER, application,
 const IMAGE_LIST: &str = "argocd-image-updater.argoproj.io/image-list";
 
 /// One Application, and the webhook in front of it.
-struct Live {
+struct LiveApp {
     case: Case,
     object: Value,
     messages: Vec<String>,
@@ -31,7 +31,7 @@ fn parameters(list: &[(&str, &str)]) -> Value {
     json!({"helm": {"parameters": list.iter().map(|(name, value)| json!({"name": name, "value": value})).collect::<Vec<_>>()}})
 }
 
-impl Live {
+impl LiveApp {
     fn new(object: &Value) -> Self {
         Self {
             case: Case::new(),
@@ -69,9 +69,9 @@ impl Live {
 }
 
 /// An app whose template has `a.io/web:1`, overridden to 2, after its owner has written once.
-fn overridden() -> (Live, Value) {
+fn overridden() -> (LiveApp, Value) {
     let template = template(&images(&["a.io/web:1"]));
-    let mut live = Live::new(&template);
+    let mut live = LiveApp::new(&template);
     live.set(UPDATER, &images(&["a.io/web:2"]));
     live.put(APPLICATION_SET, &template);
     (live, template)
@@ -103,7 +103,7 @@ fn a_template_that_really_changed_wins() {
 
 #[test]
 fn a_missing_block_is_made_unless_the_source_changed_tool() {
-    let mut live = Live::new(&template(&json!({})));
+    let mut live = LiveApp::new(&template(&json!({})));
     live.set(UPDATER, &images(&["a.io/web@sha256:ab"]));
     live.put(APPLICATION_SET, &template(&json!({})));
     live.assert_source(&images(&["a.io/web@sha256:ab"]));
@@ -130,14 +130,14 @@ fn a_write_that_is_bound_to_conflict_is_not_recorded() {
 fn a_note_that_would_make_the_write_fail_is_left_out() {
     let mut large = template(&json!({}));
     large["metadata"]["annotations"]["padding"] = "x".repeat((256 << 10) - 100).into();
-    let mut live = Live::new(&large);
+    let mut live = LiveApp::new(&large);
     live.set(UPDATER, &images(&["a.io/web:2"]));
     assert_eq!((live.note(), live.messages.len()), (None, 0));
 }
 
 #[test]
 fn a_displaced_entry_stays_away_until_it_changes() {
-    let mut live = Live::new(&template(&images(&["web:1", "proxy:1"])));
+    let mut live = LiveApp::new(&template(&images(&["web:1", "proxy:1"])));
     live.set(UPDATER, &images(&["a.io/web:2", "proxy:1"]));
     live.put(APPLICATION_SET, &template(&images(&["web:1", "proxy:2"])));
     live.assert_source(&images(&["a.io/web:2", "proxy:2"]));
@@ -148,7 +148,7 @@ fn a_displaced_entry_stays_away_until_it_changes() {
 #[test]
 fn an_images_name_and_tag_end_together() {
     let rendered = |tag| template(&parameters(&[("image.tag", tag)]));
-    let mut live = Live::new(&rendered("1"));
+    let mut live = LiveApp::new(&rendered("1"));
     live.set(UPDATER, &parameters(&[("image.tag", "2"), ("image.name", "a.io/web")]));
     live.put(APPLICATION_SET, &rendered("1"));
     live.assert_source(&parameters(&[("image.tag", "2"), ("image.name", "a.io/web")]));
@@ -158,17 +158,15 @@ fn an_images_name_and_tag_end_together() {
 
 #[test]
 fn an_override_follows_its_source() {
-    let (web, values) = (
-        json!({"repoURL": "r", "path": "web"}),
-        json!({"repoURL": "r", "ref": "values"}),
-    );
+    let web = json!({"repoURL": "r", "path": "web"});
+    let values = json!({"repoURL": "r", "ref": "values"});
     let with = |sources: Value| {
         let mut app = template(&json!({}));
         json_patch::merge(&mut app["spec"], &json!({"source": null, "sources": sources}));
         app
     };
     let updated = json!({"repoURL": "r", "path": "web", "kustomize": {"images": ["a.io/web:2"]}});
-    let mut live = Live::new(&with(json!([web])));
+    let mut live = LiveApp::new(&with(json!([web])));
     live.put(UPDATER, &with(json!([updated])));
     live.put(APPLICATION_SET, &with(json!([values, web])));
     assert_eq!(live.object["spec"]["sources"], json!([values, updated]));
@@ -204,7 +202,7 @@ fn a_person_replaces_or_ends_an_override_but_starts_none() {
 fn the_template_can_let_anybody_move_the_revision() {
     let mut template = template(&json!({"targetRevision": "main"}));
     template["metadata"]["annotations"] = json!({names::KEEP: "image.tag, targetRevision"});
-    let mut live = Live::new(&template);
+    let mut live = LiveApp::new(&template);
     live.set(ALICE, &json!({"targetRevision": "v7"}));
     live.put(APPLICATION_SET, &template);
     live.assert_source(&json!({"targetRevision": "v7"}));
@@ -275,7 +273,7 @@ fn a_parent_is_fought_only_if_it_can_then_be_synced() {
         (json!({}), "a.io/web:1"),
     ] {
         let child = synced(template(&images(&["a.io/web:1"])));
-        let mut live = Live::new(&child);
+        let mut live = LiveApp::new(&child);
         json_patch::merge(&mut live.case.app, &parent);
         live.set(UPDATER, &images(&["a.io/web:2"]));
         live.put(ARGOCD, &child);
@@ -324,7 +322,7 @@ proptest! {
 
     #[test]
     fn any_sequence_of_writes_keeps_the_three_promises(history in any_history()) {
-        let mut live = Live::new(&template(&json!({})));
+        let mut live = LiveApp::new(&template(&json!({})));
         for (user, source, other) in history {
             let mut sent = template(&source);
             sent["spec"]["revisionHistoryLimit"] = other.into();
@@ -363,7 +361,7 @@ fn an_app_with_too_many_parameters_or_sources_gets_a_warning_and_no_override() {
 fn a_status_is_never_built_and_never_patched() {
     let mut old = template(&images(&["a.io/web:1"]));
     old["status"] = json!({"deep": (0..200).fold(json!(1), |inner, _| json!([inner]))});
-    let mut live = Live::new(&old);
+    let mut live = LiveApp::new(&old);
     live.merge(UPDATER, &json!({"spec": {"source": images(&["a.io/web:2"])}}));
     assert_eq!(live.messages, ["Override of a.io/web started: a.io/web:2"]);
     assert_eq!(live.object["status"], old["status"]);

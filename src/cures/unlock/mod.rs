@@ -1,176 +1,22 @@
 //! Unlocks: `deny` lifted for one app for a while, with auto-sync held off if asked. See `docs/guard.md`.
+//!
+//! 1. A person puts a request into an annotation of the Application.
+//! 2. [`admission`] takes the request out of that write, and writes a [`note`] of who unlocked the app and until when.
+//!    The guard reads that note.
+//! 3. While a [`pause`] lasts, `spec.syncPolicy.automated` is moved into the note on every write.
+//! 4. A request to end it, the first write after it expires, or the sidecar's [`expiry_patch`] removes the note and
+//!    puts auto-sync back.
+//!
+//! The one risk is a forged or endless unlock. So the note is always made from the old object's, and only a request
+//! that is new in this write counts.
 
+mod admission;
 mod note;
+mod pause;
 
 #[cfg(test)]
 mod tests;
 
-use jiff::Timestamp;
-use serde_json::{Map, Value};
-
+pub(crate) use admission::{apply, explains};
 pub use note::{BadRequest, Pause, Request, Terms, Unlock};
-
-use crate::admission::{Draft, Write};
-use crate::argocd::{AppId, Application, Writer, names};
-use crate::entry::{Action, Entry};
-use crate::fields::{Object, Path};
-use crate::text::printable;
-
-const AUTOMATED: [&str; 3] = ["spec", "syncPolicy", "automated"];
-
-/// Recomputes the note from the old object and the request, and keeps auto-sync as the note says.
-pub(crate) fn apply(write: &Write, draft: &mut Draft) {
-    let request = take_request(write, draft);
-    let before = write.old().and_then(noted);
-    let mut pause = before.as_ref().and_then(|unlock| unlock.pause.clone());
-    if let Some(pause) = &mut pause {
-        pause.absorb(&mut draft.object, is_by_owner(write));
-    }
-
-    let (after, message) = match (request, before) {
-        (Some(Request::Start(terms)), _) => {
-            // A renewal keeps a pause: ending it by omission would revert the very hotfix that needs more time.
-            if terms.pause_sync && pause.is_none() {
-                pause.insert(Pause::default()).absorb(&mut draft.object, false);
-            }
-            let unlock = begin(write, terms, pause.take());
-            let message = announcement(&unlock);
-            (Some(unlock), Some(message))
-        }
-        (_, Some(unlock)) if unlock.until <= write.now => (None, Some(farewell(&unlock, "expired"))),
-        (Some(Request::End), Some(unlock)) => (None, Some(farewell(&unlock, "was ended early"))),
-        (None, Some(unlock)) => (
-            Some(Unlock {
-                pause: pause.take(),
-                ..unlock
-            }),
-            None,
-        ),
-        (_, None) => (None, None),
-    };
-    if let Some(automated) = pause.and_then(|ended| ended.automated) {
-        Path::of(AUTOMATED).set(&mut draft.object, automated);
-    }
-    draft.set_annotation(names::UNLOCKED, after.as_ref().map(Unlock::to_annotation).as_deref());
-
-    if let Some(message) = message {
-        let app = AppId::new(&write.subject.meta.namespace, &write.subject.meta.name);
-        draft.entries.push(Entry {
-            message,
-            ..write.entry(Action::Unlock).about_app(&app)
-        });
-    } else if let Some(Unlock {
-        pause: Some(_), until, ..
-    }) = after.filter(|_| person_sets_auto_sync(write))
-    {
-        draft.warnings.push(format!(
-            "An unlock holds auto-sync off until {until}. This setting takes effect then"
-        ));
-    }
-}
-
-/// Whether this change to an Application is the pausing or resuming of its auto-sync, and so no drift from its parent.
-pub(crate) fn explains(write: &Write, path: &Path) -> bool {
-    let is_paused = |object: &Object| noted(object).is_some_and(|unlock| unlock.pause.is_some());
-    write.is_application()
-        && path.overlaps(&Path::of(AUTOMATED))
-        && write.old().into_iter().chain(&write.request.object).any(is_paused)
-}
-
-/// The merge patch that ends an expired unlock. It needs no webhook, so auto-sync resumes even while that is off.
-pub fn expiry_patch(unlock: &Unlock, resource_version: &str) -> Value {
-    let mut patch = Value::Null;
-    Path::of(["metadata", "resourceVersion"]).set(&mut patch, resource_version.into());
-    Path::annotation(names::UNLOCKED).set(&mut patch, Value::Null);
-    if let Some(automated) = unlock.pause.as_ref().and_then(|pause| pause.automated.clone()) {
-        Path::of(AUTOMATED).set(&mut patch, automated);
-    }
-    patch
-}
-
-fn noted(app: &Object) -> Option<Unlock> {
-    Unlock::read(app.annotation(names::UNLOCKED)?)
-}
-
-/// Only a fresh request counts. One in a template would renew itself for ever, and one that was stored while the
-/// webhook was down is not this user's.
-fn take_request(write: &Write, draft: &mut Draft) -> Option<Request> {
-    let text = draft.annotation(names::UNLOCK)?.to_owned();
-    draft.set_annotation(names::UNLOCK, None);
-    if write.writer != Writer::Other || write.old()?.annotation(names::UNLOCK) == Some(&text) {
-        return None;
-    }
-    // Nothing would end a pause of another Argo CD's app.
-    write
-        .old()?
-        .read_as::<Application>()
-        .filter(|app| app.is_ours(write.config()))?;
-    Request::read(&text)
-        .map_err(|why| draft.warnings.push(format!("{} was dropped: {why}", names::UNLOCK)))
-        .ok()
-}
-
-fn is_by_owner(write: &Write) -> bool {
-    write.writer == Writer::ApplicationSet
-        || (write.writer == Writer::ArgoCd && write.app.is_some() && write.manager == Some(names::SYNC_MANAGER))
-}
-
-fn person_sets_auto_sync(write: &Write) -> bool {
-    write.is_by_person()
-        && write
-            .request
-            .object
-            .as_ref()
-            .is_some_and(|new| new.get(&Path::of(AUTOMATED)).is_some())
-}
-
-impl Pause {
-    /// Takes auto-sync out of the Application, and remembers it for the end.
-    fn absorb(&mut self, app: &mut Value, by_owner: bool) {
-        match Path::of(AUTOMATED).remove(app) {
-            Some(automated) => {
-                *self = Self {
-                    automated: Some(automated),
-                    from_owner: self.from_owner || by_owner,
-                };
-                // Argo CD would tidy an empty policy away, in a write of its own.
-                let policy = Path::of(["spec", "syncPolicy"]);
-                if policy.get(app).and_then(Value::as_object).is_some_and(Map::is_empty) {
-                    policy.remove(app);
-                }
-            }
-            None if by_owner && self.from_owner => self.automated = None,
-            None => {}
-        }
-    }
-}
-
-fn begin(write: &Write, Terms { period, reason, .. }: Terms, pause: Option<Pause>) -> Unlock {
-    let at = Timestamp::from_second(write.now.as_second()).unwrap_or(write.now);
-    let until = at.checked_add(period.0).unwrap_or(at);
-    Unlock {
-        by: write.username().to_owned(),
-        reason,
-        at,
-        until,
-        pause,
-    }
-}
-
-fn announcement(
-    Unlock {
-        reason, until, pause, ..
-    }: &Unlock,
-) -> String {
-    let paused = if pause.is_some() { ", with auto-sync paused" } else { "" };
-    format!("Unlocked until {until}{paused}: {}", printable(reason))
-}
-
-fn farewell(unlock: &Unlock, how: &str) -> String {
-    let paused = if unlock.pause.is_some() {
-        ", and auto-sync is no longer paused"
-    } else {
-        ""
-    };
-    format!("The unlock by {} {how}{paused}", printable(&unlock.by))
-}
+pub use pause::expiry_patch;

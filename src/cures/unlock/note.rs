@@ -10,9 +10,9 @@ use crate::argocd::{Application, names};
 use crate::config::Period;
 
 const VERSION: u32 = 1;
-const SHORTEST: Period = Period::seconds(1);
-const LONGEST: Period = Period(Duration::from_hours(7 * 24));
-const MAX_REASON: usize = 256;
+const MIN_PERIOD: Period = Period::seconds(1);
+const MAX_PERIOD: Period = Period(Duration::from_hours(7 * 24));
+const MAX_REASON_CHARS: usize = 256;
 
 /// What [`names::UNLOCK`] asks for.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -35,9 +35,9 @@ pub struct Terms {
 pub enum BadRequest {
     #[error(r#"write it as "end", or like {{"for":"30m","reason":"why","pauseSync":true}}"#)]
     Unreadable,
-    #[error("an unlock lasts from {SHORTEST} to {LONGEST}")]
+    #[error("an unlock lasts from {MIN_PERIOD} to {MAX_PERIOD}")]
     Period,
-    #[error("an unlock needs a reason of 1 to {MAX_REASON} characters")]
+    #[error("an unlock needs a reason of 1 to {MAX_REASON_CHARS} characters")]
     Reason,
 }
 
@@ -52,10 +52,10 @@ impl Request {
     }
 
     pub fn start(terms: Terms) -> Result<Self, BadRequest> {
-        if !(SHORTEST..=LONGEST).contains(&terms.period) {
+        if !(MIN_PERIOD..=MAX_PERIOD).contains(&terms.period) {
             return Err(BadRequest::Period);
         }
-        if terms.reason.trim().is_empty() || terms.reason.chars().count() > MAX_REASON {
+        if terms.reason.trim().is_empty() || terms.reason.chars().count() > MAX_REASON_CHARS {
             return Err(BadRequest::Reason);
         }
         Ok(Self::Start(terms))
@@ -104,8 +104,8 @@ impl Unlock {
     pub fn read(text: &str) -> Option<Self> {
         serde_json::from_str(text)
             .ok()
-            .filter(|it: &Versioned<Self>| it.v == VERSION)
-            .map(|it| it.note)
+            .filter(|stored: &Versioned<Self>| stored.v == VERSION)
+            .map(|stored| stored.note)
     }
 
     /// The app's note, which may have expired.

@@ -1,7 +1,8 @@
 use jiff::ToSpan;
 use serde_json::{Value, json};
 
-use super::*;
+use super::{Unlock, expiry_patch};
+use crate::argocd::names;
 use crate::testing::{ALICE, APPLICATION_SET, ARGOCD, Case, OPERATOR, application, synced};
 
 const PAUSE: &str = r#"{"for":"30m","reason":"INC-7","pauseSync":true}"#;
@@ -128,7 +129,8 @@ fn what_resumes_is_what_the_owner_last_wanted() {
 
 #[test]
 fn pausing_a_child_app_is_no_drift_from_its_parent() {
-    let (case, child) = (Case::with("guard: deny"), synced(template()));
+    let case = Case::with("guard: deny");
+    let child = synced(template());
     let mut paused = ask(&case, ALICE, &child, PAUSE);
     let decision = case.validate(ALICE, &child, &paused);
     assert!(
