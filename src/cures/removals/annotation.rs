@@ -8,10 +8,11 @@
 
 use serde_json::{Map, Value, json};
 
-use super::check::Check;
-use super::live::Live;
+use super::check::DeletionCheck;
 use super::note::StampNote;
-use super::stampable::Reach;
+use super::stampable::StampCoverage;
+use super::string_data::{self, data_path, is_data_key, string_data_path};
+use super::view::ObjectView;
 use super::{builtin, repeated, unnoted};
 use crate::admission::MAX_ANNOTATION_BYTES;
 use crate::argocd::{self, has_stamp, names};
@@ -53,68 +54,75 @@ pub(super) fn current_note(object: &Object) -> StampNote {
 }
 
 /// Whether this is a key that can be named under `stringData`.
-pub(super) fn is_safe_key(live: &Live, path: &Path) -> bool {
+pub(super) fn fits_under_string_data(view: &ObjectView, path: &Path) -> bool {
     // Argo CD would fail to compare a field that a Secret lacks, and would then do without the annotation.
-    let is_plain_config_map = live.object.is("", "ConfigMap") && live.get(&Path::of(["binaryData"])).is_none();
-    path.is_under(&["data"]) && path.steps().len() == 2 && (is_plain_config_map || live.object.is("", "Secret"))
+    let is_plain_config_map = view.object.is("", "ConfigMap") && view.get(&Path::of(["binaryData"])).is_none();
+    is_data_key(path) && (is_plain_config_map || view.object.is("", "Secret"))
 }
 
-/// The parts of `declared` that are live, within `reach`, and pass the test.
-pub(super) fn passing(check: &Check, declared: &FieldSet, reach: Reach) -> FieldSet {
+/// The parts of `declared` that are live, lie within `coverage`, and pass the test.
+pub(super) fn passing_paths(check: &DeletionCheck, declared: &FieldSet, coverage: StampCoverage) -> FieldSet {
     let mut found = Vec::new();
-    collect(check, &Path::default(), declared, reach, &mut found);
+    collect_passing(check, &Path::default(), declared, coverage, &mut found);
     found.into_iter().collect()
 }
 
-fn collect(check: &Check, at: &Path, declared: &FieldSet, reach: Reach, found: &mut Vec<Path>) {
-    let live = check.live;
+fn collect_passing(
+    check: &DeletionCheck,
+    at: &Path,
+    declared: &FieldSet,
+    coverage: StampCoverage,
+    found: &mut Vec<Path>,
+) {
+    let view = check.view;
     for (step, inner) in declared.children() {
         let path = at.join(step.clone());
-        let Some(value) = live.tree.at(&path).filter(|value| !repeated::is_in(step, value.value)) else {
+        let Some(value) = view.tree.at(&path).filter(|value| !repeated::is_in(step, value.value)) else {
             continue;
         };
         let is_keyed = matches!(step, Step::Item(_));
         // A custom resource's list is patched whole.
-        let is_whole_list = live.is_custom(&path) && value.value.is_array();
-        let has_parts = is_keyed || (live.is_collection(&path) && !value.is_leaf() && !is_whole_list);
-        let is_in_reach = match reach {
-            Reach::Everything => true,
-            Reach::KeysAndItems => {
-                builtin::is_built_in(live.object) && (builtin::is_map_key(&path) || builtin::is_item(&path))
+        let is_whole_list = view.is_custom(&path) && value.value.is_array();
+        let has_parts = is_keyed || (view.is_collection(&path) && !value.is_leaf() && !is_whole_list);
+        let is_covered = match coverage {
+            StampCoverage::Everything => true,
+            StampCoverage::KeysAndItems => {
+                builtin::is_built_in(view.object) && (builtin::is_map_key(&path) || builtin::is_item(&path))
             }
         };
-        if (is_keyed || !has_parts) && is_in_reach && check.reason_to_keep(&path, inner).is_none() {
+        if (is_keyed || !has_parts) && is_covered && check.reason_to_keep(&path, inner).is_none() {
             found.push(path.clone());
         }
         if has_parts {
-            collect(check, &path, inner, reach, found);
+            collect_passing(check, &path, inner, coverage, found);
         }
     }
 }
 
 /// An annotation that names `paths` and nothing else, with the values that `git` gives them or else with none.
-pub(super) fn naming(live: &Live, paths: &FieldSet, git: Option<&Value>) -> Option<Value> {
-    let object = live.object;
+pub(super) fn manifest_naming(view: &ObjectView, paths: &FieldSet, git: Option<&Value>) -> Option<Value> {
+    let object = view.object;
     // Argo CD hides the defaults in claim templates only as far as the annotation has the templates' whole shape.
-    if object.is("apps", "StatefulSet") && live.get(&Path::of(["spec", "volumeClaimTemplates"])).is_some() {
+    if object.is("apps", "StatefulSet") && view.get(&Path::of(["spec", "volumeClaimTemplates"])).is_some() {
         return None;
     }
-    let git = git
-        .filter(|_| !object.is("", "Secret"))
-        .map(|git| Tree::of(git, live.shape));
+    let git = match git {
+        Some(git) if !object.is("", "Secret") => Some(Tree::of(git, view.shape)),
+        _ => None,
+    };
     let mut manifest = if paths.is_leaf() {
         json!({})
     } else {
-        skeleton(paths, &live.tree, git.as_ref())
+        manifest_of(paths, &view.tree, git.as_ref())
     };
     let mut kind = &*object.kind;
-    if paths.paths().iter().any(|path| is_safe_key(live, path)) {
-        let keys = Path::of(["data"])
+    if paths.paths().iter().any(|path| fits_under_string_data(view, path)) {
+        let keys = data_path()
             .remove(&mut manifest)
             .as_ref()
             .map(blank_keys)
             .unwrap_or_default();
-        Path::of(["stringData"]).set(&mut manifest, keys);
+        string_data_path().set(&mut manifest, keys);
         kind = "Secret";
     }
     let identity = json!({"apiVersion": object.api_version, "kind": kind, "metadata": {"name": object.meta.name}});
@@ -123,7 +131,7 @@ pub(super) fn naming(live: &Live, paths: &FieldSet, git: Option<&Value>) -> Opti
 }
 
 /// The same keys, with no values.
-pub(super) fn blank_keys(map: &Value) -> Value {
+fn blank_keys(map: &Value) -> Value {
     map.as_object()
         .into_iter()
         .flatten()
@@ -131,14 +139,14 @@ pub(super) fn blank_keys(map: &Value) -> Value {
         .collect()
 }
 
-/// Items keep their order, because ignore rules may name them by index.
-fn skeleton(set: &FieldSet, live: &Tree, git: Option<&Tree>) -> Value {
+/// A manifest with just the paths in `set`. Items keep their order, because ignore rules may name them by index.
+fn manifest_of(set: &FieldSet, view: &Tree, git: Option<&Tree>) -> Value {
     if set.is_leaf() {
         return git.map_or_else(|| "".into(), |git| git.value.clone());
     }
     let mut parts: Vec<_> = set
         .children()
-        .filter_map(|(step, inner)| Some((step, inner, live.part(step)?)))
+        .filter_map(|(step, inner)| Some((step, inner, view.part(step)?)))
         .collect();
     parts.sort_by_key(|(.., part)| part.index);
     let mut fields = Map::new();
@@ -146,10 +154,11 @@ fn skeleton(set: &FieldSet, live: &Tree, git: Option<&Tree>) -> Value {
     for (step, inner, part) in parts {
         let git = git.and_then(|git| git.part(step));
         match step {
-            Step::Field(name) => drop(fields.insert(name.clone(), skeleton(inner, part, git))),
+            Step::Field(name) => drop(fields.insert(name.clone(), manifest_of(inner, part, git))),
             Step::Member(_) => items.push(part.value.clone()),
             Step::Item(key) => {
-                let mut item = match skeleton(inner, part, git.filter(|_| !inner.is_leaf())) {
+                let git = if inner.is_leaf() { None } else { git };
+                let mut item = match manifest_of(inner, part, git) {
                     Value::Object(item) => item,
                     _ => Map::new(),
                 };
@@ -159,16 +168,19 @@ fn skeleton(set: &FieldSet, live: &Tree, git: Option<&Tree>) -> Value {
             }
         }
     }
-    if live.value.is_array() {
+    if view.value.is_array() {
         items.into()
     } else {
         fields.into()
     }
 }
 
-/// Argo CD's own annotation, without what `repair` has added to it.
+/// Argo CD's own annotation, without what `repair` has added to it. None if a stamp wrote all of it.
 pub(super) fn unstamped(object: &Object, note: &StampNote) -> Option<Value> {
-    let mut manifest = argocd::last_applied(object).filter(|_| !note.wrote_annotation)?;
+    if note.wrote_annotation {
+        return None;
+    }
+    let mut manifest = argocd::last_applied(object)?;
     for path in note.last_applied.paths() {
         remove(&mut manifest, &path, object);
     }
@@ -177,7 +189,7 @@ pub(super) fn unstamped(object: &Object, note: &StampNote) -> Option<Value> {
 
 /// Removes a path under either name, and the map or list that this empties.
 pub(super) fn remove(manifest: &mut Value, path: &Path, object: &Object) {
-    for mut path in [path.clone()].into_iter().chain(builtin::as_string_data(object, path)) {
+    for mut path in [path.clone()].into_iter().chain(string_data::alias(object, path)) {
         while path.remove(manifest).is_some() {
             path.pop();
             if !path.get(manifest).is_some_and(k8s::is_zero) {
@@ -198,7 +210,12 @@ pub(super) fn text(object: &Object, manifest: &Value) -> Option<String> {
     let bytes: usize = others
         .map(|(key, value)| key.len() + value.as_str().map_or(0, str::len))
         .sum();
-    Some(manifest.to_string()).filter(|text| bytes + text.len() + HEADROOM <= MAX_ANNOTATION_BYTES)
+    let text = manifest.to_string();
+    if bytes + text.len() + HEADROOM <= MAX_ANNOTATION_BYTES {
+        Some(text)
+    } else {
+        None
+    }
 }
 
 /// A patch reaches the API server's audit log, so an annotation that driftgate writes holds none of a Secret's values.
@@ -206,11 +223,7 @@ pub(super) fn hide_secret_values(manifest: &mut Value, object: &Object) {
     if !object.is("", "Secret") {
         return;
     }
-    for map in [
-        Path::of(["data"]),
-        Path::of(["stringData"]),
-        Path::of(["metadata", "annotations"]),
-    ] {
+    for map in [data_path(), string_data_path(), Path::of(["metadata", "annotations"])] {
         if let Some(values) = map.get_mut(manifest) {
             *values = blank_keys(values);
         }

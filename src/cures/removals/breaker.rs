@@ -1,6 +1,8 @@
-//! The circuit breaker. Its state is on the object, where every replica reads it from the review.
+//! The circuit breaker, which stops removals for an object that they keep OutOfSync or whose syncs keep failing.
+//!
+//! Its state is an annotation on the object, where every replica reads it from the review.
 
-use super::method::Method;
+use super::method::SyncMethod;
 use crate::admission::Write;
 use crate::argocd::{Application, Declared, Phase, SyncStatus, names};
 use crate::fields::{Difference, Object, Shape, diff};
@@ -36,24 +38,24 @@ pub(super) fn retries(app: &Application) -> u32 {
     app.state
         .as_ref()
         .filter(|state| state.phase == Phase::Running)
-        .map_or(0, |it| it.retry_count)
+        .map_or(0, |state| state.retry_count)
 }
 
 /// Whether Argo CD wrote the object to bring it into sync, and found nothing to change.
 ///
 /// A retry writes every object again, whichever one failed. A Replace wipes what others added, which is no progress.
-pub(super) fn is_idle(write: &Write, app: &Application, method: Method, old: &Object, new: &Object) -> bool {
-    let is_wanted = app
+pub(super) fn is_idle(write: &Write, app: &Application, method: SyncMethod, old: &Object, new: &Object) -> bool {
+    let is_out_of_sync = app
         .resources
         .get(write.key())
         .is_some_and(|listed| listed.status == SyncStatus::OutOfSync);
-    if !is_wanted || retries(app) > 0 {
+    if !is_out_of_sync || retries(app) > 0 {
         return false;
     }
     let declared = Declared::of(old).union().into_owned();
-    let is_wiped = |it: &Difference| {
-        let is_record = it.path.as_annotation() == Some(names::LAST_APPLIED);
-        method == Method::Replace && it.after.is_none() && (is_record || !declared.touches(&it.path))
+    let is_wiped = |change: &Difference| {
+        let is_record = change.path.as_annotation() == Some(names::LAST_APPLIED);
+        method == SyncMethod::Replace && change.after.is_none() && (is_record || !declared.touches(&change.path))
     };
     diff(Some(old), new, &Shape::of([old, new])).iter().all(is_wiped)
 }

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::fields::{FieldSet, Object, Path, Step};
+use crate::fields::{Object, Path, Step};
 use crate::k8s;
 
 /// Maps whose keys are independent of each other, so that several writers can share one.
@@ -41,8 +41,9 @@ pub(super) fn is_item(path: &Path) -> bool {
     matches!(path.steps().last(), Some(Step::Item(_) | Step::Member(_)))
 }
 
-/// Whether it is part of an object's outline, such as `spec.template.spec`, and so never one writer's.
-pub(super) fn is_frame(path: &Path) -> bool {
+/// Whether the path is one of the structs that only hold other fields, such as `spec.template.spec`. Every writer
+/// shares those.
+pub(super) fn is_structural(path: &Path) -> bool {
     path.steps()
         .iter()
         .all(|step| matches!(step.as_field(), Some("metadata" | "spec" | "template" | "jobTemplate")))
@@ -71,29 +72,17 @@ pub(super) fn is_key_field(path: &Path) -> bool {
 }
 
 /// Go writes some structs even when they are empty, so removing one of a built-in kind changes nothing.
-pub(super) fn is_padding(path: &Path, value: &Value) -> bool {
+pub(super) fn is_empty_go_struct(path: &Path, value: &Value) -> bool {
     value.as_object().is_some_and(serde_json::Map::is_empty) && last_field(path) != Some("emptyDir")
 }
 
-/// The other name of a field that has two.
+/// The other one of [`ALIASES`], if the path is one of them. A Secret's keys have two names too: see `string_data`.
 pub(super) fn alias(object: &Object, path: &Path) -> Option<Path> {
     let [one, other] = ALIASES;
     let name = last_field(path).filter(|name| ALIASES.contains(name))?;
     let above = path.parent();
-    (is_built_in(object) && is_frame(&above)).then(|| above.join(Step::field(if name == one { other } else { one })))
-}
-
-/// The name that a manifest may give a Secret's `data.k`, which is `stringData.k`.
-pub(super) fn as_string_data(object: &Object, path: &Path) -> Option<Path> {
-    let [Step::Field(map), key] = path.steps() else {
+    if !is_built_in(object) || !is_structural(&above) {
         return None;
-    };
-    (map == "data" && object.is("", "Secret")).then(|| Path::of(["stringData"]).join(key.clone()))
-}
-
-/// The names under `stringData` of a Secret's keys in `paths`.
-pub(super) fn string_data_keys(object: &Object, paths: &FieldSet) -> FieldSet {
-    let keys = paths.at(&Path::of(["data"])).filter(|_| object.is("", "Secret"));
-    keys.map(|keys| keys.beneath(&Path::of(["stringData"])))
-        .unwrap_or_default()
+    }
+    Some(above.join(Step::field(if name == one { other } else { one })))
 }

@@ -5,14 +5,15 @@ use serde_json::Value;
 use super::builtin;
 use crate::fields::{FieldSet, Path, Tree};
 
-pub(super) struct Content {
+pub(super) struct EditedContent {
     pub value: Value,
+    /// Each path that was pruned.
     pub removed: Vec<Path>,
     /// Each path that was put back or rebuilt.
     pub restored: FieldSet,
 }
 
-impl Content {
+impl EditedContent {
     pub fn new(value: Value) -> Self {
         Self {
             value,
@@ -36,9 +37,12 @@ impl Content {
     /// A list item returns to its place in `old`, since the order of containers and variables has meaning.
     pub fn put_back(&mut self, path: &Path, value: Value, old: &Tree) {
         let list_path = path.parent();
-        let places = old.at(&list_path).zip(old.at(path)).filter(|_| builtin::is_item(path));
-        let (Some((old_list, item)), Some(Value::Array(list))) = (places, list_path.get_mut(&mut self.value)) else {
+        let (Some(old_list), Some(item)) = (old.at(&list_path), old.at(path)) else {
             return self.set(path, value);
+        };
+        let list = match list_path.get_mut(&mut self.value) {
+            Some(Value::Array(list)) if builtin::is_item(path) => list,
+            _ => return self.set(path, value),
         };
         if path.steps().last().is_some_and(|step| step.position(list).is_some()) {
             return;
@@ -51,7 +55,7 @@ impl Content {
     }
 
     /// The values to write. For a list item that is its whole list, so that it keeps its place.
-    pub fn settings(&self) -> Vec<(Path, Value)> {
+    pub fn values_to_write(&self) -> Vec<(Path, Value)> {
         let whole = |path: Path| if builtin::is_item(&path) { path.parent() } else { path };
         let paths: FieldSet = self.restored.paths().into_iter().map(whole).collect();
         paths

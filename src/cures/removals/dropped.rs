@@ -5,33 +5,35 @@
 
 use serde_json::Value;
 
-use super::check::{Check, Keep};
-use super::content::Content;
-use super::live::Live;
-use super::native::Deletions;
-use super::{builtin, required};
+use super::check::{DeletionCheck, KeepReason};
+use super::content::EditedContent;
+use super::deletions::Deletions;
+use super::view::ObjectView;
+use super::{builtin, required, string_data};
 use crate::fields::{FieldSet, Path, Tree};
 use crate::k8s;
 
-pub(super) struct Comparison<'c> {
-    /// What this app declared before, and what it does now.
-    pub was: &'c FieldSet,
-    pub now: &'c FieldSet,
+/// What tells which fields git has dropped, and which of them the write has deleted.
+pub(super) struct DropEvidence<'c> {
+    pub declared_before: &'c FieldSet,
+    pub declared_now: &'c FieldSet,
     /// The earlier manifest, where the record keeps values.
-    pub manifest: Option<&'c Value>,
-    /// Whether `now` is from a manifest that has lost its zero values.
+    pub earlier_manifest: Option<&'c Value>,
+    /// Whether `declared_now` is from a manifest that has lost its zero values.
     pub is_normalized: bool,
     /// The object as the write leaves it.
-    pub sent: &'c Live<'c>,
+    pub sent: &'c ObjectView<'c>,
+    /// What the write deletes by itself.
     pub deletions: &'c Deletions,
     /// What the write would have deleted if no stamp had been made.
     pub unstamped_deletions: &'c Deletions,
 }
 
+/// A field that stays although git, or the write, has dropped it.
 #[derive(Debug, PartialEq, Eq)]
 pub(super) struct Kept {
     pub path: Path,
-    pub reason: Keep,
+    pub reason: KeepReason,
     pub was_put_back: bool,
 }
 
@@ -41,38 +43,46 @@ pub(super) struct Dropped {
     pub kept: Vec<Kept>,
 }
 
-/// `check` is of the object that the write found. `content` starts as the object that it sent.
-pub(super) fn settle(comparison: &Comparison, check: &Check, content: &mut Content) -> Dropped {
+/// `check` is of the old object. `content` starts as the object that the write sent.
+pub(super) fn prune_or_put_back(
+    evidence: &DropEvidence,
+    check: &DeletionCheck,
+    content: &mut EditedContent,
+) -> Dropped {
     let mut walk = DroppedWalk {
-        comparison,
+        evidence,
         check,
         content,
-        found: Dropped::default(),
+        dropped: Dropped::default(),
         postponed: Vec::new(),
     };
-    walk.compare(&Path::default(), comparison.was, comparison.now);
+    walk.compare(&Path::default(), evidence.declared_before, evidence.declared_now);
     // A volume can go only if its mounts have gone.
     for (path, declared) in std::mem::take(&mut walk.postponed) {
-        walk.drop(&path, declared);
+        walk.drop_postponed(&path, declared);
     }
     walk.put_back_secret_keys();
-    walk.found
+    walk.dropped
 }
 
 struct DroppedWalk<'w> {
-    comparison: &'w Comparison<'w>,
-    check: &'w Check<'w>,
-    content: &'w mut Content,
-    found: Dropped,
+    evidence: &'w DropEvidence<'w>,
+    check: &'w DeletionCheck<'w>,
+    content: &'w mut EditedContent,
+    dropped: Dropped,
+    /// Dropped fields that others may depend on, with what git had there. They are tested last.
     postponed: Vec<(Path, &'w FieldSet)>,
 }
 
 impl<'w> DroppedWalk<'w> {
-    fn compare(&mut self, at: &Path, was: &'w FieldSet, now: &FieldSet) {
-        for (step, before) in was.children().filter(|(step, before)| now.child(step) != Some(before)) {
+    fn compare(&mut self, at: &Path, declared_before: &'w FieldSet, declared_now: &FieldSet) {
+        for (step, before) in declared_before
+            .children()
+            .filter(|(step, before)| declared_now.child(step) != Some(before))
+        {
             let path = at.join(step.clone());
-            match now.child(step) {
-                Some(after) if after.is_leaf() && self.is_opaque(&path) => {}
+            match declared_now.child(step) {
+                Some(after) if after.is_leaf() && self.implies_its_parts(&path) => {}
                 Some(after) => self.compare(&path, before, after),
                 None => self.drop_or_postpone(path, before),
             }
@@ -80,8 +90,8 @@ impl<'w> DroppedWalk<'w> {
     }
 
     /// Whether a record that names only this value declares its parts too. A list with a repeated key reads that way.
-    fn is_opaque(&self, path: &Path) -> bool {
-        let sent = self.comparison.sent;
+    fn implies_its_parts(&self, path: &Path) -> bool {
+        let sent = self.evidence.sent;
         sent.get(path)
             .is_some_and(|value| value.is_array() || (value.is_object() && sent.shape.at(path).is_atomic()))
     }
@@ -92,18 +102,20 @@ impl<'w> DroppedWalk<'w> {
         } else {
             path.clone()
         };
-        if required::is_depended_on(self.check.live, &list) {
+        if required::is_depended_on(self.check.view, &list) {
             self.postponed.push((path, declared));
-        } else if self.check.live.is_collection(&path) && !declared.is_leaf() {
+        } else if self.check.view.is_collection(&path) && !declared.is_leaf() {
             self.drop_parts(&path, declared, Self::drop_or_postpone);
         } else {
             self.drop_whole(&path, declared);
         }
     }
 
-    fn drop(&mut self, path: &Path, declared: &'w FieldSet) {
-        if self.check.live.is_collection(path) && !declared.is_leaf() {
-            self.drop_parts(path, declared, |walk, path, declared| walk.drop(&path, declared));
+    fn drop_postponed(&mut self, path: &Path, declared: &'w FieldSet) {
+        if self.check.view.is_collection(path) && !declared.is_leaf() {
+            self.drop_parts(path, declared, |walk, path, declared| {
+                walk.drop_postponed(&path, declared);
+            });
         } else {
             self.drop_whole(path, declared);
         }
@@ -111,7 +123,7 @@ impl<'w> DroppedWalk<'w> {
 
     /// A map or a list loses only its declared parts, and goes itself if that empties it.
     fn drop_parts(&mut self, path: &Path, declared: &'w FieldSet, drop_part: fn(&mut Self, Path, &'w FieldSet)) {
-        let Some(old) = self.check.live.tree.at(path) else {
+        let Some(old) = self.check.view.tree.at(path) else {
             return;
         };
         let removals = self.content.removed.len();
@@ -123,27 +135,28 @@ impl<'w> DroppedWalk<'w> {
         }
         let is_emptied =
             self.content.removed.len() > removals && path.get(&self.content.value).is_some_and(k8s::is_zero);
-        let is_top = builtin::is_frame(path) && path.steps().len() == 1;
-        if is_emptied && !is_top {
+        let is_top_level = builtin::is_structural(path) && path.steps().len() == 1;
+        if is_emptied && !is_top_level {
             self.content.remove(path);
         }
     }
 
     fn drop_whole(&mut self, path: &Path, declared: &FieldSet) {
-        let Some(old) = self.check.live.tree.at(path) else {
+        let Some(old) = self.check.view.tree.at(path) else {
             return;
         };
         let Some(reason) = self.reason_to_keep(path, declared, old.value) else {
             return self.prune(path);
         };
         let was_put_back = self.put_back(path, old);
-        let is_live = self.comparison.sent.get(path).is_some();
+        let is_live = self.evidence.sent.get(path).is_some();
+        // These reasons are routine, so they get a ledger entry only if the field had to be put back.
         let is_expected = matches!(
             reason,
-            Keep::NeverRemoved | Keep::Ignored | Keep::NoEvidence | Keep::JustSet
+            KeepReason::NeverRemoved | KeepReason::Ignored | KeepReason::NoEvidence | KeepReason::JustSet
         );
-        if was_put_back || (is_live && !is_expected && !self.comparison.sent.is_default(path)) {
-            self.found.kept.push(Kept {
+        if was_put_back || (is_live && !is_expected && !self.evidence.sent.is_default(path)) {
+            self.dropped.kept.push(Kept {
                 path: path.clone(),
                 reason,
                 was_put_back,
@@ -151,62 +164,63 @@ impl<'w> DroppedWalk<'w> {
         }
     }
 
-    fn reason_to_keep(&self, path: &Path, declared: &FieldSet, value: &Value) -> Option<Keep> {
-        let Comparison {
-            now,
-            manifest,
+    fn reason_to_keep(&self, path: &Path, declared: &FieldSet, value: &Value) -> Option<KeepReason> {
+        let DropEvidence {
+            declared_now,
+            earlier_manifest,
             is_normalized,
             ..
-        } = *self.comparison;
-        // A zero in a manifest means "unset": somebody else filled it, and a normalised manifest lacks it anyway.
-        let given = manifest.and_then(|manifest| path.get(manifest));
+        } = *self.evidence;
+        // A zero in a manifest means "unset". If the live value is another, somebody else filled it in. And a
+        // normalised manifest lacks its zeros whether or not git has dropped them.
+        let given = earlier_manifest.and_then(|manifest| path.get(manifest));
         let is_filled = given.is_some_and(|given| k8s::is_zero(given) && given != value);
         let was_unset = !builtin::is_map_key(path) && (is_filled || (is_normalized && k8s::is_zero(value)));
-        // A policy that sets the account leaves no other sign: the alias restores its value before it looks.
-        let has_alias = builtin::alias(self.check.live.object, path).is_some();
+        // If the live service account is not the one that git gave, an admission policy has set it. Nothing else shows
+        // that, since the API server restores the field from its alias before the policy runs.
+        let has_alias = builtin::alias(self.check.view.object, path).is_some();
         let is_overridden = has_alias && given.is_some_and(|given| given != value);
         let is_still_declared = builtin::is_key_field(path)
-            || builtin::alias(self.check.live.object, path).is_some_and(|alias| now.touches(&alias));
+            || builtin::alias(self.check.view.object, path).is_some_and(|alias| declared_now.touches(&alias));
         if was_unset || is_overridden || is_still_declared {
-            return Some(Keep::NoEvidence);
+            return Some(KeepReason::NoEvidence);
         }
-        let is_in_use = || required::is_in_use(path, self.check.live, &self.content.value);
-        self.check
-            .reason_to_keep(path, declared)
-            .or_else(|| is_in_use().then_some(Keep::MayBeRequired))
+        match self.check.reason_to_keep(path, declared) {
+            None if required::is_in_use(path, self.check.view, &self.content.value) => Some(KeepReason::MayBeRequired),
+            reason => reason,
+        }
     }
 
     fn prune(&mut self, path: &Path) {
-        let sent = self.comparison.sent;
+        let sent = self.evidence.sent;
         let alias = builtin::alias(sent.object, path);
         // The API server would only fill a default in again.
         if sent.get(path).is_none() || (sent.is_default(path) && alias.is_none()) {
             return;
         }
-        // If git declared the alias too, it gets a turn of its own.
-        for path in [path.clone()]
-            .into_iter()
-            .chain(alias.filter(|alias| !self.comparison.was.touches(alias)))
-        {
+        // The alias must go too, or the API server restores the field. If git declared it, it is tested by itself.
+        let undeclared_alias = alias.filter(|alias| !self.evidence.declared_before.touches(alias));
+        for path in [path.clone()].into_iter().chain(undeclared_alias) {
             self.content.remove(&path);
-            self.found.pruned.push(path);
+            self.dropped.pruned.push(path);
         }
     }
 
     /// An apply that had a Secret's `data`, and now has only `stringData`, deletes the keys that nobody owns.
     fn put_back_secret_keys(&mut self) {
-        let Comparison { was, now, .. } = *self.comparison;
-        let live = self.check.live;
-        let data = Path::of(["data"]);
-        let Some(keys) = live
-            .tree
-            .at(&data)
-            .filter(|_| live.object.is("", "Secret") && now.touches(&data))
-        else {
+        let DropEvidence {
+            declared_before,
+            declared_now,
+            ..
+        } = *self.evidence;
+        let view = self.check.view;
+        let data = string_data::data_path();
+        if !view.object.is("", "Secret") || !declared_now.touches(&data) {
             return;
-        };
+        }
+        let Some(keys) = view.tree.at(&data) else { return };
         for key in keys.parts().map(|(step, _)| data.join(step.clone())) {
-            if !was.touches(&key) && !now.touches(&key) {
+            if !declared_before.touches(&key) && !declared_now.touches(&key) {
                 self.put_back_undeclared(key);
             }
         }
@@ -215,13 +229,13 @@ impl<'w> DroppedWalk<'w> {
     fn put_back_undeclared(&mut self, path: Path) {
         if self
             .check
-            .live
+            .view
             .tree
             .at(&path)
             .is_some_and(|old| self.put_back(&path, old))
         {
-            self.found.kept.push(Kept {
-                reason: Keep::Undeclared(path.clone()),
+            self.dropped.kept.push(Kept {
+                reason: KeepReason::Undeclared(path.clone()),
                 path,
                 was_put_back: true,
             });
@@ -230,38 +244,38 @@ impl<'w> DroppedWalk<'w> {
 
     /// Restores whatever at and beneath `path` is gone only because of a stamp. True if there was any.
     fn put_back(&mut self, path: &Path, old: &Tree) -> bool {
-        let Comparison {
+        let DropEvidence {
             sent,
             deletions,
             unstamped_deletions,
             ..
-        } = *self.comparison;
+        } = *self.evidence;
         if unstamped_deletions.removes(path) || sent.get(path) == Some(old.value) {
             return false;
         }
         if deletions.removes(path) && sent.is_default(path) {
             self.content
-                .put_back(path, self.survivor(path, old), &self.check.live.tree);
+                .put_back(path, self.value_to_put_back(path, old), &self.check.view.tree);
             return true;
         }
-        let restored = old
-            .parts()
-            .filter(|(step, part)| self.put_back(&path.join((*step).clone()), part))
-            .count();
-        restored > 0
+        let mut is_any_restored = false;
+        for (step, part) in old.parts() {
+            is_any_restored |= self.put_back(&path.join(step.clone()), part);
+        }
+        is_any_restored
     }
 
     /// The old value, without the parts that the write would have deleted anyway.
-    fn survivor(&self, path: &Path, old: &Tree) -> Value {
+    fn value_to_put_back(&self, path: &Path, old: &Tree) -> Value {
         let mut parts: Vec<_> = old
             .parts()
             .map(|(step, part)| (path.join(step.clone()), part))
             .collect();
-        parts.retain(|(path, _)| !self.comparison.unstamped_deletions.removes(path) || builtin::is_key_field(path));
+        parts.retain(|(path, _)| !self.evidence.unstamped_deletions.removes(path) || builtin::is_key_field(path));
         parts.sort_by_key(|(_, part)| part.index);
         let named = parts
             .iter()
-            .map(|(path, part)| (builtin::last_field(path), self.survivor(path, part)));
+            .map(|(path, part)| (builtin::last_field(path), self.value_to_put_back(path, part)));
         match old.value {
             _ if old.is_leaf() => old.value.clone(),
             Value::Array(_) => named.map(|(_, item)| item).collect(),

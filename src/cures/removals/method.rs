@@ -5,30 +5,42 @@ use crate::argocd::{Application, apply_record, is_option_on, names};
 use crate::fields::{ManagedEntry, Object, Path, Shape, diff};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Method {
+pub(super) enum SyncMethod {
     /// It renewed the last-applied annotation.
     ClientSide,
     /// There is an Apply entry, and no sign of a client-side apply.
     ServerSide,
     /// The dry run of a server-side diff.
     Diff,
+    /// An update that names no field manager, in a sync with `Replace=true`.
     Replace,
 }
 
-impl Method {
+impl SyncMethod {
     /// None for a write that renews no record: a migration, RBAC reconciliation, a status, a client-side self-heal.
     pub fn of(write: &Write, app: &Application, new: &Object) -> Option<Self> {
-        let (old, is_dry) = (write.old(), write.request.is_dry_run());
+        let old = write.old();
+        let is_dry_run = write.request.is_dry_run();
         match write.request.field_manager() {
             // kubectl's migration gives the annotation to the Apply entry.
             _ if applies_last_applied(new) && is_migration(old, new) => None,
             // Up to 3.3.1, Argo CD's migration is a client-side apply under kubectl's name.
-            Some(_) if renews_last_applied(old, new) => (!is_dry).then_some(Self::ClientSide),
-            Some(names::SYNC_MANAGER) if apply_record(new).is_some() && !is_update(old, new) => {
-                Some(if is_dry { Self::Diff } else { Self::ServerSide })
+            Some(_) if renews_last_applied(old, new) => {
+                if is_dry_run {
+                    None
+                } else {
+                    Some(Self::ClientSide)
+                }
             }
-            None if !is_dry && syncs_with("Replace", app, old, new) => {
-                (!is_migration(old, new) && !is_controllers_own_update(new)).then_some(Self::Replace)
+            Some(names::SYNC_MANAGER) if apply_record(new).is_some() && !is_update(old, new) => {
+                Some(if is_dry_run { Self::Diff } else { Self::ServerSide })
+            }
+            None if !is_dry_run && syncs_with("Replace", app, old, new) => {
+                if is_migration(old, new) || is_controllers_own_update(new) {
+                    None
+                } else {
+                    Some(Self::Replace)
+                }
             }
             _ => None,
         }
@@ -64,7 +76,7 @@ pub(super) fn is_replaced(app: &Application, object: &Object) -> bool {
 pub(super) fn applies_last_applied(object: &Object) -> bool {
     let annotation = Path::annotation(names::LAST_APPLIED);
     apply_record(object)
-        .is_some_and(|it| it.fields_text().contains(names::LAST_APPLIED) && it.fields().contains(&annotation))
+        .is_some_and(|entry| entry.fields_text().contains(names::LAST_APPLIED) && entry.fields().contains(&annotation))
 }
 
 fn renews_last_applied(old: Option<&Object>, new: &Object) -> bool {
@@ -74,7 +86,7 @@ fn renews_last_applied(old: Option<&Object>, new: &Object) -> bool {
         && !applies_last_applied(new)
 }
 
-/// A server-side apply can only take from Argo CD's Update entry.
+/// Whether Argo CD's Update entry is new, has grown or has a new time. A server-side apply can only shrink it.
 fn is_update(old: Option<&Object>, new: &Object) -> bool {
     let before = old.map_or(&[][..], |old| &old.meta.managed_fields);
     let grew = |entry: &ManagedEntry| match before.iter().find(|old| old.is_same_manager(entry)) {
@@ -87,6 +99,7 @@ fn is_update(old: Option<&Object>, new: &Object) -> bool {
         .any(|entry| entry.manager == names::SYNC_MANAGER && !entry.is_apply() && grew(entry))
 }
 
+/// Whether the write changes `managedFields` and no value, as the move from client-side to server-side apply does.
 fn is_migration(old: Option<&Object>, new: &Object) -> bool {
     old.is_some_and(|old| {
         old.metadata("managedFields") != new.metadata("managedFields")

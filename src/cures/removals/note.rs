@@ -11,7 +11,8 @@ const ROOT: &str = "driftgate.io/stamp-1";
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(super) struct StampNote {
-    /// The note accounts for the Apply entry, and lists each manager that applies and was found to have left.
+    /// The note lists every stamp in the Apply entry, so none need be inferred. It also lists each manager that uses
+    /// server-side apply and was found to be stale.
     pub covers_apply_entry: bool,
     /// Paths that were added to the Apply entry.
     pub applied: FieldSet,
@@ -26,7 +27,7 @@ pub(super) struct StampNote {
     pub held: FieldSet,
 }
 
-/// A stale manager, and the paths that Argo CD has taken over from it.
+/// A stale manager, and the paths that it has yielded to Argo CD.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(super) struct NotedManager {
     pub manager: String,
@@ -34,9 +35,9 @@ pub(super) struct NotedManager {
     pub api_version: String,
     /// When it had last written.
     pub time: String,
-    /// Those that were taken out of its entry.
+    /// The yielded paths that were taken out of its entry.
     pub taken: FieldSet,
-    /// Those that were left in it, since only a prune may remove them.
+    /// The yielded paths that were left in it, since they are not stampable. Only a prune removes them.
     pub left: FieldSet,
 }
 
@@ -121,6 +122,11 @@ impl StampNote {
                 .collect(),
             held,
         }
+    }
+
+    /// Whether a stamp has written the annotation or added to the Apply entry, and not merely taken from others.
+    pub fn adds_to_a_record(&self) -> bool {
+        self.wrote_annotation || !self.applied.is_empty()
     }
 
     /// The entry's paths. There are none if there is nothing to note.

@@ -1,191 +1,35 @@
-//! An object's field managers as they would be without stamps, and which of them may still be active.
+//! All of an object's field managers, as they would be without stamps.
+//!
+//! [`Owners::read`] undoes the stamps with the help of the note. A stamp is kept apart from that real ownership, in
+//! `taken`, `added_by_stamp` and `held_by_note`, and [`Owners::managed_fields`] writes the two out together.
 
 use serde_json::{Value, json};
 
-use super::live::Live;
+use super::builtin;
 use super::note::{self, NotedManager, StampNote};
-use super::{builtin, unnoted};
+use super::owner::{Owner, OwnerClass, StoredEntry};
+use super::staleness::{HOLDER_MANAGER, Staleness, is_installer};
+use super::view::ObjectView;
 use crate::argocd::{is_apply_record, names};
 use crate::config::Globs;
-use crate::fields::{FieldSet, ManagedEntry, Object, Path, Tree};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum OwnerClass {
-    /// Argo CD's Apply entry.
-    Record,
-    /// Another entry of Argo CD or driftgate. It owns nothing but what Argo CD sent, and defaults.
-    ArgoCd,
-    /// One of `removals.staleManagers`. It gives way for the paths that Argo CD has taken over from it.
-    Listed,
-    Active,
-}
-
-#[derive(Clone)]
-pub(super) struct Owner<'a> {
-    pub manager: &'a str,
-    pub class: OwnerClass,
-    /// What it would own if no stamp had been made.
-    pub fields: FieldSet,
-    /// The part of `fields` that a stamp keeps out of its entry.
-    pub taken: FieldSet,
-    /// The part of `fields` that Argo CD has taken over, and that this manager has not written since.
-    pub yielded: FieldSet,
-    is_noted: bool,
-    /// None for an Apply entry that only a stamp has made.
-    entry: Option<Stored<'a>>,
-}
-
-#[derive(Clone, Copy)]
-struct Stored<'a> {
-    parsed: &'a ManagedEntry<'a>,
-    json: &'a Value,
-}
-
-impl Owner<'_> {
-    /// Whether it owns this path, something beneath it, or an atomic value above it.
-    pub fn owns(&self, path: &Path, live: &Live) -> bool {
-        self.fields.covers(path, live.shape)
-            || builtin::as_string_data(live.object, path).is_some_and(|alias| self.fields.contains(&alias))
-    }
-
-    /// Whether it stands in the way of deleting `path`, of which git declared the parts in `declared`.
-    pub fn blocks(&self, path: &Path, declared: &FieldSet, live: &Live) -> bool {
-        match self.class {
-            OwnerClass::Record | OwnerClass::ArgoCd => false,
-            OwnerClass::Active => self.owns(path, live),
-            OwnerClass::Listed => {
-                // Whoever applied `stringData` keeps that name, which no stamp can take.
-                let owns_alias = builtin::as_string_data(live.object, path).is_some_and(|it| self.fields.contains(&it));
-                match self.fields.at(path) {
-                    Some(owned) if !owns_alias => self.claims(path, owned, Some(declared), live),
-                    _ => self.owns(path, live),
-                }
-            }
-        }
-    }
-
-    /// Whether it owns a leaf that it has not yielded, or one that git never declared and that is no default.
-    fn claims(&self, at: &Path, owned: &FieldSet, declared: Option<&FieldSet>, live: &Live) -> bool {
-        if !owned.is_leaf() {
-            let inner = |step| declared.and_then(|declared| declared.child(step));
-            return owned
-                .children()
-                .any(|(step, part)| self.claims(&at.join(step.clone()), part, inner(step), live));
-        }
-        if declared.is_some() {
-            !self.yielded.contains(at)
-        } else {
-            !live.is_default(at)
-        }
-    }
-
-    /// Stops owning `path` if it owns none of its parts, and so on upwards.
-    fn let_go(&mut self, mut path: Path) {
-        while !builtin::is_frame(&path)
-            && !builtin::is_item(&path)
-            && self.fields.at(&path).is_none_or(FieldSet::is_leaf)
-        {
-            self.fields.remove(&path);
-            path.pop();
-        }
-    }
-
-    /// What its entry holds, with the stamp.
-    pub fn stored(&self) -> FieldSet {
-        self.fields.difference(&self.taken)
-    }
-
-    pub fn is_same_manager(&self, other: &Self) -> bool {
-        match (self.entry, other.entry) {
-            (Some(one), Some(other)) => one.parsed.is_same_manager(other.parsed),
-            _ => self.class == OwnerClass::Record && other.class == OwnerClass::Record,
-        }
-    }
-
-    fn is_apply(&self) -> bool {
-        self.entry.is_none_or(|entry| entry.parsed.is_apply())
-    }
-}
-
-/// When Argo CD last changed the object. None if it never wrote it. An apply that changes no value leaves no time.
-pub(super) fn last_sync<'o>(object: &'o Object) -> Option<&'o str> {
-    let is_argocd = |entry: &&ManagedEntry| {
-        [names::SYNC_MANAGER, names::CONTROLLER_MANAGER].contains(&&*entry.manager) && entry.subresource.is_empty()
-    };
-    let created = object.metadata("creationTimestamp").and_then(Value::as_str);
-    object
-        .meta
-        .managed_fields
-        .iter()
-        .filter(is_argocd)
-        .map(|entry| entry.time.or(created).unwrap_or_default())
-        .max()
-}
-
-/// What tells a manager that has left from one that may be active.
-#[derive(Clone, Copy)]
-pub(super) struct Staleness<'s> {
-    listed: &'s Globs,
-    last_sync: Option<&'s str>,
-    /// An apply of unchanged values moves no time, so a manager that applies may have written at any moment. Its time
-    /// counts only at the first server-side sync that driftgate sees. From then on the note tells if it comes back.
-    trusts_apply_times: bool,
-}
-
-impl<'s> Staleness<'s> {
-    /// `found` is the object as Argo CD found it, and `note` is its note.
-    pub fn new(listed: &'s Globs, found: &'s Object, note: &StampNote, is_server_side: bool) -> Self {
-        Self {
-            listed,
-            last_sync: last_sync(found),
-            trusts_apply_times: is_server_side && !note.covers_apply_entry,
-        }
-    }
-
-    fn has_written_since(&self, entry: &ManagedEntry, noted: Option<&NotedManager>) -> bool {
-        match noted {
-            Some(noted) => entry.time.unwrap_or_default() != noted.time,
-            // The API server writes every time in UTC and to the second, so they compare as text.
-            None => self.last_sync.is_some() && entry.time > self.last_sync,
-        }
-    }
-
-    fn class(&self, entry: &ManagedEntry, noted: Option<&NotedManager>, live: &Live) -> OwnerClass {
-        match &*entry.manager {
-            _ if is_apply_record(entry) => OwnerClass::Record,
-            name if !entry.subresource.is_empty() || live.protected.ignores_manager(name) => OwnerClass::Active,
-            name if name == unnoted::HOLDER || names::may_write_records(name) => OwnerClass::ArgoCd,
-            name if !self.listed.matches(name) => OwnerClass::Active,
-            _ if entry.is_apply() && self.may_still_apply(entry, noted) => OwnerClass::Active,
-            _ => OwnerClass::Listed,
-        }
-    }
-
-    fn may_still_apply(&self, entry: &ManagedEntry, noted: Option<&NotedManager>) -> bool {
-        let is_back = match noted {
-            Some(noted) => noted.taken.difference(entry.fields()) != noted.taken,
-            None => !self.trusts_apply_times,
-        };
-        is_back || entry.time.is_none() || self.has_written_since(entry, noted)
-    }
-}
+use crate::fields::{FieldSet, Object, Path, Tree};
 
 #[derive(Clone)]
 pub(super) struct Owners<'a> {
     all: Vec<Owner<'a>>,
     /// What a stamp has added to the Apply entry.
-    pub added: FieldSet,
-    /// What the note's own entry owns.
-    pub held: FieldSet,
+    pub added_by_stamp: FieldSet,
+    /// The maps and lists that the note's own entry holds, so that no apply deletes them whole.
+    pub held_by_note: FieldSet,
     /// Whether the note must say that it covers the Apply entry, even if it has nothing else to say.
     needs_note: bool,
 }
 
 impl<'a> Owners<'a> {
     /// None if an entry cannot be read, since it might own anything.
-    pub fn read(live: &Live<'a>, note: &StampNote, staleness: Staleness) -> Option<Self> {
-        let entries = &live.object.meta.managed_fields;
-        let jsons = live
+    pub fn read(view: &ObjectView<'a>, note: &StampNote, staleness: Staleness) -> Option<Self> {
+        let entries = &view.object.meta.managed_fields;
+        let jsons = view
             .object
             .metadata("managedFields")
             .and_then(Value::as_array)
@@ -197,18 +41,19 @@ impl<'a> Owners<'a> {
                 return None;
             }
             let noted = note.managers.iter().find(|noted| noted.is_about(parsed));
-            let class = staleness.class(parsed, noted, live);
+            let class = staleness.class(parsed, noted, view);
             let mut fields = parsed.fields().clone();
             let taken = noted
-                .map(|noted| still_taken(noted, live).difference(&fields))
+                .map(|noted| still_taken(noted, view).difference(&fields))
                 .unwrap_or_default();
             fields.merge(&taken);
+            // A stale manager yields nothing once it has written again. One that the note lacks yields all it owns.
             let yielded = match noted {
-                _ if class != OwnerClass::Listed || staleness.has_written_since(parsed, noted) => FieldSet::EMPTY,
+                _ if class != OwnerClass::Stale || staleness.has_written_since(parsed, noted) => FieldSet::EMPTY,
                 Some(noted) => fields.filtered(|path| noted.taken.contains(path) || noted.left.contains(path)),
                 None => fields.clone(),
             };
-            let entry = Some(Stored { parsed, json });
+            let entry = Some(StoredEntry { parsed, json });
             all.push(Owner {
                 manager: &parsed.manager,
                 class,
@@ -222,12 +67,12 @@ impl<'a> Owners<'a> {
         let needs_note = note.covers_apply_entry;
         let mut owners = Self {
             all,
-            added: FieldSet::EMPTY,
-            held: note.held.clone(),
+            added_by_stamp: FieldSet::EMPTY,
+            held_by_note: note.held.clone(),
             needs_note,
         };
-        owners.added = note.applied.filtered(|path| owners.record().contains(path));
-        owners.edit_record(|record| *record = record.difference(&note.applied));
+        owners.added_by_stamp = note.applied.filtered(|path| owners.apply_entry().contains(path));
+        owners.edit_apply_entry(|record| *record = record.difference(&note.applied));
         Some(owners)
     }
 
@@ -240,109 +85,126 @@ impl<'a> Owners<'a> {
     }
 
     /// What the Apply entry would own if no stamp had been made.
-    pub fn record(&self) -> &FieldSet {
+    pub fn apply_entry(&self) -> &FieldSet {
         const NONE: &FieldSet = &FieldSet::EMPTY;
         self.iter()
-            .find(|owner| owner.class == OwnerClass::Record)
+            .find(|owner| owner.class == OwnerClass::ApplyEntry)
             .map_or(NONE, |record| &record.fields)
     }
 
-    pub fn stored_record(&self) -> FieldSet {
-        let mut stored = self.record().clone();
-        stored.merge(&self.added);
+    /// What the Apply entry owns with the stamp.
+    pub fn stamped_apply_entry(&self) -> FieldSet {
+        let mut stored = self.apply_entry().clone();
+        stored.merge(&self.added_by_stamp);
         stored
     }
 
-    pub fn edit_record(&mut self, edit: impl FnOnce(&mut FieldSet)) {
-        if let Some(record) = self.iter_mut().find(|owner| owner.class == OwnerClass::Record) {
+    /// Does nothing if the object has no Apply entry.
+    pub fn edit_apply_entry(&mut self, edit: impl FnOnce(&mut FieldSet)) {
+        if let Some(record) = self.iter_mut().find(|owner| owner.class == OwnerClass::ApplyEntry) {
             edit(&mut record.fields);
         }
     }
 
     /// These same owners, with every stamp taken back.
     pub fn unstamped(mut self) -> Self {
-        self.all.retain(|owner| owner.manager != unnoted::HOLDER);
+        self.all.retain(|owner| owner.manager != HOLDER_MANAGER);
         self.all.iter_mut().for_each(|owner| owner.taken = FieldSet::EMPTY);
         Self {
-            added: FieldSet::EMPTY,
-            held: FieldSet::EMPTY,
+            added_by_stamp: FieldSet::EMPTY,
+            held_by_note: FieldSet::EMPTY,
             ..self
         }
     }
 
-    /// Carries over from the owners `before` a write what the API server knows nothing of: their class, and the paths
-    /// that they would still own if a stamp had not taken them, or had not made the write delete what was `put_back`.
+    /// Corrects the owners after a write with what the API server does not know of the owners `before` it.
+    ///
+    /// Each keeps its class. It also gets back the unchanged paths that it lost only because of a stamp: those that the
+    /// stamp took, and those that the write deleted and that were `put_back`.
     pub fn carry_over(&mut self, before: &Self, put_back: &FieldSet, is_unchanged: impl Fn(&Path) -> bool) {
         self.needs_note = before.needs_note;
-        for was in before.iter().filter(|owner| owner.class != OwnerClass::Record) {
-            let is_owed = |path: &Path| was.taken.contains(path) || put_back.overlaps(path);
-            let owed = was.fields.filtered(|path| is_owed(path) && is_unchanged(path));
-            match self.all.iter_mut().find(|owner| owner.is_same_manager(was)) {
+        for earlier in before.iter().filter(|owner| owner.class != OwnerClass::ApplyEntry) {
+            let is_lost_to_stamp = |path: &Path| earlier.taken.contains(path) || put_back.overlaps(path);
+            let regained = earlier
+                .fields
+                .filtered(|path| is_lost_to_stamp(path) && is_unchanged(path));
+            match self.all.iter_mut().find(|owner| owner.is_same_manager(earlier)) {
                 Some(owner) => {
-                    owner.fields.merge(&owed);
+                    owner.fields.merge(&regained);
                     *owner = Owner {
                         fields: std::mem::take(&mut owner.fields),
                         entry: owner.entry,
-                        ..was.clone()
+                        ..earlier.clone()
                     };
                 }
                 None => self.all.push(Owner {
-                    fields: owed,
-                    ..was.clone()
+                    fields: regained,
+                    ..earlier.clone()
                 }),
             }
         }
     }
 
-    /// Argo CD takes over from a listed manager each path that it declares `now`, and did not before.
+    /// Decides what each stale manager yields, and which managers the note must list. It moves no field.
     ///
-    /// A path that it declared before stays as it is: a manager that came to share it since has claimed it. And a value
-    /// that it has only copied from the live object stays its owner's, even once no rule ignores it any more.
-    pub fn take_over(&mut self, live: &Live, was: &FieldSet, now: &FieldSet, listed: &Globs) {
+    /// A stale manager yields each path that the app has newly declared, and keeps yielding what it did. It does not
+    /// yield a path that it came to share after the app declared it, since it then wrote that path on purpose. Nor does
+    /// it yield a value that a sync only copied from the live object, even once no rule ignores that value any more.
+    pub fn decide_yielded(
+        &mut self,
+        view: &ObjectView,
+        declared_before: &FieldSet,
+        declared_now: &FieldSet,
+        stale_managers: &Globs,
+    ) {
         for owner in &mut self.all {
-            let shared = || owner.fields.filtered(|path| now.touches(path));
-            if owner.class == OwnerClass::Listed {
+            let shared = || owner.fields.filtered(|path| declared_now.touches(path));
+            if owner.class == OwnerClass::Stale {
                 let shared = shared();
-                let is_taken_over = |path: &Path| owner.yielded.contains(path) || !was.touches(path);
-                owner.yielded = shared.filtered(|path| is_taken_over(path) && !live.may_be_copied(path));
-                owner.is_noted = !shared.is_empty() || unnoted::is_installer(owner.manager);
+                let is_taken_over = |path: &Path| owner.yielded.contains(path) || !declared_before.touches(path);
+                owner.yielded = shared.filtered(|path| is_taken_over(path) && !view.may_be_copied(path));
+                owner.is_noted = !shared.is_empty() || is_installer(owner.manager);
             } else if owner.class == OwnerClass::Active {
-                let is_copied = live.copies_ignored && live.protected.ignores_manager(owner.manager);
+                // A stale manager counts as active while an ignore rule names it. Noting it now, with nothing yielded,
+                // keeps the copied values its own after that rule has gone.
+                let is_copied = view.copies_ignored && view.protected.ignores_manager(owner.manager);
                 let is_main_entry = owner.entry.is_some_and(|entry| entry.parsed.subresource.is_empty());
-                owner.is_noted = is_copied && is_main_entry && listed.matches(owner.manager) && !shared().is_empty();
+                owner.is_noted =
+                    is_copied && is_main_entry && stale_managers.matches(owner.manager) && !shared().is_empty();
             }
         }
         // Without a note, a manager that applies would be judged by its time again.
         self.needs_note |= self
             .all
             .iter()
-            .any(|owner| owner.is_apply() && listed.matches(owner.manager));
+            .any(|owner| owner.is_apply() && stale_managers.matches(owner.manager));
     }
 
-    /// Says in the note that the Apply entry has been looked at.
+    /// Has a note written even if nothing is stamped, so that the next sync infers no stamp of release 0.1.0.
     pub fn keep_note(&mut self) {
         self.needs_note = true;
     }
 
-    /// Leaves nothing to note.
+    /// Has no note written, unless something is stamped afterwards.
     pub fn drop_note(&mut self) {
         self.needs_note = false;
         self.all.iter_mut().for_each(|owner| owner.is_noted = false);
     }
 
-    /// A client-side stamp takes nothing from anybody, so it could not tell if a manager applied again.
-    pub fn distrust_appliers(&mut self) {
+    /// Makes every stale manager that uses server-side apply active. The only sign that one has applied again is that
+    /// it takes a field back, and a stamp of the annotation takes none from it.
+    pub fn treat_appliers_as_active(&mut self) {
         for owner in self
             .iter_mut()
-            .filter(|owner| owner.class == OwnerClass::Listed && owner.is_apply())
+            .filter(|owner| owner.class == OwnerClass::Stale && owner.is_apply())
         {
             owner.class = OwnerClass::Active;
         }
     }
 
     /// Whether the map, list or struct at `path` has a part that nobody owns, such as one that a webhook added.
-    pub fn has_unowned_part(&self, path: &Path, live: &Live) -> bool {
-        let mut parts = live
+    pub fn has_unowned_part(&self, path: &Path, view: &ObjectView) -> bool {
+        let mut parts = view
             .tree
             .at(path)
             .into_iter()
@@ -351,29 +213,28 @@ impl<'a> Owners<'a> {
         parts.any(|part| !self.iter().any(|owner| owner.fields.touches(&part)))
     }
 
-    /// The API server settles ownership before admission, so it does not learn of what a webhook removes.
-    pub fn forget(&mut self, removed: &[Path], live: &Live) {
-        let all = removed.iter().cloned().collect();
+    /// Takes the pruned paths from their owners. The API server works out ownership before admission, so it does not
+    /// learn of what a webhook removes.
+    pub fn disown_removed(&mut self, removed: &[Path], view: &ObjectView) {
+        let removed_set = removed.iter().cloned().collect();
         let parents: FieldSet = removed.iter().map(Path::parent).collect();
-        let holders: Vec<_> = self
-            .iter()
-            .map(|owner| parents.filtered(|parent| owner.fields.touches(parent)))
-            .collect();
-        self.iter_mut().for_each(|owner| owner.fields.remove_all(&all));
+        let mut touched_parents = Vec::new();
+        for owner in self.iter_mut() {
+            touched_parents.push(parents.filtered(|parent| owner.fields.touches(parent)));
+            owner.fields.remove_all(&removed_set);
+        }
         // A custom resource would be refused with null for a value that has an owner and has lost its last part.
-        let to_let_go = parents.filtered(|parent| {
-            live.is_custom(parent) && !builtin::is_frame(parent) && !self.has_unowned_part(parent, live)
+        let to_disown = parents.filtered(|parent| {
+            view.is_custom(parent) && !builtin::is_structural(parent) && !self.has_unowned_part(parent, view)
         });
-        for (owner, held) in self
-            .all
-            .iter_mut()
-            .zip(holders)
-            .filter(|(owner, _)| owner.class != OwnerClass::Record)
-        {
-            for parent in held.paths() {
-                if to_let_go.contains(&parent) {
-                    owner.let_go(parent);
-                } else if live.can_be_held(&parent) && !owner.fields.touches(&parent) {
+        for (owner, touched) in self.all.iter_mut().zip(touched_parents) {
+            if owner.class == OwnerClass::ApplyEntry {
+                continue;
+            }
+            for parent in touched.paths() {
+                if to_disown.contains(&parent) {
+                    owner.disown_if_empty(parent);
+                } else if view.can_be_held(&parent) && !owner.fields.touches(&parent) {
                     // Otherwise a later apply could delete the map whole, with its unowned keys.
                     owner.fields.insert(&parent);
                 }
@@ -394,38 +255,44 @@ impl<'a> Owners<'a> {
                 ..NotedManager::of(owner.entry?.parsed)
             })
         };
-        let is_to_note = |owner: &&Owner| {
-            // If nothing was taken from a manager that applies, its next apply would leave no sign. Unnoted, it is active.
-            let is_anothers = matches!(owner.class, OwnerClass::Listed | OwnerClass::Active);
-            !owner.taken.is_empty() || (owner.is_noted && is_anothers && !owner.is_apply() && !owner.fields.is_empty())
+        let must_be_noted = |owner: &&Owner| {
+            // If nothing was taken from a manager that applies, its next apply would leave no sign. It is left out of
+            // the note, which makes it active.
+            let is_not_argocd = matches!(owner.class, OwnerClass::Stale | OwnerClass::Active);
+            !owner.taken.is_empty()
+                || (owner.is_noted && is_not_argocd && !owner.is_apply() && !owner.fields.is_empty())
         };
-        let managers: Vec<_> = self.iter().filter(is_to_note).filter_map(noted).collect();
-        let is_about_applies = self.needs_note || !managers.is_empty() || !self.added.is_empty();
+        let managers: Vec<_> = self.iter().filter(must_be_noted).filter_map(noted).collect();
+        let has_something_to_note = self.needs_note || !managers.is_empty() || !self.added_by_stamp.is_empty();
         StampNote {
-            covers_apply_entry: is_about_applies && !self.stored_record().is_empty(),
-            applied: self.added.clone(),
+            covers_apply_entry: has_something_to_note && !self.stamped_apply_entry().is_empty(),
+            applied: self.added_by_stamp.clone(),
             managers,
-            held: self.held.clone(),
+            held: self.held_by_note.clone(),
             ..StampNote::default()
         }
     }
 
     /// The `managedFields` of these owners and their note, if they differ from the object's.
     pub fn managed_fields(&self, note: &StampNote, object: &Object) -> Option<Value> {
-        let applied = |manager: &str, fields: FieldSet| {
-            let mut entry = json!({"manager": manager, "operation": "Apply", "apiVersion": object.api_version});
-            json_patch::merge(&mut entry, &json!({"fieldsType": "FieldsV1"}));
+        let new_entry = |manager: &str, fields: FieldSet| {
+            let entry = json!({
+                "manager": manager,
+                "operation": "Apply",
+                "apiVersion": object.api_version,
+                "fieldsType": "FieldsV1",
+            });
             (entry, fields)
         };
-        let mut entries = vec![applied(names::STAMP_MANAGER, note.to_fields())];
-        if !self.iter().any(|owner| owner.class == OwnerClass::Record) {
-            entries.push(applied(names::SYNC_MANAGER, self.added.clone()));
+        let mut entries = vec![new_entry(names::STAMP_MANAGER, note.to_fields())];
+        if !self.iter().any(|owner| owner.class == OwnerClass::ApplyEntry) {
+            entries.push(new_entry(names::SYNC_MANAGER, self.added_by_stamp.clone()));
         }
         for owner in self.iter() {
-            let fields = if owner.class == OwnerClass::Record {
-                self.stored_record()
+            let fields = if owner.class == OwnerClass::ApplyEntry {
+                self.stamped_apply_entry()
             } else {
-                owner.stored()
+                owner.stamped_fields()
             };
             entries.extend(owner.entry.map(|entry| (entry.json.clone(), fields)));
         }
@@ -445,14 +312,14 @@ impl<'a> Owners<'a> {
             .and_then(Value::as_array)
             .map_or(&[][..], Vec::as_slice);
         let is_same = written.len() == sent.len() && written.iter().all(|entry| sent.contains(entry));
-        (!is_same).then(|| written.into())
+        if is_same { None } else { Some(written.into()) }
     }
 }
 
 /// What a noted manager would own of the paths that were taken from it. Whoever changes a value takes it from all its
 /// owners, so it would have lost those that Argo CD has lost to somebody.
-fn still_taken(noted: &NotedManager, live: &Live) -> FieldSet {
-    let entries = &live.object.meta.managed_fields;
+fn still_taken(noted: &NotedManager, view: &ObjectView) -> FieldSet {
+    let entries = &view.object.meta.managed_fields;
     let is_recorded = |path: &Path| {
         entries
             .iter()
@@ -461,5 +328,5 @@ fn still_taken(noted: &NotedManager, live: &Live) -> FieldSet {
     let is_owned = |path: &Path| entries.iter().any(|entry| entry.fields().contains(path));
     noted
         .taken
-        .filtered(|path| live.get(path).is_some() && (is_recorded(path) || !is_owned(path)))
+        .filtered(|path| view.get(path).is_some() && (is_recorded(path) || !is_owned(path)))
 }

@@ -3,12 +3,13 @@
 use serde_json::{Value, json};
 
 use super::builtin::{self, last_field};
+use super::string_data;
 use crate::argocd::{Ignored, Settings, names};
 use crate::fields::{FieldSet, Object, Path, Scalar, Shape, Step, Tree};
 use crate::k8s;
 
 /// Fields that are allocated, immutable or filled by a controller, as dotted prefixes. `*` is all but the metadata.
-fn fixed_fields(object: &Object) -> &'static [&'static str] {
+fn never_removed_fields(object: &Object) -> &'static [&'static str] {
     let is_set = |field| object.field(field).is_some_and(|value| !k8s::is_zero(value));
     match (object.group(), &*object.kind) {
         ("", "ConfigMap" | "Secret") if is_set("immutable") => &["*"],
@@ -95,10 +96,7 @@ fn ignored_paths(object: &Object, content: &Value, shape: &Shape, rules: &Ignore
         &json!({"apiVersion": object.api_version, "kind": object.kind, "metadata": identity}),
     );
     // A rule may name a Secret's key as git has it, under `stringData`.
-    let string_data = Path::of(["stringData"]);
-    if let Some(data) = content.get("data").filter(|_| object.is("", "Secret")) {
-        string_data.set(&mut whole, data.clone());
-    }
+    string_data::copy_from_data(object, &mut whole);
     let mut compared = whole.clone();
     rules.strip(&mut compared);
 
@@ -110,9 +108,7 @@ fn ignored_paths(object: &Object, content: &Value, shape: &Shape, rules: &Ignore
         &mut paths,
     );
     let mut ignored: FieldSet = paths.into_iter().collect();
-    if let Some(keys) = ignored.at(&string_data).cloned() {
-        ignored.merge(&keys.beneath(&Path::of(["data"])));
-    }
+    string_data::add_data_keys(&mut ignored);
     ignored
 }
 
@@ -133,7 +129,7 @@ pub(super) struct Protected<'a> {
     object: &'a Object<'a>,
     settings: &'a Settings,
     rules: Ignored<'a>,
-    fixed: &'static [&'static str],
+    never_removed: &'static [&'static str],
     ignored: FieldSet,
 }
 
@@ -150,7 +146,7 @@ impl<'a> Protected<'a> {
             object,
             settings,
             rules,
-            fixed: fixed_fields(object),
+            never_removed: never_removed_fields(object),
             ignored,
         }
     }
@@ -159,18 +155,20 @@ impl<'a> Protected<'a> {
         self.rules.names_manager(manager)
     }
 
+    /// Whether the path is Argo CD's tracking label or annotation.
     pub fn is_mark(&self, path: &Path) -> bool {
         self.settings.is_mark(path, self.object)
     }
 
     /// Whether all but the object's metadata is immutable or a controller's.
-    pub fn is_body_fixed(&self) -> bool {
-        self.fixed.contains(&"*")
+    pub fn covers_all_but_metadata(&self) -> bool {
+        self.never_removed.contains(&"*")
     }
 
     /// Whether this path, and so everything beneath it, must stay as it is.
-    pub fn holds(&self, path: &Path) -> bool {
-        self.is_fixed(path) || (self.ignores_part_of(path) && self.ignored.at(path).is_none_or(FieldSet::is_member))
+    pub fn covers(&self, path: &Path) -> bool {
+        self.is_never_removed(path)
+            || (self.ignores_part_of(path) && self.ignored.at(path).is_none_or(FieldSet::is_member))
     }
 
     /// Whether an ignore rule covers this path or something beneath it, under either of its names.
@@ -179,14 +177,14 @@ impl<'a> Protected<'a> {
     }
 
     /// Whether it is on the list of what is never removed.
-    pub fn is_fixed(&self, path: &Path) -> bool {
+    pub fn is_never_removed(&self, path: &Path) -> bool {
         let in_metadata = path.is_under(&["metadata"]);
         let is_listed = |field: &&str| match *field {
             "*" => !in_metadata,
             dotted => path.is_under(&dotted.split('.').collect::<Vec<_>>()),
         };
         let by_name = match last_field(path) {
-            Some(key) if builtin::as_string_data(self.object, path).is_some() => is_required_key(self.object, key),
+            Some(key) if string_data::is_secret_key(self.object, path) => is_required_key(self.object, key),
             Some(key) if builtin::is_map_key(path) => !path.is_under(&["data"]) && is_reserved(key),
             Some(name) => matches!(name, "caBundle" | "nodePort"),
             None => {
@@ -194,14 +192,14 @@ impl<'a> Protected<'a> {
             }
         };
         by_name
-            || self.fixed.iter().any(is_listed)
-            || (in_metadata && self.is_fixed_metadata(path))
+            || self.never_removed.iter().any(is_listed)
+            || (in_metadata && self.is_never_removed_metadata(path))
             || path.is_under(&["status"])
             // Git drops it to hand it to an autoscaler, and without it there would be one replica.
             || path.is_under(&["spec", "replicas"])
     }
 
-    fn is_fixed_metadata(&self, path: &Path) -> bool {
+    fn is_never_removed_metadata(&self, path: &Path) -> bool {
         let section = path.steps().get(1).map(|step| step.as_field().unwrap_or_default());
         section.is_some_and(|name| !matches!(name, "labels" | "annotations" | "finalizers")) || self.is_mark(path)
     }

@@ -6,24 +6,31 @@ use std::collections::HashSet;
 
 use serde_json::Value;
 
-use super::live::Live;
+use super::view::ObjectView;
 use crate::fields::{FieldSet, Object, Path, Shape, Step};
 use crate::k8s;
 
 /// Mending compares every item with every other.
-const MAX_LIST: usize = 1000;
+const MAX_ITEMS: usize = 1000;
 
-/// The lists that the patch got wrong, each as it should be. `was` and `now` are the two manifests.
-pub(super) fn mended(live: &Live, old: &Object, was: &Value, now: &Value) -> Vec<(Path, Value)> {
-    let declared = FieldSet::of_value(was, &Shape::default());
+/// The lists that the patch got wrong, each as it should be.
+pub(super) fn mended(
+    sent: &ObjectView,
+    old: &Object,
+    old_manifest: &Value,
+    new_manifest: &Value,
+) -> Vec<(Path, Value)> {
+    let declared = FieldSet::of_value(old_manifest, &Shape::default());
     let mut lists = Vec::new();
     find_lists(&Path::default(), &declared, &mut lists);
     let mend = |path: Path| {
-        let versions = [path.get(was), path.get(now), old.get(&path), live.object.get(&path)];
-        let [was, now, before, sent] =
-            versions.map(|list| list.and_then(Value::as_array).map_or(&[][..], Vec::as_slice));
-        let list = mend(was, now, before, sent)?;
-        if live.protected.is_fixed(&path) || live.protected.ignores_part_of(&path) {
+        let list = mend(
+            items(path.get(old_manifest)),
+            items(path.get(new_manifest)),
+            items(old.get(&path)),
+            items(sent.object.get(&path)),
+        )?;
+        if sent.protected.is_never_removed(&path) || sent.protected.ignores_part_of(&path) {
             return None;
         }
         Some((path, list.into()))
@@ -31,11 +38,15 @@ pub(super) fn mended(live: &Live, old: &Object, was: &Value, now: &Value) -> Vec
     lists.into_iter().filter_map(mend).collect()
 }
 
-/// Whether any list of the manifest repeats a key. Few do, so this spares the others all the rest.
+fn items(list: Option<&Value>) -> &[Value] {
+    list.and_then(Value::as_array).map_or(&[], Vec::as_slice)
+}
+
+/// Whether any list of the manifest repeats a key. Few do, and only those need [`mended`].
 pub(super) fn has_any(manifest: &Value) -> bool {
     match manifest {
         Value::Object(map) => map.iter().any(|(name, value)| match value {
-            Value::Array(items) if is_affected(name) => repeats_a_key(items),
+            Value::Array(items) if may_repeat_keys(name) => repeats_a_key(items),
             other => has_any(other),
         }),
         Value::Array(items) => items.iter().any(has_any),
@@ -45,7 +56,7 @@ pub(super) fn has_any(manifest: &Value) -> bool {
 
 /// Whether this field is a list with a repeated key, in which a client-side diff could match the wrong items.
 pub(super) fn is_in(field: &Step, value: &Value) -> bool {
-    field.as_field().is_some_and(is_affected) && value.as_array().is_some_and(|items| repeats_a_key(items))
+    field.as_field().is_some_and(may_repeat_keys) && value.as_array().is_some_and(|items| repeats_a_key(items))
 }
 
 fn repeats_a_key(items: &[Value]) -> bool {
@@ -53,14 +64,14 @@ fn repeats_a_key(items: &[Value]) -> bool {
     items.iter().filter_map(merge_key).any(|key| !seen.insert(key))
 }
 
-fn is_affected(list: &str) -> bool {
+fn may_repeat_keys(list: &str) -> bool {
     matches!(list, "ports" | "env")
 }
 
 fn find_lists(at: &Path, set: &FieldSet, found: &mut Vec<Path>) {
     for (step, part) in set.children() {
         let path = at.join(step.clone());
-        if step.as_field().is_some_and(is_affected) {
+        if step.as_field().is_some_and(may_repeat_keys) {
             found.push(path);
         } else {
             find_lists(&path, part, found);
@@ -75,13 +86,18 @@ fn merge_key(item: &Value) -> Option<&Value> {
 }
 
 /// The items of `list` that a patch cannot tell from `item`.
-fn group<'v>(list: &'v [Value], item: &'v Value) -> impl Iterator<Item = &'v Value> {
+fn with_same_key<'v>(list: &'v [Value], item: &'v Value) -> impl Iterator<Item = &'v Value> {
     list.iter().filter(move |other| merge_key(other) == merge_key(item))
 }
 
 /// Whether the live item is what this item of a manifest becomes.
 fn is_from(live: &Value, declared: &Value) -> bool {
-    let protocol = |item: &Value| item.get("protocol").and_then(Value::as_str).unwrap_or("TCP").to_owned();
+    let protocol = |item: &Value| {
+        item.get("protocol")
+            .and_then(Value::as_str)
+            .unwrap_or(k8s::defaults::PROTOCOL)
+            .to_owned()
+    };
     protocol(live) == protocol(declared) && contains(live, declared)
 }
 
@@ -94,30 +110,28 @@ fn contains(live: &Value, declared: &Value) -> bool {
     }
 }
 
-/// `before` and `sent` are the live list on either side of the patch.
-fn mend(was: &[Value], now: &[Value], before: &[Value], sent: &[Value]) -> Option<Vec<Value>> {
-    if !repeats_a_key(was) || was.len().max(now.len()) > MAX_LIST {
+/// Takes the list as each manifest has it, and the live list on either side of the patch. None if `sent` is right.
+fn mend(old_manifest: &[Value], new_manifest: &[Value], before: &[Value], sent: &[Value]) -> Option<Vec<Value>> {
+    if !repeats_a_key(old_manifest) || old_manifest.len().max(new_manifest.len()) > MAX_ITEMS {
         return None;
     }
     let mut list = sent.to_vec();
-    for (position, item) in now.iter().enumerate() {
-        let wanted: Vec<_> = group(now, item).collect();
-        let got: Vec<_> = group(&list, item).collect();
+    for (position, item) in new_manifest.iter().enumerate() {
+        let wanted: Vec<_> = with_same_key(new_manifest, item).collect();
+        let got: Vec<_> = with_same_key(&list, item).collect();
         let is_right =
             got.len() == wanted.len() && got.iter().zip(&wanted).all(|(live, declared)| is_from(live, declared));
-        if is_right || group(was, item).count() <= wanted.len() {
+        if is_right || with_same_key(old_manifest, item).count() <= wanted.len() {
             continue;
         }
         // An item that git has not changed keeps what it was allocated.
-        let kept = |declared: &Value| {
-            let live = group(before, declared)
-                .find(|live| is_from(live, declared))
-                .filter(|_| was.contains(declared));
-            live.unwrap_or(declared).clone()
+        let kept = |declared: &Value| match with_same_key(before, declared).find(|live| is_from(live, declared)) {
+            Some(live) if old_manifest.contains(declared) => live.clone(),
+            _ => declared.clone(),
         };
         list.retain(|other| merge_key(other) != merge_key(item));
         let position = position.min(list.len());
         list.splice(position..position, wanted.into_iter().map(kept));
     }
-    (list != sent).then_some(list)
+    if list == sent { None } else { Some(list) }
 }

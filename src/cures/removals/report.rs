@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use serde_json::Value;
 
 use super::breaker::{IDLE_SYNCS, MAX_IDLE_SYNCS};
-use super::check::Keep;
+use super::check::KeepReason;
 use super::dropped::Kept;
-use super::method::Method;
+use super::method::SyncMethod;
 use super::note::StampNote;
 use crate::admission::Write;
 use crate::argocd::names;
@@ -15,23 +15,33 @@ use crate::entry::{Action, Change, Entry, OwnerChange};
 use crate::fields::{Object, Path};
 use crate::text::first_few;
 
+/// Of the paths that an entry lists, and of the entries for kept fields.
 const MAX_LISTED: usize = 100;
+/// Of the paths that a message names.
 const MAX_NAMED: usize = 5;
 
-pub(super) struct Report<'r> {
+pub(super) struct LedgerReport<'r> {
     write: &'r Write<'r>,
     new: &'r Object<'r>,
+    /// The mode is `observe`, so the entries say what would have been done.
     observed: bool,
     pub entries: Vec<Entry>,
 }
 
-impl<'r> Report<'r> {
-    pub fn new(write: &'r Write<'r>, new: &'r Object<'r>, observed: bool) -> Self {
+impl<'r> LedgerReport<'r> {
+    pub fn new(write: &'r Write<'r>, new: &'r Object<'r>) -> Self {
         Self {
             write,
             new,
-            observed,
+            observed: false,
             entries: Vec::new(),
+        }
+    }
+
+    pub fn observing(write: &'r Write<'r>, new: &'r Object<'r>) -> Self {
+        Self {
+            observed: true,
+            ..Self::new(write, new)
         }
     }
 
@@ -102,14 +112,14 @@ impl<'r> Report<'r> {
         {
             let why = match reason {
                 // With removals off, what Argo CD leaves behind is no news.
-                Keep::SwitchedOff if !was_put_back => continue,
-                Keep::Undeclared(part) if part == path => {
+                KeepReason::SwitchedOff if !was_put_back => continue,
+                KeepReason::Undeclared(part) if part == path => {
                     "the sync would have deleted it, and git never had it".to_owned()
                 }
-                Keep::Undeclared(part) => {
+                KeepReason::Undeclared(part) => {
                     format!(
                         "git dropped it, but {}",
-                        Keep::Undeclared(self.write.redactor().path(part))
+                        KeepReason::Undeclared(self.write.redactor().path(part))
                     )
                 }
                 _ if *was_put_back => format!("the sync would have deleted it, but {reason}"),
@@ -126,7 +136,8 @@ impl<'r> Report<'r> {
     }
 
     pub fn mended(&mut self, path: &Path, list: &Value) {
-        let (verb, object) = (self.verb("Rebuilt", "Would rebuild"), self.write.key());
+        let verb = self.verb("Rebuilt", "Would rebuild");
+        let object = self.write.key();
         let change = self.change(path, Some(list));
         let path = self.write.redactor().path(path);
         let why = "git dropped one of two items that share a merge key";
@@ -138,23 +149,25 @@ impl<'r> Report<'r> {
         }
     }
 
-    /// Reports what is stamped `now` for the first time.
-    pub fn stamped(&mut self, method: Method, was: &StampNote, now: &StampNote) {
-        let has_record = |note: &StampNote| note.wrote_annotation || !note.applied.is_empty();
-        if has_record(now) && !has_record(was) {
+    /// Reports only what the old note lacks, since every sync stamps the same fields again.
+    pub fn stamped(&mut self, method: SyncMethod, old_note: &StampNote, new_note: &StampNote) {
+        if new_note.adds_to_a_record() && !old_note.adds_to_a_record() {
             let what = match method {
-                Method::Replace => "a Replace leaves no record, so it got one with its keys and list items",
+                SyncMethod::Replace => "a Replace leaves no record, so it got one with its keys and list items",
                 _ => "its Apply entry now owns the keys that git gives as stringData",
             };
             self.stamp(what);
         }
         let mut losses = Vec::new();
-        for noted in now
+        for noted in new_note
             .managers
             .iter()
             .filter(|noted| !names::may_write_records(&noted.manager))
         {
-            let earlier = was.managers.iter().find(|earlier| earlier.manager == noted.manager);
+            let earlier = old_note
+                .managers
+                .iter()
+                .find(|earlier| earlier.manager == noted.manager);
             let lost = earlier.map_or_else(|| noted.taken.clone(), |earlier| noted.taken.difference(&earlier.taken));
             if !lost.is_empty() {
                 let lost = lost.outline().into_iter().take(MAX_LISTED).collect();
@@ -181,7 +194,7 @@ impl<'r> Report<'r> {
         )
     }
 
-    pub fn tripped(&mut self) {
+    pub fn breaker_opened(&mut self) {
         let object = self.write.key();
         let message = format!(
             "Stopped pruning and stamping {object}, and took the stamp off: {MAX_IDLE_SYNCS} syncs in a row changed \

@@ -7,7 +7,7 @@
 use serde_json::Value;
 
 use super::builtin;
-use super::live::Live;
+use super::view::ObjectView;
 use crate::fields::{FieldSet, Path, Step, Tree};
 
 /// In a built-in kind, a struct or item whose name ends like this needs one of these fields, if it ever had one.
@@ -81,15 +81,19 @@ const DEPENDENTS: &[(&str, &str, Option<&str>)] = &[
 ];
 
 /// If the field is required, the fields of which its struct needs one.
-fn alternatives<'p>(live: &Live, path: &'p Path) -> Option<Vec<&'p str>> {
+fn alternatives<'p>(view: &ObjectView, path: &'p Path) -> Option<Vec<&'p str>> {
     let name = builtin::last_field(path)?;
-    if live.is_custom(path) {
-        return live.schema?.at(&path.parent())?.requires(name).then(|| vec![name]);
+    if view.is_custom(path) {
+        let is_required = view.schema?.at(&path.parent())?.requires(name);
+        return if is_required { Some(vec![name]) } else { None };
     }
-    if is_selected_label(live, path) || is_name_of_one_of_several_ports(live, path) {
+    if is_selected_label(view, path) || is_name_of_one_of_several_ports(view, path) {
         return Some(vec![name]);
     }
-    let within = builtin::parent_field(path).filter(|_| !builtin::is_map_key(path))?;
+    if builtin::is_map_key(path) {
+        return None;
+    }
+    let within = builtin::parent_field(path)?;
     let (_, fields) = REQUIRED
         .iter()
         .find(|(ending, fields)| within.ends_with(ending) && fields.contains(&name))?;
@@ -97,11 +101,11 @@ fn alternatives<'p>(live: &Live, path: &'p Path) -> Option<Vec<&'p str>> {
 }
 
 /// A workload's pod template must have the labels that its selector asks for.
-fn is_selected_label(live: &Live, path: &Path) -> bool {
+fn is_selected_label(view: &ObjectView, path: &Path) -> bool {
     if !path.is_under(&["spec", "template", "metadata", "labels"]) {
         return false;
     }
-    let Some(selector) = live.get(&Path::of(["spec", "selector"])) else {
+    let Some(selector) = view.get(&Path::of(["spec", "selector"])) else {
         return false;
     };
     let Some(label) = path.steps().get(4).and_then(Step::as_field) else {
@@ -116,56 +120,57 @@ fn is_selected_label(live: &Live, path: &Path) -> bool {
         || expressions.any(|expression| expression.get("key").is_some_and(|key| key == label))
 }
 
-fn is_name_of_one_of_several_ports(live: &Live, path: &Path) -> bool {
-    let ports = || live.get(&Path::of(["spec", "ports"])).and_then(Value::as_array);
+fn is_name_of_one_of_several_ports(view: &ObjectView, path: &Path) -> bool {
+    let ports = || view.get(&Path::of(["spec", "ports"])).and_then(Value::as_array);
     path.is_under(&["spec", "ports"])
         && builtin::last_field(path) == Some("name")
         && ports().is_some_and(|ports| ports.len() > 1)
 }
 
 /// No manifest can have an item without its key, so that does not count.
-pub(super) fn is_required(live: &Live, path: &Path) -> bool {
-    !builtin::is_key_field(path) && alternatives(live, path).is_some()
+pub(super) fn is_required(view: &ObjectView, path: &Path) -> bool {
+    !builtin::is_key_field(path) && alternatives(view, path).is_some()
 }
 
 /// Whether the value at `path` is required, or has a required field somewhere inside.
-pub(super) fn is_or_holds_required(live: &Live, path: &Path, value: &Tree) -> bool {
-    is_required(live, path)
+pub(super) fn is_or_holds_required(view: &ObjectView, path: &Path, value: &Tree) -> bool {
+    is_required(view, path)
         || value
             .parts()
-            .any(|(step, part)| is_or_holds_required(live, &path.join(step.clone()), part))
+            .any(|(step, part)| is_or_holds_required(view, &path.join(step.clone()), part))
 }
 
-pub(super) fn is_depended_on(live: &Live, path: &Path) -> bool {
+/// Whether other fields of a built-in kind may be valid only with this one.
+pub(super) fn is_depended_on(view: &ObjectView, path: &Path) -> bool {
     let is_listed = |name: &str| DEPENDED_ON.contains(&name) || DEPENDENTS.iter().any(|(field, ..)| *field == name);
-    !live.is_custom(path) && !builtin::is_map_key(path) && builtin::last_field(path).is_some_and(is_listed)
+    !view.is_custom(path) && !builtin::is_map_key(path) && builtin::last_field(path).is_some_and(is_listed)
 }
 
 /// Whether a manifest that declares these paths lacks a required field that the live object has.
-pub(super) fn is_partial(live: &Live, declared: &FieldSet) -> bool {
-    lacks_required(live, &Path::default(), &live.tree, declared)
+pub(super) fn is_partial(view: &ObjectView, declared: &FieldSet) -> bool {
+    lacks_required(view, &Path::default(), &view.tree, declared)
 }
 
-fn lacks_required(live: &Live, at: &Path, value: &Tree, declared: &FieldSet) -> bool {
+fn lacks_required(view: &ObjectView, at: &Path, value: &Tree, declared: &FieldSet) -> bool {
     value.parts().any(|(step, part)| {
         let path = at.join(step.clone());
         match declared.child(step) {
-            Some(inner) => !inner.is_leaf() && lacks_required(live, &path, part, inner),
+            Some(inner) => !inner.is_leaf() && lacks_required(view, &path, part, inner),
             // A server-side diff of Argo CD before 3.2 leaves out what is ignored.
-            None if live.protected.ignores_part_of(&path) || live.is_default(&path) => false,
-            None => match alternatives(live, &path) {
+            None if view.protected.ignores_part_of(&path) || view.is_default(&path) => false,
+            None => match alternatives(view, &path) {
                 Some(names) => {
                     !builtin::is_key_field(&path) && !names.iter().any(|it| declared.touches(&Path::of([*it])))
                 }
-                None => builtin::is_frame(&path) && lacks_required(live, &path, part, &FieldSet::EMPTY),
+                None => builtin::is_structural(&path) && lacks_required(view, &path, part, &FieldSet::EMPTY),
             },
         }
     })
 }
 
-/// Whether `content` has something that is valid only with this field of `live`.
-pub(super) fn is_in_use(path: &Path, live: &Live, content: &Value) -> bool {
-    is_referred_to(path, live, content) || (is_depended_on(live, path) && has_dependent(path, content))
+/// Whether `content` has something that is valid only with this field of `view`.
+pub(super) fn is_in_use(path: &Path, view: &ObjectView, content: &Value) -> bool {
+    is_referred_to(path, view, content) || (is_depended_on(view, path) && has_dependent(path, content))
 }
 
 fn has_dependent(path: &Path, content: &Value) -> bool {
@@ -183,16 +188,16 @@ fn has_dependent(path: &Path, content: &Value) -> bool {
 }
 
 /// Whether this is a volume or a resource claim that a container of `content` still uses.
-fn is_referred_to(path: &Path, live: &Live, content: &Value) -> bool {
+fn is_referred_to(path: &Path, view: &ObjectView, content: &Value) -> bool {
     let uses: &[&str] = match builtin::parent_field(path) {
         Some("volumes") => &["/volumeMounts", "/volumeDevices"],
         Some("resourceClaims") => &["/resources/claims"],
         _ => return false,
     };
-    let (Some(name), Some(pod)) = (
-        live.get(path).and_then(|it| it.get("name")),
-        path.parent().parent().get(content),
-    ) else {
+    let Some(name) = view.get(path).and_then(|item| item.get("name")) else {
+        return false;
+    };
+    let Some(pod) = path.parent().parent().get(content) else {
         return false;
     };
     let containers = ["/containers", "/initContainers"]

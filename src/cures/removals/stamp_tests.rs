@@ -1,5 +1,5 @@
-//! What a stamp covers, and what becomes of it at later syncs. The random histories of `e2e/scenarios/removals` hold the
-//! same against a real API server.
+//! What a stamp covers, and what becomes of it at later syncs. The random histories of `e2e/scenarios/removals` hold
+//! the same against a real API server.
 
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -10,10 +10,10 @@ use super::tests::{
 };
 use crate::admission::Request;
 use crate::argocd::names;
-use crate::fields::{FieldSet, Object, Path, SchemaNode};
+use crate::fields::{Object, Path, SchemaNode};
 use crate::testing::{ARGOCD, Case, config_map};
 
-fn note(object: &Value) -> StampNote {
+pub(super) fn note(object: &Value) -> StampNote {
     StampNote::of(&Object::parse(&object.to_string()).unwrap())
 }
 
@@ -37,7 +37,7 @@ fn entry_of<'o>(object: &'o mut Value, manager: &str) -> &'o mut Value {
         .unwrap()
 }
 
-fn applier(manager: &str, time: &str, manifest: &Value) -> Value {
+pub(super) fn applier(manager: &str, time: &str, manifest: &Value) -> Value {
     let mut entry = entry(manager, time, manifest);
     entry["operation"] = "Apply".into();
     entry
@@ -57,19 +57,19 @@ fn adopted(installed: &Value, installer: &Value, git: &Value) -> Value {
     syncing("").mutate(ARGOCD, &old, &new).0
 }
 
-fn both_keys() -> Value {
+pub(super) fn both_keys() -> Value {
     config_map(&json!({"a": "1", "b": "2"}))
 }
 
 /// What the API server makes of a sync that drops `b`, once Argo CD alone owns it.
-fn without_b(stamped: &Value) -> Value {
+pub(super) fn without_b(stamped: &Value) -> Value {
     let mut new = stamped.clone();
     Path::of(["data", "b"]).remove(&mut new);
     *entry_of(&mut new, names::SYNC_MANAGER) = entry(names::SYNC_MANAGER, SYNCED, &config_map(&json!({"a": "1"})));
     new
 }
 
-fn ignoring(kind: &str, pointer: &str) -> Case {
+pub(super) fn ignoring(kind: &str, pointer: &str) -> Case {
     let mut case = syncing("");
     case.app["spec"]["ignoreDifferences"] = json!([{"group": "*", "kind": kind, "jsonPointers": [pointer]}]);
     case
@@ -480,59 +480,4 @@ fn without_managed_fields_only_an_annotation_with_the_mark_is_evidence() {
         (keys(&argocds), keys(&persons)),
         (json!({"user": "dQ=="}), persons["data"].clone())
     );
-}
-
-/// Each old object is as driftgate 0.1.0 left it.
-mod without_a_note {
-    use super::*;
-
-    #[test]
-    fn a_secret_keeps_the_keys_that_its_next_apply_wipes() {
-        let mine = secret("data", &json!({"user": "dQ=="}));
-        let pipeline = applier("pipeline", LATER, &secret("stringData", &json!({"token": ""})));
-        let both = secret("data", &json!({"user": "dQ==", "token": "dA=="}));
-        let old = owned(&both, &[entry(names::SYNC_MANAGER, SYNCED, &mine), pipeline.clone()]);
-        let record = entry(
-            names::SYNC_MANAGER,
-            SYNCED,
-            &secret("stringData", &json!({"user": "u"})),
-        );
-        let (object, _) = syncing("").mutate(ARGOCD, &old, &owned(&mine, &[record, pipeline]));
-        assert_eq!(object["data"], both["data"]);
-        assert_eq!(note(&object).held, FieldSet::from_iter([Path::of(["data"])]));
-    }
-
-    #[test]
-    fn the_replicas_that_repair_recorded_are_put_back() {
-        let with_replicas = |replicas: u32, declared: Value, writer: &str| {
-            let mut object = deployment(&json!({"containers": [{"name": "web"}]}));
-            let mut manifest = object.clone();
-            manifest["spec"]["replicas"] = declared;
-            object["spec"]["replicas"] = replicas.into();
-            let annotation = json!({"f:metadata": {"f:annotations": {format!("f:{}", names::LAST_APPLIED): {}}}});
-            let mut object = owned(
-                &object,
-                &[json!({"manager": writer, "operation": "Update", "fieldsV1": annotation})],
-            );
-            manifest["spec"]
-                .as_object_mut()
-                .unwrap()
-                .retain(|_, value| !value.is_null());
-            object["metadata"]["annotations"][names::LAST_APPLIED] = manifest.to_string().into();
-            object
-        };
-        let old = with_replicas(5, 2.into(), names::DRIFTGATE_MANAGER);
-        let new = with_replicas(1, Value::Null, names::SYNC_MANAGER);
-        assert_eq!(syncing("").mutate(ARGOCD, &old, &new).0["spec"]["replicas"], 5);
-    }
-
-    #[test]
-    fn what_was_taken_from_helm_counts_as_stamped() {
-        let mut helm = entry("helm", INSTALLED, &json!({}));
-        helm["fieldsV1"] = json!({"f:metadata": {"f:annotations": {"f:meta.helm.sh/release-name": {}}}});
-        let mut old = owned(&both_keys(), &[entry(names::SYNC_MANAGER, SYNCED, &both_keys()), helm]);
-        old["metadata"]["annotations"]["meta.helm.sh/release-name"] = "shop".into();
-        let (object, _) = ignoring("ConfigMap", "/data/b").mutate(ARGOCD, &old, &without_b(&old));
-        assert_eq!(object["data"], old["data"]);
-    }
 }

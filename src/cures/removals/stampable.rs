@@ -6,14 +6,14 @@
 
 use std::cmp::Reverse;
 
-use super::check::Check;
-use super::owners::{Owner, OwnerClass};
+use super::check::DeletionCheck;
+use super::owner::{Owner, OwnerClass};
 use super::{builtin, required};
 use crate::fields::{FieldSet, Path, Step, Tree};
 
 /// Which of the declared fields are known to be git's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Reach {
+pub(super) enum StampCoverage {
     Everything,
     /// A Replace shows no manifest. Any other field of its object may be a default, which Argo CD would try to remove
     /// for ever.
@@ -22,9 +22,10 @@ pub(super) enum Reach {
 
 #[derive(Debug, Default)]
 pub(super) struct Stampable {
-    /// Each stands for all that is beneath it.
+    /// Fields that are stamped with everything beneath them.
     pub values: FieldSet,
-    /// Only the item itself, which is what an apply deletes it by. Its required fields stay with their owners.
+    /// List items of a built-in kind, without their fields. An apply deletes an item once nobody owns the item itself,
+    /// so a required field inside, such as a container's image, can stay with its owners.
     pub items: FieldSet,
     /// A custom resource's maps and lists, without their parts. If a manager went on owning one, an apply would leave
     /// null when its last part goes, and the CRD would refuse that.
@@ -33,25 +34,33 @@ pub(super) struct Stampable {
 
 impl Stampable {
     /// `exposed` are fields that git has already dropped and that have passed the test.
-    pub fn find(check: &Check, declared: &FieldSet, exposed: &FieldSet, reach: Reach) -> Self {
+    pub fn find(check: &DeletionCheck, declared: &FieldSet, exposed: &FieldSet, coverage: StampCoverage) -> Self {
         let mut walk = StampWalk {
             check,
-            reach,
+            coverage,
             values: Vec::new(),
             items: Vec::new(),
             collections: Vec::new(),
         };
-        walk.visit_parts(&Path::default(), &check.live.tree, declared);
+        walk.visit_parts(&Path::default(), &check.view.tree, declared);
         for path in exposed.paths() {
             if walk.can_lose_parts(&path.parent()) {
                 walk.values.push(path);
             }
         }
-        let [values, items, collections] = [walk.values, walk.items, walk.collections].map(FieldSet::from_iter);
         Self {
-            values,
-            items,
-            collections,
+            values: FieldSet::from_iter(walk.values),
+            items: FieldSet::from_iter(walk.items),
+            collections: FieldSet::from_iter(walk.collections),
+        }
+    }
+
+    /// Without the values and items that this entry of `managedFields` lacks.
+    pub fn owned_by(&self, entry: &FieldSet) -> Self {
+        Self {
+            values: self.values.filtered(|path| entry.touches(path)),
+            items: self.items.filtered(|path| entry.contains(path)),
+            collections: self.collections.clone(),
         }
     }
 
@@ -69,31 +78,32 @@ impl Stampable {
 }
 
 struct StampWalk<'w> {
-    check: &'w Check<'w>,
-    reach: Reach,
+    check: &'w DeletionCheck<'w>,
+    coverage: StampCoverage,
     values: Vec<Path>,
     items: Vec<Path>,
     collections: Vec<Path>,
 }
 
 impl StampWalk<'_> {
+    /// Collects what is stampable in the map, list or item at `at`. `declared` is what git has there.
     fn visit_parts(&mut self, at: &Path, value: &Tree, declared: &FieldSet) {
         if !self.can_lose_parts(at) {
             return;
         }
-        let mut whole = Vec::new();
+        let mut deletable = Vec::new();
         for (step, inner) in declared.children() {
             let path = at.join(step.clone());
             if value.part(step).is_some_and(|part| self.visit(&path, part, inner)) {
-                whole.push(path);
+                deletable.push(path);
             }
         }
         if self.must_not_be_emptied(at) {
-            self.leave_one(at, value, declared, &mut whole);
+            self.leave_one_unstamped(at, value, declared, &mut deletable);
         } else if self.is_custom_collection(at) {
             self.collections.push(at.clone());
         }
-        for path in whole {
+        for path in deletable {
             if self.is_built_in_item(&path) {
                 self.items.push(path);
             } else {
@@ -102,50 +112,54 @@ impl StampWalk<'_> {
         }
     }
 
-    /// True if this field may be deleted whole. Otherwise, some of its parts may be.
+    /// True if this field may be deleted whole. Of a map, a list or an item, it also collects the stampable parts.
     fn visit(&mut self, path: &Path, value: &Tree, declared: &FieldSet) -> bool {
-        let live = self.check.live;
-        let is_out_of_reach = self.reach == Reach::KeysAndItems && live.is_custom(path);
-        if is_out_of_reach || builtin::is_key_field(path) || required::is_depended_on(live, path) {
+        let view = self.check.view;
+        let is_uncovered = self.coverage == StampCoverage::KeysAndItems && view.is_custom(path);
+        if is_uncovered || builtin::is_key_field(path) || required::is_depended_on(view, path) {
             return false;
         }
         let is_item = self.is_built_in_item(path);
-        if is_item || (live.is_collection(path) && !value.is_leaf()) {
+        if is_item || (view.is_collection(path) && !value.is_leaf()) {
             self.visit_parts(path, value, declared);
             return is_item && self.check.reason_to_keep(path, declared).is_none();
         }
-        let is_in_reach = self.reach == Reach::Everything || builtin::is_map_key(path) || builtin::is_item(path);
-        is_in_reach
-            && !required::is_or_holds_required(live, path, value)
+        let is_covered =
+            self.coverage == StampCoverage::Everything || builtin::is_map_key(path) || builtin::is_item(path);
+        is_covered
+            && !required::is_or_holds_required(view, path, value)
             && self.is_all_declared(path, value, declared)
             && self.check.reason_to_keep(path, declared).is_none()
     }
 
     /// A custom resource's item counts as a struct: a manager that kept one of its fields would keep its list too.
     fn is_built_in_item(&self, path: &Path) -> bool {
-        matches!(path.steps().last(), Some(Step::Item(_))) && !self.check.live.is_custom(path)
+        matches!(path.steps().last(), Some(Step::Item(_))) && !self.check.view.is_custom(path)
     }
 
     fn is_custom_collection(&self, path: &Path) -> bool {
-        self.check.live.is_custom(path) && !builtin::is_frame(path)
+        self.check.view.is_custom(path) && !builtin::is_structural(path)
     }
 
-    /// What git does not declare would outlive the rest of its struct, as a remnant that nobody asked for.
+    /// Whether git declares every part of this struct. If not, an apply would delete the declared parts and leave the
+    /// others behind, such as a default.
     fn is_all_declared(&self, path: &Path, value: &Tree, declared: &FieldSet) -> bool {
-        let live = self.check.live;
-        live.is_atomic(path)
+        let view = self.check.view;
+        view.is_atomic(path)
             || value.parts().all(|(step, part)| {
                 let path = path.join(step.clone());
-                let inner = declared.child(step).filter(|_| !required::is_depended_on(live, &path));
-                inner.is_some_and(|inner| self.is_all_declared(&path, part, inner))
+                declared.child(step).is_some_and(|inner| {
+                    !required::is_depended_on(view, &path) && self.is_all_declared(&path, part, inner)
+                })
             })
     }
 
-    fn others(&self) -> impl Iterator<Item = &Owner<'_>> {
+    /// Every owner but Argo CD's Apply entry.
+    fn other_owners(&self) -> impl Iterator<Item = &Owner<'_>> {
         self.check
             .owners
             .iter()
-            .filter(|owner| owner.class != OwnerClass::Record)
+            .filter(|owner| owner.class != OwnerClass::ApplyEntry)
     }
 
     /// A custom resource's map or list may lose its parts only if it can then go itself, and takes nothing along.
@@ -153,44 +167,45 @@ impl StampWalk<'_> {
         if !self.is_custom_collection(path) {
             return true;
         }
-        let live = self.check.live;
+        let view = self.check.view;
         let keeps_it = |owner: &Owner| {
-            owner.class != OwnerClass::ArgoCd && owner.fields.contains(path) && !owner.yielded.contains(path)
+            owner.class != OwnerClass::OtherArgoCd && owner.fields.contains(path) && !owner.yielded.contains(path)
         };
-        live.is_collection(path)
-            && !required::is_required(live, path)
-            && !self.others().any(keeps_it)
-            && !self.check.owners.has_unowned_part(path, live)
+        view.is_collection(path)
+            && !required::is_required(view, path)
+            && !self.other_owners().any(keeps_it)
+            && !self.check.owners.has_unowned_part(path, view)
     }
 
     /// A pod needs a container, and a custom resource its `spec`.
     fn must_not_be_emptied(&self, path: &Path) -> bool {
-        let live = self.check.live;
-        if live.is_custom(path) {
-            builtin::is_frame(path) && !path.steps().is_empty()
+        let view = self.check.view;
+        if view.is_custom(path) {
+            builtin::is_structural(path) && !path.steps().is_empty()
         } else {
-            live.get(path).is_some_and(serde_json::Value::is_array) && required::is_required(live, path)
+            view.get(path).is_some_and(serde_json::Value::is_array) && required::is_required(view, path)
         }
     }
 
-    /// The other managers keep the largest part that they share with git. Of containers, that is the main one.
-    fn leave_one(&self, at: &Path, value: &Tree, declared: &FieldSet, whole: &mut Vec<Path>) {
-        let stamped: FieldSet = whole.iter().cloned().collect();
+    /// Takes one part out of `deletable`, so that another manager goes on owning it and no apply can empty `at`. It
+    /// picks the largest part that such a manager shares with git. Of containers, that is the main one.
+    fn leave_one_unstamped(&self, at: &Path, value: &Tree, declared: &FieldSet, deletable: &mut Vec<Path>) {
+        let stamped: FieldSet = deletable.iter().cloned().collect();
         let mut largest = None;
         for (step, part) in value.parts() {
             let path = at.join(step.clone());
-            if !self.others().any(|owner| owner.fields.contains(&path)) {
+            if !self.other_owners().any(|owner| owner.fields.contains(&path)) {
                 continue;
             }
             if stamped.contains(&path) || (builtin::is_item(&path) && declared.child(step).is_some()) {
                 largest = largest.max(Some((part.leaves(&path).len(), Reverse(part.index), path)));
-            } else if required::is_required(self.check.live, &path) || self.check.live.is_default(&path) {
-                // No write can take this part away.
+            } else if required::is_required(self.check.view, &path) || self.check.view.is_default(&path) {
+                // No write can take this part away, so `at` is never empty.
                 return;
             }
         }
         if let Some((.., left)) = largest {
-            whole.retain(|path| *path != left);
+            deletable.retain(|path| *path != left);
         }
     }
 }

@@ -2,80 +2,98 @@
 
 use serde_json::Value;
 
-use super::check::{Check, Keep, Sent};
-use super::content::Content;
-use super::dropped::{self, Comparison};
-use super::live::{Live, is_too_large};
-use super::method::{self, Method};
-use super::native::Deletions;
+use super::check::{self, DeletionCheck, KeepReason, SentWrite};
+use super::content::EditedContent;
+use super::deletions::Deletions;
+use super::dropped::{self, DropEvidence};
+use super::edits::Edits;
+use super::method::{self, SyncMethod};
 use super::note::StampNote;
-use super::owners::{OwnerClass, Owners, Staleness};
-use super::records::Earlier;
-use super::report::Report;
-use super::stampable::Reach;
-use super::{Edits, Rules, annotation, breaker, builtin, repeated, replace, stamp, unnoted};
+use super::owner::OwnerClass;
+use super::owners::Owners;
+use super::records::EarlierDeclaration;
+use super::report::LedgerReport;
+use super::rules::RemovalRules;
+use super::staleness::Staleness;
+use super::stamp::{StampInputs, stamp_apply_entry};
+use super::stampable::StampCoverage;
+use super::string_data::{data_path, string_data_path};
+use super::view::{ObjectView, is_too_large};
+use super::{annotation, breaker, builtin, repeated, replace, unnoted};
 use crate::argocd::{Declared, apply_record, names};
 use crate::fields::{FieldSet, Object, Path, Shape};
 
-pub(super) struct Sync<'s> {
-    pub rules: &'s Rules<'s>,
-    pub method: Method,
+/// One write of a sync, or the dry run of a server-side diff.
+pub(super) struct SyncWrite<'s> {
+    pub rules: &'s RemovalRules<'s>,
+    pub method: SyncMethod,
     /// An empty object, if the write creates one.
     pub old: &'s Object<'s>,
     pub new: &'s Object<'s>,
 }
 
-/// The object as the write found it.
-struct Found<'f> {
-    live: &'f Live<'f>,
+/// The object before the write, and what its records say.
+struct OldObject<'f> {
+    view: &'f ObjectView<'f>,
     note: StampNote,
     owners: Owners<'f>,
-    earlier: Earlier,
+    earlier: EarlierDeclaration,
 }
 
-impl Sync<'_> {
-    /// None if the object is too large, or its `managedFields` cannot be read. With a reason to `keep_all`, it only
-    /// takes stamps back.
-    pub fn edits(&self, keep_all: Option<Keep>, report: &mut Report) -> Option<Edits> {
+/// What an apply deletes by itself.
+struct ApplyDeletions {
+    actual: Deletions,
+    without_stamps: Deletions,
+}
+
+impl SyncWrite<'_> {
+    /// None if the object is too large, or its `managedFields` cannot be read. With a reason to `keep_all`, it prunes
+    /// nothing and stamps no value: it only undoes what earlier stamps did.
+    pub fn edits(&self, keep_all: Option<KeepReason>, report: &mut LedgerReport) -> Option<Edits> {
         let shape = Shape::of([self.old, self.new]);
         let old_content = self.old.content();
         let new_content = self.new.content();
         if is_too_large(self.old, &old_content, &shape) || is_too_large(self.new, &new_content, &shape) {
             return None;
         }
-        let old = Live::new(self.old, &old_content, &shape, self.rules);
-        let sent = Live::new(self.new, &new_content, &shape, self.rules);
-        let keep_all = keep_all.or_else(|| self.rules.reason_to_keep_all(&sent));
+        let old = ObjectView::new(self.old, &old_content, &shape, self.rules);
+        let sent = ObjectView::new(self.new, &new_content, &shape, self.rules);
+        let keep_all = keep_all.or_else(|| check::reason_to_keep_all(self.rules, &sent));
 
-        let note = self.note(&old, keep_all.as_ref());
+        // 1. Read the records as they would be without stamps.
+        let note = self.old_note(&old, keep_all.as_ref());
         let staleness = Staleness::new(self.rules.stale_managers, self.old, &note, !self.is_client_side());
         let owners = Owners::read(&old, &note, staleness)?;
-        let earlier = Earlier::of(&old, &note, &owners, self.is_client_side());
-        let found = Found {
-            live: &old,
+        let earlier = EarlierDeclaration::of(&old, &note, &owners, self.is_client_side());
+        let before = OldObject {
+            view: &old,
             note,
             owners,
             earlier,
         };
-        let now = self.declared_now(&sent)?;
+        let declared_now = self.declared_now(&sent)?;
 
-        let mut content = Content::new(new_content.clone());
-        if self.method == Method::Replace {
-            self.settle_replace(&found, &sent, keep_all.clone(), &mut content, report);
+        // 2. Prune, and put back.
+        let mut content = EditedContent::new(new_content.clone());
+        if self.method == SyncMethod::Replace {
+            self.restore_replace(&before, &sent, keep_all.clone(), &mut content, report);
         } else {
-            self.settle_apply(&found, &sent, &now, keep_all.clone(), &mut content, report);
+            self.prune_apply(&before, &sent, &declared_now, keep_all.clone(), &mut content, report);
         }
         let mut edits = Edits::of(&content);
         // A diff's result is thrown away, and Argo CD reads its owners to tell its own changes from a webhook's.
-        if self.method == Method::Diff {
+        if self.method == SyncMethod::Diff {
             return Some(edits);
         }
 
-        let result = Live::new(self.new, &content.value, &shape, self.rules);
-        let mut owners = self.owners_after(&found, &result, &content, staleness)?;
-        let note = self.stamp(&found, &result, &now, keep_all, &mut owners, &mut edits);
-        report.stamped(self.method, &found.note, &note);
-        edits.renews_stamp = note.wrote_annotation || !note.applied.is_empty();
+        // 3. Take every stamp back.
+        let result = ObjectView::new(self.new, &content.value, &shape, self.rules);
+        let mut owners = self.unstamped_owners_after(&before, &result, &content, staleness)?;
+
+        // 4. Stamp afresh.
+        let note = self.stamp(&before, &result, &declared_now, keep_all, &mut owners, &mut edits);
+        report.stamped(self.method, &before.note, &note);
+        edits.renews_stamp = note.adds_to_a_record();
         edits.managed_fields = owners.managed_fields(&note, self.new);
         Some(edits)
     }
@@ -83,222 +101,239 @@ impl Sync<'_> {
     /// Whether the last-applied annotation is the record that counts. A diff must show only what the sync will remove.
     fn is_client_side(&self) -> bool {
         match self.method {
-            Method::ClientSide => true,
-            Method::ServerSide => false,
-            Method::Diff | Method::Replace => !method::applies_server_side(self.rules.app, self.new),
+            SyncMethod::ClientSide => true,
+            SyncMethod::ServerSide => false,
+            SyncMethod::Diff | SyncMethod::Replace => !method::applies_server_side(self.rules.app, self.new),
         }
     }
 
-    fn note(&self, old: &Live, keep_all: Option<&Keep>) -> StampNote {
+    /// The note of the old object. For the stamps of release 0.1.0, which wrote none, it is inferred.
+    fn old_note(&self, old: &ObjectView, keep_all: Option<&KeepReason>) -> StampNote {
         let mut note = annotation::current_note(self.old);
         if note.covers_apply_entry || self.is_client_side() {
             return note;
         }
-        if self.method == Method::Replace {
+        if self.method == SyncMethod::Replace {
             unnoted::add_replaced(&mut note, old, self.rules);
             return note;
         }
         unnoted::add_installers(&mut note, old, self.rules);
-        let applies = |map| apply_record(self.new).is_some_and(|record| record.fields().touches(&Path::of([map])));
+        let applies = |map: Path| apply_record(self.new).is_some_and(|record| record.fields().touches(&map));
         // With removals off no Secret gets a note, so one that loses all its keys is most likely not stamped at all.
-        if !applies("data") && (applies("stringData") || keep_all != Some(&Keep::SwitchedOff)) {
+        if !applies(data_path()) && (applies(string_data_path()) || keep_all != Some(&KeepReason::SwitchedOff)) {
             unnoted::add_secret_keys(&mut note, old);
         }
         note
     }
 
-    fn declared_now(&self, sent: &Live) -> Option<FieldSet> {
+    /// What the manifest of this write declares. A write shows its manifest only through the record that it renews.
+    fn declared_now(&self, sent: &ObjectView) -> Option<FieldSet> {
         match self.method {
-            Method::ClientSide => Some(Declared::of_manifest(&last_applied(self.new)?, self.new)),
-            Method::ServerSide | Method::Diff => Declared::of(self.new).applied,
-            Method::Replace => Some(replace::declared(sent)),
+            SyncMethod::ClientSide => Some(Declared::of_manifest(&last_applied(self.new)?, self.new)),
+            SyncMethod::ServerSide | SyncMethod::Diff => Declared::of(self.new).applied,
+            SyncMethod::Replace => Some(replace::declared(sent)),
         }
     }
 
-    /// What the write deletes, and what it would if no stamp had been made.
-    fn deletions(&self, found: &Found) -> [Deletions; 2] {
-        if self.method == Method::ClientSide {
-            let paths = |manifest: Option<Value>| FieldSet::of_value(&manifest.unwrap_or_default(), found.live.shape);
+    fn deletions(&self, before: &OldObject) -> ApplyDeletions {
+        if self.method == SyncMethod::ClientSide {
+            let paths = |manifest: Option<Value>| FieldSet::of_value(&manifest.unwrap_or_default(), before.view.shape);
             let manifest = paths(last_applied(self.new));
-            let own = if annotation::is_stamp(self.old) {
-                annotation::unstamped(self.old, &found.note)
+            let unstamped = if annotation::is_stamp(self.old) {
+                annotation::unstamped(self.old, &before.note)
             } else {
                 last_applied(self.old)
             };
-            return [last_applied(self.old), own].map(|record| Deletions::client_side(paths(record), &manifest));
+            return ApplyDeletions {
+                actual: Deletions::client_side(paths(last_applied(self.old)), &manifest),
+                without_stamps: Deletions::client_side(paths(unstamped), &manifest),
+            };
         }
         let manifest = apply_record(self.new)
             .map(|record| record.fields().clone())
             .unwrap_or_default();
-        [&found.owners, &found.owners.clone().unstamped()].map(|owners| Deletions::server_side(owners, &manifest))
+        ApplyDeletions {
+            actual: Deletions::server_side(&before.owners, &manifest),
+            without_stamps: Deletions::server_side(&before.owners.clone().unstamped(), &manifest),
+        }
     }
 
-    fn settle_apply(
+    /// Step 2 for an apply or a diff.
+    fn prune_apply(
         &self,
-        found: &Found,
-        sent: &Live,
-        now: &FieldSet,
-        mut keep_all: Option<Keep>,
-        content: &mut Content,
-        report: &mut Report,
+        before: &OldObject,
+        sent: &ObjectView,
+        declared_now: &FieldSet,
+        mut keep_all: Option<KeepReason>,
+        content: &mut EditedContent,
+        report: &mut LedgerReport,
     ) {
         let retries = breaker::retries(self.rules.app);
         if method::applies_last_applied(self.old) {
             // After a migration the Apply entry also holds defaults, and whatever a person applied.
-            keep_all = Some(Keep::NoEvidence);
-        } else if retries >= breaker::MAX_RETRIES && self.method != Method::Diff {
-            keep_all = keep_all.or(Some(Keep::Retries(retries)));
+            keep_all = Some(KeepReason::NoEvidence);
+        } else if retries >= breaker::MAX_RETRIES && self.method != SyncMethod::Diff {
+            keep_all = keep_all.or(Some(KeepReason::Retries(retries)));
         }
         let may_edit = keep_all.is_none();
-        let [deletions, unstamped_deletions] = &self.deletions(found);
-        let check = Check::new(found.live, &found.owners, now, keep_all).during(Sent { live: sent, deletions });
-        let comparison = Comparison {
-            was: &found.earlier.paths,
-            now,
-            manifest: found.earlier.manifest.as_ref(),
-            is_normalized: self.method == Method::Diff,
+        let deletions = self.deletions(before);
+        let check = DeletionCheck::new(before.view, &before.owners, declared_now, keep_all).during(SentWrite {
+            view: sent,
+            deletions: &deletions.actual,
+        });
+        let evidence = DropEvidence {
+            declared_before: &before.earlier.paths,
+            declared_now,
+            earlier_manifest: before.earlier.manifest.as_ref(),
+            is_normalized: self.method == SyncMethod::Diff,
             sent,
-            deletions,
-            unstamped_deletions,
+            deletions: &deletions.actual,
+            unstamped_deletions: &deletions.without_stamps,
         };
-        let dropped = dropped::settle(&comparison, &check, content);
-        report.pruned(&dropped.pruned, found.earlier.name());
+        let dropped = dropped::prune_or_put_back(&evidence, &check, content);
+        report.pruned(&dropped.pruned, before.earlier.record_name());
         report.kept(&dropped.kept);
 
-        let was = found.earlier.manifest.as_ref().filter(|was| repeated::has_any(was));
-        if let (Method::ClientSide, Some(was), Some(now)) = (self.method, was, last_applied(self.new))
+        if self.method == SyncMethod::ClientSide
             && may_edit
             && builtin::is_built_in(self.new)
+            && let Some(earlier_manifest) = &before.earlier.manifest
+            && repeated::has_any(earlier_manifest)
+            && let Some(manifest) = last_applied(self.new)
         {
-            for (path, list) in repeated::mended(sent, self.old, was, &now) {
+            for (path, list) in repeated::mended(sent, self.old, earlier_manifest, &manifest) {
                 report.mended(&path, &list);
                 content.set(&path, list);
             }
         }
     }
 
-    fn settle_replace(
+    /// Step 2 for a Replace, which leaves nothing to prune.
+    fn restore_replace(
         &self,
-        found: &Found,
-        sent: &Live,
-        keep_all: Option<Keep>,
-        content: &mut Content,
-        report: &mut Report,
+        before: &OldObject,
+        sent: &ObjectView,
+        keep_all: Option<KeepReason>,
+        content: &mut EditedContent,
+        report: &mut LedgerReport,
     ) {
-        // What is put back may be why the API server refuses the Replace.
+        // The sync keeps failing, perhaps because the API server refuses what was put back.
         if breaker::retries(self.rules.app) >= breaker::MAX_RETRIES {
             return;
         }
-        let mut stamped = found.note.last_applied.clone();
-        stamped.merge(&found.owners.added);
-        found.owners.iter().for_each(|owner| stamped.merge(&owner.taken));
-        let check = Check::new(found.live, &found.owners, &found.live.tree.fields(), keep_all);
+        let mut stamped = before.note.last_applied.clone();
+        stamped.merge(&before.owners.added_by_stamp);
+        before.owners.iter().for_each(|owner| stamped.merge(&owner.taken));
+        let check = DeletionCheck::new(before.view, &before.owners, &before.view.tree.fields(), keep_all);
         if method::is_replaced(self.rules.app, self.new) && replace::is_caused_by_stamp(&stamped, &check, sent) {
             report.kept(&replace::put_back(&stamped, &check, sent, content));
         }
     }
 
     /// The owners after the write and its edits, with no stamps.
-    fn owners_after<'a>(
+    fn unstamped_owners_after<'a>(
         &self,
-        found: &Found<'a>,
-        result: &Live<'a>,
-        content: &Content,
+        before: &OldObject<'a>,
+        result: &ObjectView<'a>,
+        content: &EditedContent,
         staleness: Staleness,
     ) -> Option<Owners<'a>> {
         // A server-side apply has made its entry anew. Any other write has left the stamp in it.
-        let applied = if self.method == Method::ServerSide {
+        let applied = if self.method == SyncMethod::ServerSide {
             FieldSet::EMPTY
         } else {
-            found.owners.added.clone()
+            before.owners.added_by_stamp.clone()
         };
-        let mut owners = Owners::read(
-            result,
-            &StampNote {
-                applied,
-                ..StampNote::default()
-            },
-            staleness,
-        )?;
-        let is_unchanged = |path: &Path| match (found.live.tree.at(path), result.tree.at(path)) {
+        let note = StampNote {
+            applied,
+            ..StampNote::default()
+        };
+        let mut owners = Owners::read(result, &note, staleness)?;
+        let is_unchanged = |path: &Path| match (before.view.tree.at(path), result.tree.at(path)) {
             (Some(old), Some(new)) => old.value == new.value || (!old.is_leaf() && !result.is_atomic(path)),
             _ => false,
         };
-        owners.carry_over(&found.owners, &content.restored, is_unchanged);
-        owners.forget(&content.removed, result);
+        owners.carry_over(&before.owners, &content.restored, is_unchanged);
+        owners.disown_removed(&content.removed, result);
         Some(owners.unstamped())
     }
 
+    /// Stamps `owners`, or the annotation in `edits`. Returns the new note.
     fn stamp(
         &self,
-        found: &Found,
-        result: &Live,
-        now: &FieldSet,
-        keep_all: Option<Keep>,
+        before: &OldObject,
+        result: &ObjectView,
+        declared_now: &FieldSet,
+        keep_all: Option<KeepReason>,
         owners: &mut Owners,
         edits: &mut Edits,
     ) -> StampNote {
-        if self.method == Method::ServerSide {
-            self.unstamp_annotation(found, owners, edits);
+        if self.method == SyncMethod::ServerSide {
+            self.unstamp_annotation(before, owners, edits);
         }
-        let is_off = keep_all == Some(Keep::SwitchedOff);
-        if is_off || (self.is_client_side() && owners.record().is_empty()) {
+        let is_off = keep_all == Some(KeepReason::SwitchedOff);
+        if is_off || (self.is_client_side() && owners.apply_entry().is_empty()) {
             owners.drop_note();
         }
-        if is_off || self.method == Method::ClientSide {
+        if is_off || self.method == SyncMethod::ClientSide {
             return owners.note();
         }
+        // What is left is a Replace or a server-side apply, and only a Replace can be in a client-side app.
         if self.is_client_side() {
-            owners.distrust_appliers();
-            let check = Check::new(result, owners, now, keep_all);
-            return self.stamp_annotation(&check, now, edits);
+            owners.treat_appliers_as_active();
+            let check = DeletionCheck::new(result, owners, declared_now, keep_all);
+            return self.stamp_annotation(&check, declared_now, edits);
         }
-        let reach = if self.method == Method::Replace {
-            Reach::KeysAndItems
+        let coverage = if self.method == SyncMethod::Replace {
+            StampCoverage::KeysAndItems
         } else {
-            Reach::Everything
+            StampCoverage::Everything
         };
-        stamp::apply_entry(
-            result,
-            owners,
-            &stamp::Request {
-                was: &found.earlier.paths,
-                now,
-                exposed: &FieldSet::EMPTY,
-                exposed_parts: &FieldSet::EMPTY,
-                reach,
-                keep_all,
-                listed: self.rules.stale_managers,
-            },
-        );
+        let inputs = StampInputs {
+            declared_before: &before.earlier.paths,
+            declared_now,
+            exposed: &FieldSet::EMPTY,
+            exposed_parts: &FieldSet::EMPTY,
+            coverage,
+            keep_all,
+            stale_managers: self.rules.stale_managers,
+        };
+        stamp_apply_entry(result, owners, &inputs);
         owners.note()
     }
 
-    /// A server-side sync needs no annotation. kubectl's migration removes Argo CD's own, but would never see a stamp.
-    fn unstamp_annotation(&self, found: &Found, owners: &mut Owners, edits: &mut Edits) {
+    /// Takes the stamp out of the annotation once an object is synced server-side. kubectl's migration removes only an
+    /// annotation that Argo CD owns, so this gives Argo CD's Update entry its own text back. If either is missing, it
+    /// removes the annotation.
+    fn unstamp_annotation(&self, before: &OldObject, owners: &mut Owners, edits: &mut Edits) {
         if !annotation::is_stamp(self.new) || method::applies_last_applied(self.new) {
             return;
         }
         let path = Path::annotation(names::LAST_APPLIED);
-        let own = annotation::unstamped(self.old, &found.note);
+        let own = annotation::unstamped(self.old, &before.note);
         owners.iter_mut().for_each(|owner| owner.fields.remove(&path));
         let writer = owners
             .iter_mut()
-            .find(|it| it.class == OwnerClass::ArgoCd && it.manager == names::SYNC_MANAGER);
-        let text = writer.zip(own).map(|(writer, manifest)| {
+            .find(|owner| owner.class == OwnerClass::OtherArgoCd && owner.manager == names::SYNC_MANAGER);
+        let mut text = None;
+        if let Some(writer) = writer
+            && let Some(manifest) = own
+        {
             writer.fields.insert(&path);
-            manifest.to_string()
-        });
+            text = Some(manifest.to_string());
+        }
         edits.annotate(self.new, names::LAST_APPLIED, text);
     }
 
-    /// A Replace leaves no record. The note gets its keys and items, and the annotation those that are safe there.
-    fn stamp_annotation(&self, check: &Check, now: &FieldSet, edits: &mut Edits) -> StampNote {
-        let live = check.live;
-        let declared = annotation::passing(check, now, Reach::KeysAndItems);
+    /// Writes an annotation after a Replace, which leaves no record. The note lists the map keys and list items that
+    /// pass the test, and the annotation names those of them that are safe there.
+    fn stamp_annotation(&self, check: &DeletionCheck, declared_now: &FieldSet, edits: &mut Edits) -> StampNote {
+        let view = check.view;
+        let declared = annotation::passing_paths(check, declared_now, StampCoverage::KeysAndItems);
         let is_always_replaced = method::is_replaced(self.rules.app, self.new);
-        let named = declared.filtered(|path| is_always_replaced || annotation::is_safe_key(live, path));
-        let text = annotation::naming(live, &named, None).and_then(|manifest| annotation::text(self.new, &manifest));
+        let named = declared.filtered(|path| is_always_replaced || annotation::fits_under_string_data(view, path));
+        let text =
+            annotation::manifest_naming(view, &named, None).and_then(|manifest| annotation::text(self.new, &manifest));
         if text.is_none() || declared.is_empty() || self.new.annotation(names::LAST_APPLIED).is_some() {
             return check.owners.note();
         }
@@ -312,7 +347,7 @@ impl Sync<'_> {
     }
 }
 
-/// The last-applied annotation, whoever wrote it. kubectl does not ask.
+/// The last-applied annotation, whoever wrote it, since a client-side apply goes by it either way.
 fn last_applied(object: &Object) -> Option<Value> {
     serde_json::from_str(object.annotation(names::LAST_APPLIED)?).ok()
 }

@@ -360,7 +360,8 @@ fn the_breaker_counts_only_idle_syncs_in_a_row() {
 
 #[test]
 fn a_sync_that_keeps_failing_is_let_through_unpruned() {
-    let (mut case, (old, new)) = (syncing(""), dropping_b("helm", INSTALLED));
+    let mut case = syncing("");
+    let (old, new) = dropping_b("helm", INSTALLED);
     case.app["status"]["operationState"] = json!({"phase": "Running", "retryCount": 3});
     let (object, decision) = case.mutate(ARGOCD, &old, &new);
     assert!(object["data"] == new["data"] && messages(&decision).contains("the sync has failed 3 times"));
@@ -381,7 +382,7 @@ fn overlaid(manifests: [&Value; 3]) -> Value {
 
 /// A write in which nothing has been removed yet, in any pairing of the two records.
 #[derive(Debug)]
-struct Sync {
+struct RandomSync {
     was: Value,
     now: Value,
     operators: Value,
@@ -390,7 +391,7 @@ struct Sync {
     is_dry: bool,
 }
 
-impl Sync {
+impl RandomSync {
     fn mutate(&self, new: &Value) -> (Value, Decision) {
         let case = if self.is_dry {
             syncing("").dry_run()
@@ -401,7 +402,7 @@ impl Sync {
     }
 }
 
-fn sync() -> impl Strategy<Value = Sync> {
+fn sync() -> impl Strategy<Value = RandomSync> {
     let manifest = || arbitrary::pod_spec().prop_map(|pod| deployment(&pod));
     let operators = prop_oneof![Just(deployment(&json!({"hostname": "a"}))), manifest()];
     (manifest(), manifest(), operators, any::<[bool; 3]>()).prop_map(|(was, now, operators, modes)| {
@@ -422,7 +423,7 @@ fn sync() -> impl Strategy<Value = Sync> {
             }
             object
         };
-        Sync {
+        RandomSync {
             old: recorded(&was, modes[0]),
             new: recorded(&now, modes[1]),
             was,
@@ -439,7 +440,9 @@ proptest! {
     #[test]
     fn a_pruned_path_was_declared_before_and_is_not_now(sync in sync()) {
         let (object, decision) = sync.mutate(&sync.new);
-        let (was, now, operators) = (paths_of(&sync.was), paths_of(&sync.now), paths_of(&sync.operators));
+        let was = paths_of(&sync.was);
+        let now = paths_of(&sync.now);
+        let operators = paths_of(&sync.operators);
         let changes = diff_values(&sync.new["spec"], &object["spec"], &Shape::default());
         for change in &changes {
             let path: Path = format!("spec.{}", change.path).parse().unwrap();
@@ -456,7 +459,8 @@ proptest! {
         let is_left_to_kubectl = has_annotation(&sync.new) && (has_annotation(&sync.old) || sync.is_dry);
         prop_assume!(!is_left_to_kubectl);
         let (object, _) = sync.mutate(&sync.new);
-        let (now, operators) = (paths_of(&sync.now), paths_of(&sync.operators));
+        let now = paths_of(&sync.now);
+        let operators = paths_of(&sync.operators);
         for path in paths_of(&sync.was).paths() {
             let mut above = Path::default();
             let is_kept = now.touches(&path) || operators.touches(&path) || path.steps().iter().any(|step| {

@@ -4,21 +4,15 @@
 
 use serde_json::Value;
 
-use super::live::Live;
 use super::note::{NotedManager, StampNote};
-use super::{Rules, builtin, defaults, method, owners, required};
+use super::rules::RemovalRules;
+use super::staleness::{is_installer, last_sync};
+use super::view::ObjectView;
+use super::{builtin, defaults, method, required, string_data};
 use crate::argocd::{Declared, apply_record, names};
 use crate::fields::{FieldSet, ManagedEntry, Object, Path, Tree};
 
-/// The entry that held a Secret's unowned keys. The note holds the map itself instead.
-pub(super) const HOLDER: &str = "driftgate-holder";
-
-/// Whether a listed manager of this name writes whole objects. kubectl's other commands change a field or two.
-pub(super) fn is_installer(manager: &str) -> bool {
-    !manager.starts_with("kubectl-") || matches!(manager, "kubectl-create" | "kubectl-client-side-apply")
-}
-
-/// The last-applied annotation is a stamp, and the note says nothing of it.
+/// For an object whose last-applied annotation is a stamp that the note says nothing of.
 pub(super) fn add_annotation(note: &mut StampNote, object: &Object) {
     let has_entry = |manager: &str, is_apply: bool| {
         object
@@ -36,60 +30,63 @@ pub(super) fn add_annotation(note: &mut StampNote, object: &Object) {
     note.wrote_annotation = !was_applied_client_side;
 }
 
-/// A Secret's `stringData.k` was renamed to `data.k` in the Apply entry, and no trace of that is left.
-pub(super) fn add_secret_keys(note: &mut StampNote, live: &Live) {
-    if let Some(record) = apply_record(live.object) {
-        let is_key = |path: &Path| builtin::as_string_data(live.object, path).is_some();
+/// 0.1.0 renamed a Secret's `stringData.k` to `data.k` in the Apply entry. That left no sign, so every key counts.
+pub(super) fn add_secret_keys(note: &mut StampNote, view: &ObjectView) {
+    if let Some(record) = apply_record(view.object) {
+        let is_key = |path: &Path| string_data::is_secret_key(view.object, path);
         note.applied.merge(
             &record
                 .fields()
-                .filtered(|path| is_key(path) && !live.protected.is_fixed(path)),
+                .filtered(|path| is_key(path) && !view.protected.is_never_removed(path)),
         );
     }
 }
 
-/// The Apply entry of an object that is always replaced was given its map keys and list items.
-pub(super) fn add_replaced(note: &mut StampNote, live: &Live, rules: &Rules) {
-    let object = live.object;
-    if let Some(record) = apply_record(object).filter(|_| method::is_replaced(rules.app, object)) {
+/// 0.1.0 gave the Apply entry of an object that is always replaced its map keys and list items.
+pub(super) fn add_replaced(note: &mut StampNote, view: &ObjectView, rules: &RemovalRules) {
+    let object = view.object;
+    if let Some(record) = apply_record(object)
+        && method::is_replaced(rules.app, object)
+    {
         let is_stamped = |path: &Path| builtin::is_map_key(path) || builtin::is_item(path);
         note.applied.merge(
             &record
                 .fields()
-                .filtered(|path| is_stamped(path) && !live.protected.is_fixed(path)),
+                .filtered(|path| is_stamped(path) && !view.protected.is_never_removed(path)),
         );
     }
 }
 
-/// The declared paths were taken from whoever installed the object. The trace is an installer that shares none.
-pub(super) fn add_installers(note: &mut StampNote, live: &Live, rules: &Rules) {
-    let Some(record) = apply_record(live.object).map(ManagedEntry::fields) else {
+/// 0.1.0 took the declared paths from whoever installed the object. The sign is an installer that shares none of
+/// them with the Apply entry.
+pub(super) fn add_installers(note: &mut StampNote, view: &ObjectView, rules: &RemovalRules) {
+    let Some(record) = apply_record(view.object).map(ManagedEntry::fields) else {
         return;
     };
-    let declared = Declared::of_paths(record.clone(), live.object);
-    let takeable = record.filtered(|path| live.get(path).is_some() && !live.protected.is_fixed(path));
-    let is_value = |path: &Path| live.tree.at(path).is_some_and(Tree::is_leaf) && !builtin::is_key_field(path);
-    for entry in &live.object.meta.managed_fields {
+    let declared = Declared::of_paths(record.clone(), view.object);
+    let takeable = record.filtered(|path| view.get(path).is_some() && !view.protected.is_never_removed(path));
+    let is_value = |path: &Path| view.tree.at(path).is_some_and(Tree::is_leaf) && !builtin::is_key_field(path);
+    for entry in &view.object.meta.managed_fields {
         let is_listed = entry.subresource.is_empty() && rules.stale_managers.matches(&entry.manager);
         let values = entry
             .fields()
-            .filtered(|path| is_value(path) && !live.protected.holds(path))
+            .filtered(|path| is_value(path) && !view.protected.covers(path))
             .paths();
-        if !is_listed || !has_installed(entry, live) || values.iter().any(|path| declared.contains(path)) {
+        if !is_listed || !has_installed(entry, view) || values.iter().any(|path| declared.contains(path)) {
             continue;
         }
         let has_own_values = values
             .iter()
-            .any(|path| !path.is_under(&["metadata"]) && !live.is_default(path));
+            .any(|path| !path.is_under(&["metadata"]) && !view.is_default(path));
         // Beside a partial manifest, what Argo CD owns alone is most often what it added.
-        let mut taken = takeable.filtered(|path| !has_own_values || required::is_required(live, path));
-        taken.merge(&mistaken_for_defaults(live));
+        let mut taken = takeable.filtered(|path| !has_own_values || required::is_required(view, path));
+        taken.merge(&mistaken_for_defaults(view));
         let mut noted = NotedManager {
             taken,
             left: entry.fields().clone(),
             ..NotedManager::of(entry)
         };
-        if !is_before_last_sync(entry, live.object) {
+        if !is_before_last_sync(entry, view.object) {
             // It has written since the stamp, whenever that was made.
             noted.time.clear();
         }
@@ -98,42 +95,43 @@ pub(super) fn add_installers(note: &mut StampNote, live: &Live, rules: &Rules) {
 }
 
 /// Whether this manager wrote the whole object before Argo CD did, and did not merely add a label afterwards.
-fn has_installed(entry: &ManagedEntry, live: &Live) -> bool {
+fn has_installed(entry: &ManagedEntry, view: &ObjectView) -> bool {
     const MARKS: [&str; 3] = [
         "meta.helm.sh/",
         "helm.toolkit.fluxcd.io/",
         "kustomize.toolkit.fluxcd.io/",
     ];
     let is_creator =
-        entry.time.is_some() && entry.time == live.object.metadata("creationTimestamp").and_then(Value::as_str);
-    let is_trace = |path: &Path| {
+        entry.time.is_some() && entry.time == view.object.metadata("creationTimestamp").and_then(Value::as_str);
+    let is_sign_of_install = |path: &Path| {
         let is_mark = builtin::last_field(path).is_some_and(|key| MARKS.iter().any(|mark| key.starts_with(mark)));
-        is_mark || (live.get(path).is_some() && live.is_default(path))
+        is_mark || (view.get(path).is_some() && view.is_default(path))
     };
-    let is_earlier = is_before_last_sync(entry, live.object);
-    is_installer(&entry.manager) && (is_creator || (is_earlier && entry.fields().paths().iter().any(is_trace)))
+    let is_earlier = is_before_last_sync(entry, view.object);
+    is_installer(&entry.manager)
+        && (is_creator || (is_earlier && entry.fields().paths().iter().any(is_sign_of_install)))
 }
 
 fn is_before_last_sync(entry: &ManagedEntry, object: &Object) -> bool {
-    entry.time.is_some() && entry.time <= owners::last_sync(object)
+    entry.time.is_some() && entry.time <= last_sync(object)
 }
 
-/// Fields that have a default were taken whatever their value, and so were left with no owner.
-fn mistaken_for_defaults(live: &Live) -> FieldSet {
+/// 0.1.0 took the fields that have a default whatever their value, and so left them with no owner.
+fn mistaken_for_defaults(view: &ObjectView) -> FieldSet {
     let is_owned = |path: &Path| {
-        live.object
+        view.object
             .meta
             .managed_fields
             .iter()
-            .any(|it| it.fields().covers(path, live.shape))
+            .any(|entry| entry.fields().covers(path, view.shape))
     };
     let has_default = |path: &Path| {
-        live.get(&path.parent())
+        view.get(&path.parent())
             .and_then(|parent| defaults::of(path, parent))
             .is_some()
     };
-    let leaves = live.tree.leaves(&Path::default()).into_iter().map(|(path, _)| path);
+    let leaves = view.tree.leaves(&Path::default()).into_iter().map(|(path, _)| path);
     leaves
-        .filter(|path| has_default(path) && !live.is_custom(path) && !live.is_default(path) && !is_owned(path))
+        .filter(|path| has_default(path) && !view.is_custom(path) && !view.is_default(path) && !is_owned(path))
         .collect()
 }

@@ -2,28 +2,37 @@
 
 use serde_json::Value;
 
-use super::Git;
+use super::subject::GitManifest;
 use crate::argocd::{self, Declared, names};
-use crate::cures::removals::check::Check;
-use crate::cures::removals::live::Live;
+use crate::cures::removals::check::DeletionCheck;
 use crate::cures::removals::note::StampNote;
-use crate::cures::removals::stampable::{Reach, Stampable};
+use crate::cures::removals::stampable::{StampCoverage, Stampable};
+use crate::cures::removals::string_data::{is_secret_key, string_data_path};
+use crate::cures::removals::view::ObjectView;
 use crate::cures::removals::{annotation, builtin};
 use crate::fields::{FieldSet, Path, Step};
 
-pub(super) struct Wanted<'w> {
+/// What decides the annotation's new content.
+pub(super) struct AnnotationInputs<'w> {
     /// Otherwise the annotation only loses what is no longer safe.
     pub may_grow: bool,
     pub is_always_replaced: bool,
-    pub git: Option<Git<'w>>,
+    pub git: Option<GitManifest<'w>>,
     /// What the records say that the app declared.
     pub earlier: &'w FieldSet,
     /// The part of that which git has dropped, and which passes the test.
     pub pruned: &'w [Path],
 }
 
+impl<'w> AnnotationInputs<'w> {
+    /// Git's manifest, if the annotation may gain paths from it.
+    fn git_to_add(&self) -> Option<GitManifest<'w>> {
+        if self.may_grow { self.git } else { None }
+    }
+}
+
 /// What an annotation declares.
-pub(super) fn paths(live: &Live, text: Option<&str>) -> FieldSet {
+pub(super) fn paths(live: &ObjectView, text: Option<&str>) -> FieldSet {
     if text == live.object.annotation(names::LAST_APPLIED) {
         return Declared::of(live.object).last_applied.unwrap_or_default();
     }
@@ -33,16 +42,21 @@ pub(super) fn paths(live: &Live, text: Option<&str>) -> FieldSet {
         .unwrap_or_default()
 }
 
-/// The annotation's text, or None for no annotation. `was` is the note so far, and this fills in its part of `note`.
-pub(super) fn renew(check: &Check, was: &StampNote, wanted: &Wanted, note: &mut StampNote) -> Option<String> {
-    let object = check.live.object;
+/// The annotation's text, or None for no annotation. It also fills in the annotation's part of `note`.
+pub(super) fn renew(
+    check: &DeletionCheck,
+    old_note: &StampNote,
+    inputs: &AnnotationInputs,
+    note: &mut StampNote,
+) -> Option<String> {
+    let object = check.view.object;
     let present = object.annotation(names::LAST_APPLIED).map(str::to_owned);
     let manifest = match argocd::last_applied(object) {
-        Some(own) if !was.wrote_annotation => Some(amended(check, own, was, wanted, note)),
+        Some(own) if !old_note.wrote_annotation => Some(amended(check, own, old_note, inputs, note)),
         // A person's `kubectl apply` wrote it, and their next one will go by it.
         None if present.is_some() => return present,
-        None if !wanted.may_grow => None,
-        _ => made_anew(check, wanted, note),
+        None if !inputs.may_grow => None,
+        _ => made_anew(check, inputs, note),
     };
     if manifest == argocd::last_applied(object) {
         return present;
@@ -51,8 +65,8 @@ pub(super) fn renew(check: &Check, was: &StampNote, wanted: &Wanted, note: &mut 
         annotation::hide_secret_values(&mut manifest, object);
         annotation::text(object, &manifest)
     });
-    if text.is_none() && !was.wrote_annotation {
-        note.last_applied.clone_from(&was.last_applied);
+    if text.is_none() && !old_note.wrote_annotation {
+        note.last_applied.clone_from(&old_note.last_applied);
         note.wrote_annotation = false;
         return present;
     }
@@ -60,27 +74,32 @@ pub(super) fn renew(check: &Check, was: &StampNote, wanted: &Wanted, note: &mut 
 }
 
 /// Argo CD's own annotation, with what git has come to declare inside the maps and lists that it already names.
-fn amended(check: &Check, mut manifest: Value, was: &StampNote, wanted: &Wanted, note: &mut StampNote) -> Value {
-    let live = check.live;
-    let passing = annotation::passing(check, &was.last_applied, Reach::Everything);
-    note.last_applied = was
+fn amended(
+    check: &DeletionCheck,
+    mut manifest: Value,
+    old_note: &StampNote,
+    inputs: &AnnotationInputs,
+    note: &mut StampNote,
+) -> Value {
+    let live = check.view;
+    let passing_paths = annotation::passing_paths(check, &old_note.last_applied, StampCoverage::Everything);
+    note.last_applied = old_note
         .last_applied
-        .filtered(|path| passing.overlaps(path) || is_name(live, path));
-    for path in was.last_applied.difference(&note.last_applied).outline() {
+        .filtered(|path| passing_paths.overlaps(path) || is_live_item_key(live, path));
+    for path in old_note.last_applied.difference(&note.last_applied).outline() {
         annotation::remove(&mut manifest, &path, live.object);
     }
-    let Some(git) = wanted.git.filter(|_| wanted.may_grow) else {
+    let Some(git) = inputs.git_to_add() else {
         return manifest;
     };
 
     let recorded = Declared::of_manifest(&manifest, live.object);
     let own = recorded.difference(&note.last_applied);
-    let stampable = Stampable::find(check, git.paths, &FieldSet::EMPTY, Reach::Everything);
+    let stampable = Stampable::find(check, git.paths, &FieldSet::EMPTY, StampCoverage::Everything);
     for path in stampable.roots().filter(|path| !recorded.touches(path)) {
-        let is_secret_key = live.object.is("", "Secret") && annotation::is_safe_key(live, &path);
         let is_in_custom_list = live.is_custom(&path) && path.steps().iter().any(|step| step.as_field().is_none());
         let (place, value) = match path.steps().last() {
-            Some(key) if is_secret_key => (Path::of(["stringData"]).join(key.clone()), "".into()),
+            Some(key) if is_secret_key(live.object, &path) => (string_data_path().join(key.clone()), "".into()),
             _ if is_in_custom_list || !own.touches(&path.parent()) => continue,
             Some(Step::Item(key)) => (path.clone(), key.to_item().into()),
             _ => (path.clone(), path.get(git.manifest).cloned().unwrap_or_default()),
@@ -93,14 +112,14 @@ fn amended(check: &Check, mut manifest: Value, was: &StampNote, wanted: &Wanted,
     manifest
 }
 
-/// An item's key goes only with its item.
-fn is_name(live: &Live, path: &Path) -> bool {
+/// Whether this is the key of a live list item. The annotation must keep it for as long as it names the item.
+fn is_live_item_key(live: &ObjectView, path: &Path) -> bool {
     builtin::is_key_field(path) && live.get(path).is_some()
 }
 
 /// Argo CD sees a field go from inside a custom resource's list only if the annotation's copy of the list has it. A
 /// sync sends such a list whole, so the copy deletes nothing.
-fn renew_custom_lists(live: &Live, manifest: &mut Value, git: Git, at: &Path, declared: &FieldSet) {
+fn renew_custom_lists(live: &ObjectView, manifest: &mut Value, git: GitManifest, at: &Path, declared: &FieldSet) {
     for (step, inner) in declared.children() {
         let path = at.join(step.clone());
         match (path.get(git.manifest), path.get_mut(manifest)) {
@@ -113,19 +132,21 @@ fn renew_custom_lists(live: &Live, manifest: &mut Value, git: Git, at: &Path, de
 }
 
 /// Argo CD has no annotation of its own. The note gets all that is declared, and the annotation what is safe there.
-fn made_anew(check: &Check, wanted: &Wanted, note: &mut StampNote) -> Option<Value> {
-    let live = check.live;
-    let git = wanted.git.filter(|_| wanted.may_grow);
+fn made_anew(check: &DeletionCheck, inputs: &AnnotationInputs, note: &mut StampNote) -> Option<Value> {
+    let live = check.view;
+    let git = inputs.git_to_add();
     let mut declared = match git {
-        Some(git) => annotation::passing(check, git.paths, Reach::Everything),
-        None if wanted.is_always_replaced => annotation::passing(check, wanted.earlier, Reach::Everything),
-        None => annotation::passing(check, wanted.earlier, Reach::KeysAndItems),
+        Some(git) => annotation::passing_paths(check, git.paths, StampCoverage::Everything),
+        None if inputs.is_always_replaced => {
+            annotation::passing_paths(check, inputs.earlier, StampCoverage::Everything)
+        }
+        None => annotation::passing_paths(check, inputs.earlier, StampCoverage::KeysAndItems),
     };
-    declared.merge(&wanted.earlier.along(&wanted.pruned.iter().cloned().collect()));
-    let named = declared.filtered(|path| wanted.is_always_replaced || annotation::is_safe_key(live, path));
+    declared.merge(&inputs.earlier.along(&inputs.pruned.iter().cloned().collect()));
+    let named = declared.filtered(|path| inputs.is_always_replaced || annotation::fits_under_string_data(live, path));
     // Argo CD hides the defaults in a custom resource's list only if the annotation has that list.
     let is_missing_list = |path: &Path| live.get(path).is_some_and(Value::is_array) || builtin::is_item(path);
-    let all = git.map_or(wanted.earlier, |git| git.paths).paths();
+    let all = git.map_or(inputs.earlier, |git| git.paths).paths();
     let lacks_a_list = all
         .iter()
         .any(|path| live.is_custom(path) && is_missing_list(path) && !named.overlaps(path));
@@ -133,7 +154,7 @@ fn made_anew(check: &Check, wanted: &Wanted, note: &mut StampNote) -> Option<Val
     if lacks_a_list || declared.is_empty() || (named.is_empty() && present.is_none()) {
         return None;
     }
-    let manifest = annotation::naming(live, &named, git.map(|git| git.manifest).or(present.as_ref()))?;
+    let manifest = annotation::manifest_naming(live, &named, git.map(|git| git.manifest).or(present.as_ref()))?;
     note.last_applied = declared;
     note.wrote_annotation = true;
     Some(manifest)

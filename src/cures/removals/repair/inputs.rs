@@ -66,20 +66,24 @@ fn restored(redacted: &Value, live: Option<&Value>, shape: &Shape) -> Option<Val
                     live.and_then(|live| live.get(name)),
                     &shape.child(&Step::field(name)),
                 );
-                // The API server drops an empty string.
-                Some((
-                    name.clone(),
-                    part.or_else(|| (live.is_some() && value.is_string()).then(|| "".into()))?,
-                ))
+                let part = match part {
+                    Some(part) => part,
+                    // The API server drops an empty string.
+                    None if live.is_some() && value.is_string() => "".into(),
+                    None => return None,
+                };
+                Some((name.clone(), part))
             };
             map.iter().map(field).collect::<Option<_>>().map(Value::Object)
         }
         Value::Array(items) => {
             let live_items = live.and_then(Value::as_array).map_or(&[][..], Vec::as_slice);
-            let (is_keyed, steps) = (shape.steps(live_items).is_some(), shape.steps(items));
+            let is_keyed = shape.steps(live_items).is_some();
+            let steps = shape.steps(items);
             let item = |(index, item): (usize, _)| match steps.as_ref().and_then(|steps| steps.get(index)) {
                 Some(step) => restored(item, live.and_then(|live| step.get(live)), &shape.child(step)),
-                None => restored(item, live_items.get(index).filter(|_| !is_keyed), &Shape::default()),
+                None if is_keyed => restored(item, None, &Shape::default()),
+                None => restored(item, live_items.get(index), &Shape::default()),
             };
             items.iter().enumerate().map(item).collect()
         }

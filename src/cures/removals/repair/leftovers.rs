@@ -3,11 +3,12 @@
 use serde::Serialize;
 use serde_json::Value;
 
-use super::Git;
+use super::subject::GitManifest;
 use crate::argocd::Declared;
 use crate::cures::removals::builtin;
-use crate::cures::removals::live::Live;
-use crate::cures::removals::owners::{Owner, OwnerClass, Owners};
+use crate::cures::removals::owner::{Owner, OwnerClass};
+use crate::cures::removals::owners::Owners;
+use crate::cures::removals::view::ObjectView;
 use crate::fields::{FieldSet, Path};
 use crate::k8s;
 
@@ -20,9 +21,9 @@ pub struct Leftover {
     pub in_use: bool,
 }
 
-pub(super) fn find(live: &Live, owners: &Owners, git: Git, is_synced: bool) -> Vec<Leftover> {
+pub(super) fn find(live: &ObjectView, owners: &Owners, git: GitManifest, is_synced: bool) -> Vec<Leftover> {
     let content = live.object.content();
-    let mut walk = Walk {
+    let mut walk = LeftoverWalk {
         live,
         owners,
         git,
@@ -43,38 +44,42 @@ pub(super) fn find(live: &Live, owners: &Owners, git: Git, is_synced: bool) -> V
     walk.found
 }
 
-struct Walk<'w> {
-    live: &'w Live<'w>,
+struct LeftoverWalk<'w> {
+    live: &'w ObjectView<'w>,
     owners: &'w Owners<'w>,
-    git: Git<'w>,
+    git: GitManifest<'w>,
     is_synced: bool,
     found: Vec<Leftover>,
 }
 
-impl Walk<'_> {
+impl LeftoverWalk<'_> {
     fn visit(&mut self, at: &Path, present: &FieldSet, declared: Option<&FieldSet>, value: &Value) {
         for (step, part) in present.children() {
             let path = at.join(step.clone());
-            let Some(value) = step.get(value).filter(|_| !self.live.protected.holds(&path)) else {
+            let Some(value) = step.get(value) else { continue };
+            if self.live.protected.covers(&path) {
                 continue;
-            };
+            }
             match declared.and_then(|set| set.child(step)) {
-                Some(inner) if inner.is_leaf() && (part.is_leaf() || value.is_array()) => self.check_zero(path, value),
-                None if part.is_leaf() || !self.live.is_collection(&path) => self.check(path),
+                Some(inner) if inner.is_leaf() && (part.is_leaf() || value.is_array()) => {
+                    self.list_if_git_has_zero(path, value);
+                }
+                None if part.is_leaf() || !self.live.is_collection(&path) => self.list_if_leftover(path),
                 inner => self.visit(&path, part, inner, value),
             }
         }
     }
 
     /// Argo CD's diff takes `hostNetwork: false` for an absent field, and so accepts a live `true`.
-    fn check_zero(&mut self, path: Path, value: &Value) {
+    fn list_if_git_has_zero(&mut self, path: Path, value: &Value) {
         let is_unset = path.get(self.git.manifest).is_some_and(k8s::is_zero) && !k8s::is_zero(value);
         if is_unset && self.is_synced && builtin::is_built_in(self.live.object) && !builtin::is_map_key(&path) {
-            self.check(path);
+            self.list_if_leftover(path);
         }
     }
 
-    fn check(&mut self, path: Path) {
+    /// Lists a field that git lacks, if it is a map key or a list item, or if some manager chose its value.
+    fn list_if_leftover(&mut self, path: Path) {
         let object = self.live.object;
         let owners: Vec<_> = self
             .owners
@@ -83,8 +88,8 @@ impl Walk<'_> {
             .collect();
         // Argo CD's own entries hold a custom resource's defaults, which only its CRD tells from a leftover.
         let knows_defaults = !self.live.is_custom(&path) || self.live.schema.is_some();
-        let is_telling = |owner: &&Owner| {
-            let is_argocd = matches!(owner.class, OwnerClass::ArgoCd | OwnerClass::Record);
+        let owns_non_default = |owner: &&Owner| {
+            let is_argocd = matches!(owner.class, OwnerClass::OtherArgoCd | OwnerClass::ApplyEntry);
             let leaves = self
                 .live
                 .tree
@@ -98,7 +103,7 @@ impl Walk<'_> {
                     .any(|(leaf, _)| owner.owns(leaf, self.live) && !self.live.is_default(leaf))
         };
         let is_alias = builtin::alias(object, &path).is_some_and(|alias| self.git.paths.touches(&alias));
-        if !is_alias && (builtin::is_item(&path) || builtin::is_map_key(&path) || owners.iter().any(is_telling)) {
+        if !is_alias && (builtin::is_item(&path) || builtin::is_map_key(&path) || owners.iter().any(owns_non_default)) {
             let in_use = owners.iter().any(|owner| owner.class == OwnerClass::Active);
             let managers = owners.iter().map(|owner| owner.manager.to_owned()).collect();
             self.found.push(Leftover { path, managers, in_use });

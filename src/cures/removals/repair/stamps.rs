@@ -1,31 +1,38 @@
 //! Takes an object's stamps back and makes them afresh, as a sync would, from git and from the other record.
 
-use super::{Blocked, Git, Repair, annotation as repaired};
+use super::annotation as repaired;
+use super::outcome::{Blocked, Repair};
+use super::subject::GitManifest;
 use crate::argocd::{Declared, names};
-use crate::cures::removals::check::{Check, Keep};
-use crate::cures::removals::content::Content;
-use crate::cures::removals::dropped::{self, Comparison, Dropped};
-use crate::cures::removals::live::Live;
-use crate::cures::removals::native::Deletions;
+use crate::cures::removals::check::{DeletionCheck, KeepReason};
+use crate::cures::removals::content::EditedContent;
+use crate::cures::removals::deletions::Deletions;
+use crate::cures::removals::dropped::{self, DropEvidence, Dropped};
+use crate::cures::removals::edits::Edits;
 use crate::cures::removals::note::StampNote;
-use crate::cures::removals::owners::{OwnerClass, Owners, Staleness};
-use crate::cures::removals::records::Earlier;
-use crate::cures::removals::stampable::Reach;
-use crate::cures::removals::{Edits, Rules, annotation, builtin, method, stamp, unnoted};
+use crate::cures::removals::owner::OwnerClass;
+use crate::cures::removals::owners::Owners;
+use crate::cures::removals::records::EarlierDeclaration;
+use crate::cures::removals::rules::RemovalRules;
+use crate::cures::removals::staleness::Staleness;
+use crate::cures::removals::stamp::{self, StampInputs};
+use crate::cures::removals::stampable::StampCoverage;
+use crate::cures::removals::view::ObjectView;
+use crate::cures::removals::{annotation, method, string_data, unnoted};
 use crate::fields::{FieldSet, Path};
 
 /// An object's records as they are.
-pub(super) struct Stamps<'s> {
-    live: &'s Live<'s>,
-    rules: &'s Rules<'s>,
-    keep_all: Option<Keep>,
+pub(super) struct CurrentStamps<'s> {
+    live: &'s ObjectView<'s>,
+    rules: &'s RemovalRules<'s>,
+    keep_all: Option<KeepReason>,
     note: StampNote,
     pub owners: Owners<'s>,
     is_server_side: bool,
 }
 
-impl<'s> Stamps<'s> {
-    pub fn read(live: &'s Live<'s>, rules: &'s Rules<'s>, keep_all: Option<Keep>) -> Option<Self> {
+impl<'s> CurrentStamps<'s> {
+    pub fn read(live: &'s ObjectView<'s>, rules: &'s RemovalRules<'s>, keep_all: Option<KeepReason>) -> Option<Self> {
         let is_server_side = method::applies_server_side(rules.app, live.object);
         let mut note = annotation::current_note(live.object);
         let is_unnoted = is_server_side && !note.covers_apply_entry;
@@ -41,7 +48,7 @@ impl<'s> Stamps<'s> {
         let staleness = Staleness::new(rules.stale_managers, live.object, &note, is_server_side);
         let mut owners = Owners::read(live, &note, staleness)?;
         if renames_keys {
-            owners.edit_record(|record| record.merge(&builtin::string_data_keys(live.object, &note.applied)));
+            owners.edit_apply_entry(|record| record.merge(&string_data::aliases(live.object, &note.applied)));
         }
         Some(Self {
             live,
@@ -53,17 +60,18 @@ impl<'s> Stamps<'s> {
         })
     }
 
-    pub fn renew(&self, git: Option<Git>, is_synced: bool, repair: &mut Repair) -> Edits {
+    /// The edits that renew the stamps, which it also describes in `repair`. Without `git`, it goes by the records.
+    pub fn renew(&self, git: Option<GitManifest>, is_synced: bool, repair: &mut Repair) -> Edits {
         let object = self.live.object;
         // Until a migration's second apply, the Apply entry also holds what git never declared.
         if method::applies_last_applied(object) {
             return Edits::default();
         }
-        let earlier = Earlier::of(self.live, &self.note, &self.owners, !self.is_server_side);
-        let now = git.map_or(&earlier.paths, |git| git.paths);
-        let dropped = self.dropped(&earlier, now);
+        let earlier = EarlierDeclaration::of(self.live, &self.note, &self.owners, !self.is_server_side);
+        let declared_now = git.map_or(&earlier.paths, |git| git.paths);
+        let dropped = self.dropped(&earlier, declared_now);
         for kept in &dropped.kept {
-            if let Keep::Owner(manager) = &kept.reason {
+            if let KeepReason::Owner(manager) = &kept.reason {
                 repair.plan.blocked.push(Blocked {
                     path: kept.path.clone(),
                     manager: manager.clone(),
@@ -73,22 +81,22 @@ impl<'s> Stamps<'s> {
 
         let mut edits = Edits::default();
         let mut owners = self.owners.clone().unstamped();
-        let is_off = self.keep_all == Some(Keep::SwitchedOff);
+        let is_off = self.keep_all == Some(KeepReason::SwitchedOff);
         if is_off {
             owners.drop_note();
         } else if self.is_server_side {
             self.stamp_apply_entry(&mut owners, &earlier, git, &dropped);
         } else {
-            owners.distrust_appliers();
-            owners.take_over(
+            owners.treat_appliers_as_active();
+            owners.decide_yielded(
                 self.live,
                 &self.declared_by_argocd(&earlier, git),
-                now,
+                declared_now,
                 self.rules.stale_managers,
             );
         }
-        let check = Check::new(self.live, &owners, now, self.keep_all.clone());
-        let wanted = repaired::Wanted {
+        let check = DeletionCheck::new(self.live, &owners, declared_now, self.keep_all.clone());
+        let wanted = repaired::AnnotationInputs {
             // The sync that an OutOfSync object is waiting for will write its annotation, and needs the old one.
             may_grow: is_synced && !self.is_server_side,
             is_always_replaced: method::is_replaced(self.rules.app, object),
@@ -107,18 +115,18 @@ impl<'s> Stamps<'s> {
         let is_changed = !plan.records.is_empty() || !plan.takes_from.is_empty() || !repair.unstamps.is_empty();
         if is_changed {
             let shown = if self.is_server_side {
-                owners.stored_record()
+                owners.stamped_apply_entry()
             } else {
                 annotated
             };
-            let is_held = |path: &Path| {
-                let mut others = owners.iter().filter(|owner| owner.class != OwnerClass::Record);
-                self.is_server_side && others.any(|owner| owner.stored().touches(path))
+            let has_other_owner = |path: &Path| {
+                let mut others = owners.iter().filter(|owner| owner.class != OwnerClass::ApplyEntry);
+                self.is_server_side && others.any(|owner| owner.stamped_fields().touches(path))
             };
             plan.exposes = dropped
                 .pruned
                 .into_iter()
-                .filter(|path| shown.touches(path) && !is_held(path))
+                .filter(|path| shown.touches(path) && !has_other_owner(path))
                 .collect();
             plan.records
                 .retain(|path| !plan.exposes.iter().any(|exposed| path.overlaps(exposed)));
@@ -129,53 +137,60 @@ impl<'s> Stamps<'s> {
     }
 
     /// What a sync would prune and keep, if it came now and deleted nothing by itself.
-    fn dropped(&self, earlier: &Earlier, now: &FieldSet) -> Dropped {
-        let check = Check::new(self.live, &self.owners, now, self.keep_all.clone());
-        let comparison = Comparison {
-            was: &earlier.paths,
-            now,
-            manifest: earlier.manifest.as_ref(),
+    fn dropped(&self, earlier: &EarlierDeclaration, declared_now: &FieldSet) -> Dropped {
+        let check = DeletionCheck::new(self.live, &self.owners, declared_now, self.keep_all.clone());
+        let evidence = DropEvidence {
+            declared_before: &earlier.paths,
+            declared_now,
+            earlier_manifest: earlier.manifest.as_ref(),
             is_normalized: false,
             sent: self.live,
             deletions: &Deletions::default(),
             unstamped_deletions: &Deletions::default(),
         };
-        dropped::settle(&comparison, &check, &mut Content::new(self.live.tree.value.clone()))
+        dropped::prune_or_put_back(&evidence, &check, &mut EditedContent::new(self.live.tree.value.clone()))
     }
 
-    /// What git declares and Argo CD's own record lacks is taken over afresh, whether or not it was stamped before.
-    fn declared_by_argocd(&self, earlier: &Earlier, git: Option<Git>) -> FieldSet {
+    /// What counts as declared before. With git's manifest at hand, that leaves out what only stamps recorded, so that
+    /// those paths are taken over afresh.
+    fn declared_by_argocd(&self, earlier: &EarlierDeclaration, git: Option<GitManifest>) -> FieldSet {
         if git.is_none() {
             return earlier.paths.clone();
         }
-        let mut declared = earlier.paths.difference(&self.owners.added);
+        let mut declared = earlier.paths.difference(&self.owners.added_by_stamp);
         declared.remove_all(&self.note.last_applied);
         if earlier.manifest.is_none() {
-            declared.merge(&Declared::of_paths(self.owners.record().clone(), self.live.object));
+            declared.merge(&Declared::of_paths(self.owners.apply_entry().clone(), self.live.object));
         }
         declared
     }
 
-    fn stamp_apply_entry(&self, owners: &mut Owners, earlier: &Earlier, git: Option<Git>, dropped: &Dropped) {
-        let now = git.map_or(&earlier.paths, |git| git.paths);
+    fn stamp_apply_entry(
+        &self,
+        owners: &mut Owners,
+        earlier: &EarlierDeclaration,
+        git: Option<GitManifest>,
+        dropped: &Dropped,
+    ) {
+        let declared_now = git.map_or(&earlier.paths, |git| git.paths);
         // A custom resource's map or list that git has dropped whole is left to a prune.
-        let can_go = |path: &&Path| !self.live.is_custom(path) || now.touches(&path.parent());
+        let can_go = |path: &&Path| !self.live.is_custom(path) || declared_now.touches(&path.parent());
         let is_replaced = method::is_replaced(self.rules.app, self.live.object);
         let exposed = dropped.pruned.iter().filter(can_go).cloned().collect();
-        let request = stamp::Request {
-            was: &self.declared_by_argocd(earlier, git),
-            now,
+        let inputs = StampInputs {
+            declared_before: &self.declared_by_argocd(earlier, git),
+            declared_now,
             exposed: &exposed,
             exposed_parts: &earlier.paths.along(&exposed),
-            reach: if is_replaced {
-                Reach::KeysAndItems
+            coverage: if is_replaced {
+                StampCoverage::KeysAndItems
             } else {
-                Reach::Everything
+                StampCoverage::Everything
             },
             keep_all: self.keep_all.clone(),
-            listed: self.rules.stale_managers,
+            stale_managers: self.rules.stale_managers,
         };
-        stamp::apply_entry(self.live, owners, &request);
+        stamp::stamp_apply_entry(self.live, owners, &inputs);
     }
 
     /// Says how `owners` and an annotation with these paths differ from what the object has.
@@ -188,17 +203,17 @@ impl<'s> Stamps<'s> {
         let entry = crate::argocd::apply_record(object)
             .map(|entry| entry.fields().clone())
             .unwrap_or_default();
-        let record = owners.stored_record();
+        let record = owners.stamped_apply_entry();
         gained.merge(&Declared::of_paths(record.difference(&entry), object));
         lost.merge(&entry.difference(&record));
-        for owner in owners.iter().filter(|owner| owner.class != OwnerClass::Record) {
-            let Some(was) = self.owners.iter().find(|was| was.is_same_manager(owner)) else {
+        for owner in owners.iter().filter(|owner| owner.class != OwnerClass::ApplyEntry) {
+            let Some(before) = self.owners.iter().find(|before| before.is_same_manager(owner)) else {
                 continue;
             };
-            if !owner.taken.difference(&was.taken).is_empty() {
+            if !owner.taken.difference(&before.taken).is_empty() {
                 repair.plan.takes_from.push(owner.manager.to_owned());
             }
-            lost.merge(&was.taken.difference(&owner.taken));
+            lost.merge(&before.taken.difference(&owner.taken));
         }
         repair.plan.records = gained.outline();
         repair.unstamps = lost.outline();

@@ -13,7 +13,8 @@ const SERVER_SIDE: &[&str] = &["ServerSideApply=true"];
 
 /// The plan and the repaired object. Git's manifest takes the way that it does from the server.
 fn repair(options: &[&str], live: &Value, git: Option<&Value>, remove: &[&str]) -> Result<(Plan, Value), Refusal> {
-    let (text, config) = (live.to_string(), Config::default());
+    let text = live.to_string();
+    let config = Config::default();
     let object = Object::parse(&text).unwrap();
     let ResourceKey {
         group,
@@ -113,7 +114,8 @@ fn an_annotation_that_the_first_release_wrote_loses_what_is_not_safe_alone() {
 
 #[test]
 fn a_field_that_git_lacks_is_listed_and_removed_only_by_name() {
-    let (live, git) = (hand_edited(), config_map(&json!({"a": "1"})));
+    let live = hand_edited();
+    let git = config_map(&json!({"a": "1"}));
     let (plan, _) = repair(&[], &live, Some(&git), &[]).unwrap();
     assert_eq!(
         json!(plan.leftovers),
@@ -140,10 +142,8 @@ fn defaults_are_not_listed_but_a_struct_with_anything_else_is() {
     let mut web =
         json!({"name": "web", "image": "web", "imagePullPolicy": "Always", "resources": {}, "livenessProbe": probe});
     web["startupProbe"] = json!({"grpc": {"port": 81, "service": ""}});
-    let (live, git) = (
-        with(web),
-        with(json!({"name": "web", "image": "web", "startupProbe": {"grpc": {"port": 81}}})),
-    );
+    let live = with(web);
+    let git = with(json!({"name": "web", "image": "web", "startupProbe": {"grpc": {"port": 81}}}));
     let live = owned(&live, &[entry("helm", SYNCED, &live)]);
     let (plan, _) = repair(&[], &live, Some(&git), &[]).unwrap();
     let listed: Vec<_> = plan
@@ -155,8 +155,9 @@ fn defaults_are_not_listed_but_a_struct_with_anything_else_is() {
 }
 
 #[test]
-fn not_even_a_name_removes_what_git_declares_or_what_is_spared() {
-    let (live, git) = (hand_edited(), config_map(&json!({"a": "1"})));
+fn not_even_a_name_removes_what_git_declares_or_what_is_protected() {
+    let live = hand_edited();
+    let git = config_map(&json!({"a": "1"}));
     let refusal = |git, path| repair(&[], &live, git, &[path]).unwrap_err();
     assert!(matches!(refusal(None, "data.password"), Refusal::NoManifest(_)));
     for path in ["data.a", "data", "metadata.annotations"] {
@@ -180,7 +181,8 @@ fn a_secrets_record_gets_keys_under_string_data_and_no_values() {
     live.as_object_mut().unwrap().remove("stringData");
     live["data"] = json!({"a": "aHVudGVyMg==", "b": "aHVudGVyMg=="});
     let (plan, repaired) = repair(&[], &live, Some(&secret("data", &json!({"a": "++", "b": "++"}))), &[]).unwrap();
-    let (record, patch) = (last_applied(&repaired), json!(plan.patch).to_string());
+    let record = last_applied(&repaired);
+    let patch = json!(plan.patch).to_string();
     assert_eq!(
         (&record["stringData"], &record["data"]),
         (&json!({"a": "", "b": ""}), &Value::Null)
@@ -237,7 +239,8 @@ proptest! {
         git in prop::option::of(arbitrary::pod_spec()),
         modes in any::<[bool; 2]>(),
     ) {
-        let (was, git) = (deployment(&was), git.map(|pod| deployment(&pod)));
+        let was = deployment(&was);
+        let git = git.map(|pod| deployment(&pod));
         let mut live = owned(&was, &[entry(names::SYNC_MANAGER, SYNCED, &was), entry("helm", SYNCED, &was)]);
         if modes[0] {
             live = synced(was.clone());

@@ -4,7 +4,8 @@
 //! has caused.
 
 use super::builtin;
-use super::owners::{OwnerClass, Owners};
+use super::owner::OwnerClass;
+use super::owners::Owners;
 use crate::fields::{FieldSet, Path};
 
 /// All paths are spelled as the request spells them, so `stringData.k` says nothing of `data.k`.
@@ -13,7 +14,7 @@ pub(super) struct Deletions {
     /// The record of the apply before.
     record: FieldSet,
     /// What this apply declares, and whatever else keeps a field.
-    held: FieldSet,
+    retained: FieldSet,
 }
 
 impl Deletions {
@@ -21,20 +22,20 @@ impl Deletions {
     pub fn client_side(last_applied: FieldSet, manifest: &FieldSet) -> Self {
         Self {
             record: last_applied,
-            held: manifest.clone(),
+            retained: manifest.clone(),
         }
     }
 
     /// The API server deletes what the Apply entry has and the manifest lacks, unless another entry has it too.
     pub fn server_side(owners: &Owners, manifest: &FieldSet) -> Self {
-        let mut held = manifest.clone();
-        held.merge(&owners.held);
-        for owner in owners.iter().filter(|owner| owner.class != OwnerClass::Record) {
-            held.merge(&owner.stored());
+        let mut retained = manifest.clone();
+        retained.merge(&owners.held_by_note);
+        for owner in owners.iter().filter(|owner| owner.class != OwnerClass::ApplyEntry) {
+            retained.merge(&owner.stamped_fields());
         }
         Self {
-            record: owners.stored_record(),
-            held,
+            record: owners.stamped_apply_entry(),
+            retained,
         }
     }
 
@@ -44,12 +45,12 @@ impl Deletions {
         path.steps().iter().any(|step| {
             above.push(step.clone());
             // Owning a field of a list item does not keep the item. Owning a key of a map does keep the map.
-            let is_held = if builtin::is_item(&above) {
-                self.held.contains(&above)
+            let is_retained = if builtin::is_item(&above) {
+                self.retained.contains(&above)
             } else {
-                self.held.touches(&above)
+                self.retained.touches(&above)
             };
-            self.record.touches(&above) && !is_held
+            self.record.touches(&above) && !is_retained
         })
     }
 }

@@ -3,7 +3,8 @@
 use serde_json::Value;
 
 use super::protected::Protected;
-use super::{Rules, builtin, defaults};
+use super::rules::RemovalRules;
+use super::{builtin, defaults};
 use crate::argocd::{Declared, Ignored, ResourceKey};
 use crate::fields::{FieldSet, MAX_MANAGERS, MAX_SEARCHED_ITEMS, ManagedEntry, Object, Path, SchemaNode, Shape, Tree};
 
@@ -15,11 +16,11 @@ pub(super) fn is_too_large(object: &Object, content: &Value, shape: &Shape) -> b
     if object.meta.managed_fields.len() > MAX_MANAGERS {
         return true;
     }
-    let own = [
+    let outside_managed_fields = [
         FieldSet::of_value(content, shape),
         Declared::of(object).last_applied.unwrap_or_default(),
     ];
-    let sets = own
+    let sets = outside_managed_fields
         .iter()
         .chain(object.meta.managed_fields.iter().map(ManagedEntry::fields));
     sets.clone().any(has_long_list) || sets.map(FieldSet::path_bytes).sum::<usize>() > MAX_PATH_BYTES
@@ -30,7 +31,8 @@ fn has_long_list(set: &FieldSet) -> bool {
     items.count() > MAX_SEARCHED_ITEMS || set.children().any(|(_, inner)| has_long_list(inner))
 }
 
-pub(super) struct Live<'a> {
+/// A write has up to three: of the old object, of the one that was sent, and of that one after the edits.
+pub(super) struct ObjectView<'a> {
     pub object: &'a Object<'a>,
     /// The object's content, with any edits that have been decided.
     pub tree: Tree<'a>,
@@ -42,8 +44,8 @@ pub(super) struct Live<'a> {
     pub copies_ignored: bool,
 }
 
-impl<'a> Live<'a> {
-    pub fn new(object: &'a Object<'a>, content: &'a Value, shape: &'a Shape<'a>, rules: &Rules<'a>) -> Self {
+impl<'a> ObjectView<'a> {
+    pub fn new(object: &'a Object<'a>, content: &'a Value, shape: &'a Shape<'a>, rules: &RemovalRules<'a>) -> Self {
         let ignored = Ignored::of(rules.app, rules.settings, ResourceKey::of(object));
         let protected = Protected::new(object, content, shape, rules.settings, ignored);
         let running = rules.app.running().map(|operation| &operation.sync.sync_options);
@@ -79,7 +81,8 @@ impl<'a> Live<'a> {
     }
 
     fn schema_at(&self, path: &Path) -> Option<&'a SchemaNode> {
-        self.schema.filter(|_| self.is_custom(path))?.at(path)
+        let schema = self.schema?;
+        if self.is_custom(path) { schema.at(path) } else { None }
     }
 
     /// Whether the parts of this value come and go one by one. A struct or a list item comes and goes whole.
@@ -89,7 +92,7 @@ impl<'a> Live<'a> {
             Some(Value::Object(_)) if builtin::is_item(path) || self.is_atomic(path) => false,
             Some(Value::Object(_)) => {
                 let is_named_like_a_map = builtin::is_map(path) || builtin::last_field(path) == Some("resources");
-                builtin::is_frame(path) || self.schema_at(path).map_or(is_named_like_a_map, SchemaNode::is_map)
+                builtin::is_structural(path) || self.schema_at(path).map_or(is_named_like_a_map, SchemaNode::is_map)
             }
             _ => false,
         }
@@ -121,7 +124,7 @@ impl<'a> Live<'a> {
         }
         value.leaves(path).iter().all(|(path, leaf)| {
             let default = || defaults::of(path, self.get(&path.parent())?);
-            leaf.is_null() || builtin::is_padding(path, leaf) || default().as_ref() == Some(leaf)
+            leaf.is_null() || builtin::is_empty_go_struct(path, leaf) || default().as_ref() == Some(leaf)
         })
     }
 
