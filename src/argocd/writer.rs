@@ -63,6 +63,22 @@ impl Writer {
         }
     }
 
+    /// Whether it renders Applications from a template, and so would undo an override or a pause.
+    pub(crate) fn generates_applications(self) -> bool {
+        match self {
+            Self::ApplicationSet => true,
+            Self::ArgoCd | Self::Updater | Self::System | Self::Driftgate | Self::Other => false,
+        }
+    }
+
+    /// Whether its change to a declared image starts an override.
+    pub(crate) fn updates_images(self) -> bool {
+        match self {
+            Self::Updater => true,
+            Self::ArgoCd | Self::ApplicationSet | Self::System | Self::Driftgate | Self::Other => false,
+        }
+    }
+
     /// Whether it may start or end an unlock. One in a template would renew itself for ever.
     pub(crate) fn may_unlock(self) -> bool {
         match self {

@@ -134,7 +134,7 @@ impl Settler {
                 Ok(None) => attempts.note_result(asked, GetResult::Gone),
                 Ok(Some(Err(_))) => attempts.note_result(asked, GetResult::Unavailable),
                 Err(error) if matches!(error.code(), Some(403 | 405)) => {
-                    attempts.note_result(asked, GetResult::Unavailable)
+                    attempts.note_result(asked, GetResult::Unavailable);
                 }
                 Err(error) => tracing::debug!(%error, "cannot look at an object"),
             }

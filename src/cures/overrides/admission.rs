@@ -7,7 +7,7 @@ use super::permitted::Permitted;
 use super::rules::{OverrideEdit, Setter};
 use super::sources::{AppSource, is_too_large, sources};
 use crate::admission::{Draft, Write};
-use crate::argocd::{self, Application, ResourceKey, Tool, Writer, names};
+use crate::argocd::{self, Application, ResourceKey, Tool, names};
 use crate::config::{Config, Cure, CureMode, Globs};
 use crate::entry::{Action, Entry};
 use crate::fields::Object;
@@ -30,7 +30,7 @@ pub(crate) fn apply(write: &Write, draft: &mut Draft) {
         return;
     };
     if is_too_large(&old) || is_too_large(&draft.object) {
-        if write.writer == Writer::Updater || object.annotation(names::OVERRIDES).is_some() {
+        if write.writer.updates_images() || object.annotation(names::OVERRIDES).is_some() {
             draft
                 .warnings
                 .push("This app has too many sources or parameters, so no override is kept".into());
@@ -95,12 +95,8 @@ fn installs_driftgate(app: &Application, config: &Config) -> bool {
 
 /// Applies the rules for this kind of writer, and then the `release` annotation's list of keys.
 fn apply_rules(write: &Write, app: &Application, edit: &mut OverrideEdit, release: Option<String>) {
-    let parent = if write.writer == Writer::ArgoCd {
-        write.app
-    } else {
-        None
-    };
-    if write.writer == Writer::ApplicationSet || parent.is_some() {
+    let parent = if write.writer.sends_git() { write.app } else { None };
+    if write.writer.generates_applications() || parent.is_some() {
         // The owner's write may be the one that withdraws the declaration.
         let permitted = if write.snapshot.updaters_known {
             Some(Permitted::of(write.snapshot, &app.id, &edit.new))
@@ -128,7 +124,7 @@ fn apply_rules(write: &Write, app: &Application, edit: &mut OverrideEdit, releas
         base: &|old, tool, key| template_value(write.subject, old, tool, key),
     };
     let trusts_server = write.config().overrides.trust_argocd_server && write.is_through_argocd_server();
-    if write.writer == Writer::Updater {
+    if write.writer.updates_images() {
         edit.by_updater(&permitted, &setter);
     } else {
         edit.by_other(&permitted, &setter, trusts_server);

@@ -9,7 +9,7 @@ use super::report::LedgerReport;
 use super::rules::{RemovalRules, is_exempt};
 use super::sync::SyncWrite;
 use crate::admission::Write;
-use crate::argocd::{AppId, Application, Declared, Writer};
+use crate::argocd::{AppId, Application, Declared};
 use crate::config::{Cure, CureMode};
 use crate::fields::{Object, SchemaNode};
 use crate::k8s;
@@ -39,7 +39,7 @@ fn other_app(write: &Write, app: &Application, new: &Object) -> Option<AppId> {
 
 /// None unless this is a sync or a diff of Argo CD's that may need help.
 fn method(write: &Write) -> Option<SyncMethod> {
-    if write.writer != Writer::ArgoCd || !write.request.sub_resource.is_empty() {
+    if !write.writer.sends_git() || !write.request.sub_resource.is_empty() {
         return None;
     }
     let new = write.request.object.as_ref()?;

@@ -5,7 +5,7 @@ use jiff::Timestamp;
 use super::note::{Pause, Request, Terms, Unlock};
 use super::pause::AUTOMATED;
 use crate::admission::{Draft, Write};
-use crate::argocd::{AppId, Application, Writer, names};
+use crate::argocd::{AppId, Application, names};
 use crate::entry::{Action, Entry};
 use crate::fields::{Object, Path};
 use crate::text::printable;
@@ -80,7 +80,7 @@ fn noted(app: &Object) -> Option<Unlock> {
 fn take_request(write: &Write, draft: &mut Draft) -> Option<Request> {
     let text = draft.annotation(names::UNLOCK)?.to_owned();
     draft.set_annotation(names::UNLOCK, None);
-    if write.writer != Writer::Other || write.old()?.annotation(names::UNLOCK) == Some(&text) {
+    if !write.writer.may_unlock() || write.old()?.annotation(names::UNLOCK) == Some(&text) {
         return None;
     }
     // Nothing would end a pause of another Argo CD's app.
@@ -98,8 +98,8 @@ fn take_request(write: &Write, draft: &mut Draft) -> Option<Request> {
 
 /// Whether the writer is the ApplicationSet or the parent app that renders this Application.
 fn is_by_owner(write: &Write) -> bool {
-    write.writer == Writer::ApplicationSet
-        || (write.writer == Writer::ArgoCd && write.app.is_some() && write.manager == Some(names::SYNC_MANAGER))
+    write.writer.generates_applications()
+        || (write.writer.sends_git() && write.app.is_some() && write.manager == Some(names::SYNC_MANAGER))
 }
 
 fn person_sets_auto_sync(write: &Write) -> bool {
