@@ -23,7 +23,7 @@ const FORGED: &str = r#"{"v":1,"by":"u","reason":"r","at":"1970-01-01T00:00:00Z"
 
 static SNAPSHOT: LazyLock<Snapshot> = LazyLock::new(|| Snapshot {
     updaters_known: true,
-    ..Snapshot::new(Arc::new(Config::default()), DigestKey::default())
+    ..Snapshot::new(Arc::new(Config::load(None, []).unwrap()), DigestKey::default())
 });
 
 libfuzzer_sys::fuzz_target!(|input: &str| {

@@ -11,7 +11,7 @@ pub struct Decision {
     /// Why the write is refused, if it is.
     pub denial: Option<String>,
     pub warnings: Vec<String>,
-    /// It has been seen to apply to the request's object.
+    /// It applies to the request's object: a draft has tried it, or it only removes annotations that the request has.
     pub patch: Option<json_patch::Patch>,
     pub entries: Vec<Entry>,
 }

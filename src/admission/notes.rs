@@ -1,4 +1,5 @@
-//! Only the webhook writes an Application's notes. That holds even for a write that the cures cannot edit.
+//! Only the webhook may write an Application's notes, the annotations `driftgate.io/unlocked` and
+//! `driftgate.io/overrides`. That holds even for a write that the cures cannot edit.
 
 use json_patch::jsonptr::PointerBuf;
 use json_patch::{Patch, PatchOperation, RemoveOperation};

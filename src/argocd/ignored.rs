@@ -9,7 +9,7 @@ use crate::fields::{Object, Path, Shape};
 #[derive(Debug, Default)]
 pub struct Ignored<'a> {
     rules: Vec<&'a IgnoreRule>,
-    has_unread_rule: bool,
+    has_unreadable_rule: bool,
 }
 
 impl<'a> Ignored<'a> {
@@ -21,19 +21,19 @@ impl<'a> Ignored<'a> {
         for rule in rules {
             match rule.matches(key) {
                 Some(true) => {
-                    ignored.has_unread_rule |= rule.pointers().count() < rule.json_pointers.len();
+                    ignored.has_unreadable_rule |= rule.pointers().count() < rule.json_pointers.len();
                     ignored.rules.push(rule);
                 }
                 Some(false) => {}
-                None => ignored.has_unread_rule = true,
+                None => ignored.has_unreadable_rule = true,
             }
         }
         ignored
     }
 
     /// Whether a rule that could not be read may be about this object. Nothing of it may then be removed.
-    pub(crate) fn has_unread_rule(&self) -> bool {
-        self.has_unread_rule
+    pub(crate) fn has_unreadable_rule(&self) -> bool {
+        self.has_unreadable_rule
     }
 
     /// The app's rules and those of `argocd-cm` add up.
@@ -103,7 +103,7 @@ mod tests {
 
     #[test]
     fn a_rule_that_cannot_be_read_is_noticed_only_where_it_may_apply() {
-        let is_unread = |given| Ignored::new([&rule(given)], WEB).has_unread_rule();
+        let is_unread = |given| Ignored::new([&rule(given)], WEB).has_unreadable_rule();
         assert!(is_unread(
             json!({"group": "apps", "kind": "{Deployment,", "jsonPointers": ["/spec"]})
         ));

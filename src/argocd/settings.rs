@@ -183,8 +183,8 @@ mod tests {
         Settings::from_data(&[(key.to_owned(), value.to_owned())].into())
     }
 
-    fn has_unread_rule(settings: &Settings, key: ResourceKey) -> bool {
-        Ignored::new(&settings.ignore_differences, key).has_unread_rule()
+    fn has_unreadable_rule(settings: &Settings, key: ResourceKey) -> bool {
+        Ignored::new(&settings.ignore_differences, key).has_unreadable_rule()
     }
 
     #[test]
@@ -214,7 +214,7 @@ mod tests {
             let mut object = json!({"spec": {"replicas": 2, "paused": true}});
             Ignored::new(&settings.ignore_differences, WEB).strip(&mut object);
             assert_eq!(object, json!({"spec": {"paused": true}}), "{value}");
-            assert!(!has_unread_rule(&settings, WEB), "{value}");
+            assert!(!has_unreadable_rule(&settings, WEB), "{value}");
         }
     }
 
@@ -223,24 +223,24 @@ mod tests {
         for value in ["jsonPointers: [", "jsonPointers: /spec/replicas", "- /spec/replicas"] {
             let settings = settings(FOR_DEPLOYMENTS, value);
             assert!(
-                has_unread_rule(&settings, WEB) && !has_unread_rule(&settings, KEYS),
+                has_unreadable_rule(&settings, WEB) && !has_unreadable_rule(&settings, KEYS),
                 "{value}"
             );
         }
-        assert!(has_unread_rule(
+        assert!(has_unreadable_rule(
             &settings("resource.customizations", "Service: ["),
             KEYS
         ));
-        assert!(!has_unread_rule(&settings(FOR_DEPLOYMENTS, "# none yet\n"), WEB));
+        assert!(!has_unreadable_rule(&settings(FOR_DEPLOYMENTS, "# none yet\n"), WEB));
     }
 
     #[test]
     fn unknown_settings_may_hold_any_rule() {
         let mut settings = settings(FOR_DEPLOYMENTS, "jsonPointers: [");
         settings.set_known(false);
-        assert!(has_unread_rule(&settings, KEYS));
+        assert!(has_unreadable_rule(&settings, KEYS));
         settings.set_known(true);
-        assert!(has_unread_rule(&settings, WEB) && !has_unread_rule(&settings, KEYS));
+        assert!(has_unreadable_rule(&settings, WEB) && !has_unreadable_rule(&settings, KEYS));
     }
 
     #[test]

@@ -36,12 +36,13 @@ pub(super) struct ChangedPath<'a> {
     pub is_declared: bool,
 }
 
-/// What Argo CD's two records on the object say that git declares. Reading them is most of a review's cost, so each
-/// side is read only as far as the verdict needs it.
+/// What git declares, going by Argo CD's two records: the last-applied annotation and its Apply entry in
+/// `managedFields`. Reading them is most of a review's cost, so each side is read only as far as the verdict needs it.
 #[derive(Default)]
 pub(super) struct Records {
     pub before: Declared,
-    /// Otherwise `before` is enough to judge the changed paths, and no more.
+    /// False if `before` was read only along the changed paths, to keep a denial cheap. The rest is read for the
+    /// evidence, if the write is allowed.
     pub is_before_whole: bool,
     /// None if the write has left the records as they were.
     pub after: Option<Declared>,

@@ -14,7 +14,7 @@ pub(super) struct Drift {
     /// Changed paths that git declares and no rule ignores.
     pub declared: Vec<Path>,
     /// The tracking mark and the two records, where they changed.
-    pub bookkeeping: Vec<Path>,
+    pub tracking_and_records: Vec<Path>,
     /// New fields that git does not declare, and that no sync will remove. They get a warning, but are no drift.
     pub additions: Vec<Path>,
     /// `driftgate repair` has only added to the records.
@@ -36,7 +36,7 @@ impl Drift {
     }
 
     pub fn is_drift(&self) -> bool {
-        self.is_deletion || !self.declared.is_empty() || (!self.bookkeeping.is_empty() && !self.is_repair)
+        self.is_deletion || !self.declared.is_empty() || (!self.tracking_and_records.is_empty() && !self.is_repair)
     }
 
     fn of_scale(write: &Write, changes: &Changes) -> Self {
@@ -75,7 +75,7 @@ impl Drift {
             let path = &changed.path;
             let is_record = path.as_annotation() == Some(names::LAST_APPLIED) && before.last_applied.is_some();
             if is_mark(path) || is_record {
-                drift.bookkeeping.push(path.clone());
+                drift.tracking_and_records.push(path.clone());
             } else if changed.is_declared {
                 // A rule that names a manager covers the values that it changes, and not what it removes.
                 let is_new_value = changed.before.is_some() && changed.after.is_some();
@@ -90,10 +90,10 @@ impl Drift {
 
         if let Some(after) = &changes.records.after {
             if edits_apply_entry(&changes.paths, before, after) {
-                drift.bookkeeping.push(Path::of(["metadata", "managedFields"]));
+                drift.tracking_and_records.push(Path::of(["metadata", "managedFields"]));
             }
             drift.is_repair = write.manager == Some(names::DRIFTGATE_MANAGER)
-                && !drift.bookkeeping.iter().any(is_mark)
+                && !drift.tracking_and_records.iter().any(is_mark)
                 && before.union().difference(&after.union()).is_empty();
         }
         if !drift.additions.is_empty() && (!before.is_known() || a_sync_removes_additions(write, new)) {
@@ -103,7 +103,7 @@ impl Drift {
     }
 }
 
-/// Nothing departs from git once Argo CD has stopped caring, or has seen the object leave git.
+/// False for a sync, a hook, an object that git has dropped, and an object whose app is missing or being deleted.
 fn can_drift(write: &Write) -> bool {
     let Some(app) = write.app else { return false };
     let has_left_git = app

@@ -73,7 +73,7 @@ fn namespace<'a>(write: &Write<'a>) -> &'a str {
 /// Denying these could lock a cluster, or leave it unable to delete something.
 fn must_pass(write: &Write, drift: &Drift) -> bool {
     let only_finalizers = !drift.is_deletion
-        && drift.bookkeeping.is_empty()
+        && drift.tracking_and_records.is_empty()
         && drift
             .declared
             .iter()

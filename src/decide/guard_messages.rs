@@ -44,7 +44,9 @@ fn finding(write: &Write, app: &Application, drift: &Drift) -> String {
     let what = match drift {
         Drift { is_deletion: true, .. } => "declares this object".to_owned(),
         Drift { declared, .. } if !declared.is_empty() => format!("declares {}", paths(write, declared)),
-        Drift { bookkeeping, .. } => format!("keeps its records in {}", paths(write, bookkeeping)),
+        Drift {
+            tracking_and_records, ..
+        } => format!("keeps its records in {}", paths(write, tracking_and_records)),
     };
     format!("Argo CD app {} {what}", app.id)
 }

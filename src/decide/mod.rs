@@ -9,8 +9,8 @@
 //! 3. [`guard`]: whether to allow that, warn of it or deny it.
 //! 4. The ledger's entry, with the [`evidence`] that settling needs if the write may be stored.
 //!
-//! The one risk is a denial that locks somebody out. So the guard applies to one kind of writer only, and some writes
-//! pass in every mode.
+//! The one risk is a denial that locks somebody out. So the guard applies only to people, pipelines and operators. And
+//! it never denies a change of finalizers alone, or a write to a terminating object or in driftgate's own namespace.
 
 mod changes;
 mod drift;

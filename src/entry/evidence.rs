@@ -17,7 +17,8 @@ pub enum Role {
     Delete,
     /// An update that removes a terminating object's last finalizer, and so the object.
     Finalize,
-    /// A mutation. Its entry is stored if the write that it changed is.
+    /// An entry about what a cure changed in a write, such as a prune. It is made in the mutating phase, and settles as
+    /// stored only if that write does.
     Rider,
 }
 
@@ -100,9 +101,12 @@ pub struct Evidence {
     pub before: Option<State>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub after: Option<State>,
+    /// The first [`MAX_MARKS`] changed paths. Settling compares them one by one when the digests of the whole object
+    /// match no attempt.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub marks: Vec<Mark>,
-    /// The key for folding: it is the same for each of a controller's writes to the same undeclared paths.
+    /// The key for folding, if a controller changed only undeclared paths. Stored writes with the same key share one
+    /// entry, which counts them.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub routine: Option<Digest>,
 }

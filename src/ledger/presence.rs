@@ -34,7 +34,7 @@ impl Ledger {
             let stopped = row.try_get::<i64, _>("stopped")? != 0;
             Ok(Replica {
                 name: row.try_get("name")?,
-                seen: row::time(row.try_get("time")?),
+                seen: row::timestamp_from_micros(row.try_get("time")?),
                 stopped,
             })
         };

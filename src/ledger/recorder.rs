@@ -45,7 +45,7 @@ struct Queue {
     bytes: usize,
     /// How many rows have ever joined.
     joined: u64,
-    /// Set when an answer has waited in vain, until the queue is next empty.
+    /// Set when a review times out waiting for its commit. Until the queue is next empty, no review waits.
     behind: bool,
     loss: Option<Loss>,
 }

@@ -67,12 +67,12 @@ impl Row {
         } = entry;
         let texts = [
             cluster,
-            column(user.unwrap_or_default()),
-            column(app.map(|app| app.as_str().to_owned()).unwrap_or_default()),
-            column(object.group),
-            column(object.kind),
-            column(object.namespace),
-            column(object.name),
+            indexable_text(user.unwrap_or_default()),
+            indexable_text(app.map(|app| app.as_str().to_owned()).unwrap_or_default()),
+            indexable_text(object.group),
+            indexable_text(object.kind),
+            indexable_text(object.namespace),
+            indexable_text(object.name),
             action.to_string(),
             outcome.to_string(),
             body,
@@ -110,7 +110,7 @@ pub(super) fn json(value: &impl serde::Serialize) -> String {
 }
 
 /// PostgreSQL refuses a NUL in text, and a long value in an index. The body keeps the whole text.
-pub(super) fn column(mut text: String) -> String {
+pub(super) fn indexable_text(mut text: String) -> String {
     text.truncate(text.floor_char_boundary(600));
     if text.contains('\0') {
         text.replace('\0', "\u{fffd}")
@@ -173,11 +173,11 @@ impl Dialect {
     }
 }
 
-pub(super) fn time(microseconds: i64) -> Timestamp {
+pub(super) fn timestamp_from_micros(microseconds: i64) -> Timestamp {
     Timestamp::from_microsecond(microseconds).unwrap_or_default()
 }
 
-pub(super) fn word<T: DeserializeOwned + Default>(text: String) -> T {
+pub(super) fn enum_from_text<T: DeserializeOwned + Default>(text: String) -> T {
     serde_json::from_value(text.into()).unwrap_or_default()
 }
 
@@ -202,10 +202,10 @@ pub(super) fn entry<V: JsonValue>(row: &AnyRow) -> Result<Entry<V>> {
     Ok(Entry {
         id: row.try_get("id")?,
         seq: row.try_get("seq")?,
-        outcome: word(row.try_get("outcome")?),
+        outcome: enum_from_text(row.try_get("outcome")?),
         attempts: number("attempts")?,
         count: number("count")?.or(entry.count),
-        since: number("since")?.map(time).or(entry.since),
+        since: number("since")?.map(timestamp_from_micros).or(entry.since),
         inferred_user: Some(row.try_get("inferred")?).filter(|user: &String| !user.is_empty()),
         ..entry
     })

@@ -21,8 +21,8 @@ impl Ledger {
         let unsettled = |row: &AnyRow| {
             Ok(Unsettled {
                 id: row.try_get(0)?,
-                time: row::time(row.try_get(1)?),
-                outcome: row::word(row.try_get(2)?),
+                time: row::timestamp_from_micros(row.try_get(1)?),
+                outcome: row::enum_from_text(row.try_get(2)?),
                 drift: row.try_get::<i64, _>(3)? != 0,
                 evidence: serde_json::from_str(row.try_get(4)?).ok(),
             })
@@ -35,6 +35,7 @@ impl Ledger {
         Ok(self.unsettled(cluster, 0, 1).await?.first().map(|entry| entry.time))
     }
 
+    /// The last known state of each of these objects. One with no readable row is left out.
     pub async fn heads(&self, uids: &[String]) -> Result<Vec<(String, LastKnownState)>> {
         let mut heads = Vec::new();
         for uids in uids.chunks(MAX_ROWS) {
@@ -45,7 +46,7 @@ impl Ledger {
             let query = sqlx::query_as(AssertSqlSafe(sql));
             let query = uids
                 .iter()
-                .fold(query, |query, uid| query.bind(row::column(uid.clone())));
+                .fold(query, |query, uid| query.bind(row::indexable_text(uid.clone())));
             let found: Vec<(String, String)> = query.fetch_all(&self.reader).await?;
             heads.extend(
                 found
@@ -160,7 +161,7 @@ async fn set_heads(dialect: Dialect, connection: &mut AnyConnection, heads: &[(S
             .iter()
             .fold(sqlx::query(AssertSqlSafe(sql)), |query, (uid, head)| {
                 query
-                    .bind(row::column(uid.clone()))
+                    .bind(row::indexable_text(uid.clone()))
                     .bind(head.time.as_microsecond())
                     .bind(row::json(head))
             });

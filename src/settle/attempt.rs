@@ -32,7 +32,7 @@ impl Attempt {
     }
 
     /// Whether its entry is about what a cure did to a write, and not about the write itself.
-    pub fn is_mutation(&self) -> bool {
+    pub fn is_cure_entry(&self) -> bool {
         self.evidence.role == Role::Rider
     }
 

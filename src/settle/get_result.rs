@@ -12,7 +12,8 @@ pub(crate) enum GetResult {
     Found(LiveObject),
     /// Nothing, or another object of the same name.
     Gone,
-    /// driftgate may not GET it, or is set not to.
+    /// The GET got 403 or 405, its answer cannot be read, or `settle.get` is off. After any other failure it is sent
+    /// again.
     Unavailable,
 }
 
@@ -22,6 +23,7 @@ pub(crate) struct LiveObject {
     /// Compares with an attempt's `basis`.
     pub digest_scope: Digest,
     pub is_terminating: bool,
+    /// Only its `content` and `owners` count, since the records of a fetched object are not read.
     pub state: State,
     /// Of the paths that the attempts change.
     pub values: HashMap<Path, Digest>,

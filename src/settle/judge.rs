@@ -11,7 +11,7 @@ use crate::fields::{Digest, Path};
 pub(super) enum Finding {
     /// The attempt with this id was stored.
     Stored(i64),
-    /// The object has a new version with the same content, so none was.
+    /// None was stored: the next version has the same content, or none of the attempts was an edit.
     Unchanged,
     /// The object has changed in a way that none of the attempts explains, so none was.
     Bypassed,
@@ -46,7 +46,7 @@ struct NextValue {
 impl<'a, I: Iterator<Item = &'a Attempt> + Clone> Afterwards<'a, I> {
     /// `attempts` all started from `version`.
     pub fn judge(&self, version: u64, attempts: &[Attempt]) -> Finding {
-        let writes = || attempts.iter().filter(|attempt| !attempt.is_mutation());
+        let writes = || attempts.iter().filter(|attempt| !attempt.is_cure_entry());
         let last_with = |role| writes().rfind(|attempt| attempt.evidence.role == role);
         if let Some(creation) = last_with(Role::Create) {
             return self.judge_creation(creation);
@@ -83,7 +83,7 @@ impl<'a, I: Iterator<Item = &'a Attempt> + Clone> Afterwards<'a, I> {
 
     /// The first later attempt that is a write of its own.
     pub fn next_write(&self) -> Option<&'a Attempt> {
-        self.later.clone().find(|attempt| !attempt.is_mutation())
+        self.later.clone().find(|attempt| !attempt.is_cure_entry())
     }
 
     /// The API server makes a new uid for each attempt to create, so any later sign of that uid is proof.
@@ -118,11 +118,11 @@ impl<'a, I: Iterator<Item = &'a Attempt> + Clone> Afterwards<'a, I> {
                     *known.or_insert_with(|| self.next_value(version, &mark.path, *digest_scope)),
                 ));
             }
-            if all_hold(&compared, |mark| mark.after) {
+            if next_values_match(&compared, |mark| mark.after) {
                 matching.push(*attempt);
             }
             let is_certain = compared.iter().all(|(_, next)| next.is_none_or(|next| next.is_certain));
-            are_all_refuted &= is_certain && all_hold(&compared, |mark| mark.before);
+            are_all_refuted &= is_certain && next_values_match(&compared, |mark| mark.before);
         }
         match choose(&matching) {
             Some(finding) => finding,
@@ -159,7 +159,7 @@ impl<'a, I: Iterator<Item = &'a Attempt> + Clone> Afterwards<'a, I> {
 }
 
 /// Whether the attempt changes some value, and each that it changes is next as its mark's `side` has it.
-fn all_hold(compared: &[(&Mark, Option<NextValue>)], side: fn(&Mark) -> Digest) -> bool {
+fn next_values_match(compared: &[(&Mark, Option<NextValue>)], side: fn(&Mark) -> Digest) -> bool {
     let mut changing = compared.iter().filter(|(mark, _)| mark.before != mark.after).peekable();
     changing.peek().is_some() && changing.all(|(mark, next)| next.is_some_and(|next| next.digest == side(mark)))
 }
@@ -193,14 +193,15 @@ fn by_state(edits: &[&Attempt], next_version: &NextVersion) -> Option<Finding> {
     Some(choose(&with_content_and_owners).unwrap_or(Finding::Unchanged))
 }
 
-/// Chooses among attempts that would all have left the object as it is. None if there are none.
+/// Chooses among attempts that each match the next version. None if there are none.
 ///
-/// If they are the API server's retries of one request, the last was stored. Two users cannot be told apart.
+/// Of the API server's retries of one request, the last was stored. Different requests cannot be told apart. An attempt
+/// that is presumed lost counts only if all are.
 fn choose(matching: &[&Attempt]) -> Option<Finding> {
-    let has_recent = matching.iter().any(|attempt| !attempt.is_presumed_lost);
+    let has_one_not_presumed_lost = matching.iter().any(|attempt| !attempt.is_presumed_lost);
     let mut likely = matching
         .iter()
-        .filter(|attempt| !(has_recent && attempt.is_presumed_lost));
+        .filter(|attempt| !(has_one_not_presumed_lost && attempt.is_presumed_lost));
     let last = likely.next_back()?;
     if likely.all(|attempt| attempt.evidence.intent == last.evidence.intent) {
         Some(Finding::Stored(last.id))

@@ -12,6 +12,7 @@ use super::{FoldedRun, GetResult, LastKnownState, Settled, Settlement};
 use crate::entry::{Outcome, Role};
 use crate::fields::{DigestKey, Object};
 
+/// How many attempts on one version stay held once they are presumed lost. Older ones remain `not-stored` for good.
 const MAX_PRESUMED_LOST: usize = 8;
 /// How many different kinds of a controller's writes are folded at once.
 const MAX_RUNS: usize = 4;
@@ -38,7 +39,7 @@ pub(crate) struct ObjectAttempts {
     /// Attempts that lost. They are held back, since the API server's retry of the same request would replace them.
     losers: Vec<Attempt>,
     /// Attempts that reached the ledger only after later ones were settled.
-    overtaken: Vec<Attempt>,
+    late_arrivals: Vec<Attempt>,
     last_known: Option<LastKnownState>,
     last_answer: Option<AnsweredGet>,
     /// When the last GET was sent, even if it failed.
@@ -49,7 +50,7 @@ pub(crate) struct ObjectAttempts {
 }
 
 impl ObjectAttempts {
-    pub(super) fn after(last_known: LastKnownState) -> Self {
+    pub(super) fn with_last_known(last_known: LastKnownState) -> Self {
         Self {
             last_known: Some(last_known),
             ..Self::default()
@@ -57,11 +58,11 @@ impl ObjectAttempts {
     }
 
     pub(super) fn count(&self) -> usize {
-        self.losers.len() + self.overtaken.len() + self.by_version.values().map(Vec::len).sum::<usize>()
+        self.losers.len() + self.late_arrivals.len() + self.by_version.values().map(Vec::len).sum::<usize>()
     }
 
     pub(super) fn mark_bytes(&self) -> usize {
-        let all = self.undecided().chain(&self.losers).chain(&self.overtaken);
+        let all = self.undecided().chain(&self.losers).chain(&self.late_arrivals);
         all.map(|attempt| attempt.mark_bytes).sum()
     }
 
@@ -86,7 +87,7 @@ impl ObjectAttempts {
             // Its review came after the race for that version was over.
             Some(known) if version == known.version => &mut self.losers,
             // Another replica's entry was held up, and it may be the write that led on.
-            Some(known) if version < known.version && attempt.time < known.time => &mut self.overtaken,
+            Some(known) if version < known.version && attempt.time < known.time => &mut self.late_arrivals,
             // It started from a stale copy. One that comes much later shows that etcd was restored, and is judged.
             Some(known) if version < known.version && attempt.time < known.time + WRITE_TIMEOUT => &mut self.losers,
             _ => self.by_version.entry(version).or_default(),
@@ -132,7 +133,7 @@ impl ObjectAttempts {
             has_new_state |= self.close_version(version, attempts, finding, out);
             self.waiting_since = None;
         }
-        for attempt in self.overtaken.drain(..) {
+        for attempt in self.late_arrivals.drain(..) {
             out.settled.push(attempt.settled_as(Outcome::Unknown));
         }
         for loser in self.losers.extract_if(.., |loser| now >= loser.time + GRACE) {
@@ -219,14 +220,14 @@ impl ObjectAttempts {
         }
         let winner = attempts.iter().find(|attempt| finding == Finding::Stored(attempt.id));
         // Even an attempt that lost has seen the object, unless it was to create it.
-        let informant = winner.or_else(|| attempts.iter().find(|attempt| !attempt.is_mutation() && version > 0));
+        let informant = winner.or_else(|| attempts.iter().find(|attempt| !attempt.is_cure_entry() && version > 0));
         let has_new_state = informant.is_some();
         if let Some(informant) = informant {
             self.update_last_known(version, informant, finding);
         }
 
         let stored_ids = winner
-            .map(|winner| with_its_mutations(winner, &attempts))
+            .map(|winner| with_its_cure_entries(winner, &attempts))
             .unwrap_or_default();
         let (stored, others): (Vec<_>, Vec<_>) = attempts
             .into_iter()
@@ -309,22 +310,22 @@ impl ObjectAttempts {
     }
 }
 
-/// The ids of a stored write and of the mutations that came just before it from the same user.
+/// The ids of a stored write and of the cures' entries that came just before it from the same user.
 ///
-/// The API server may call the mutating webhook more than once for one write, so of like mutations only the last counts.
-fn with_its_mutations(winner: &Attempt, attempts: &[Attempt]) -> Vec<i64> {
+/// The API server may call the mutating webhook more than once for one write, so of like entries only the last counts.
+fn with_its_cure_entries(winner: &Attempt, attempts: &[Attempt]) -> Vec<i64> {
     let is_earlier_of_user =
         |attempt: &&Attempt| attempt.evidence.user == winner.evidence.user && attempt.id < winner.id;
     let mut intents = HashSet::new();
     let mut ids = vec![winner.id];
-    for mutation in attempts
+    for cure_entry in attempts
         .iter()
         .rev()
         .filter(is_earlier_of_user)
-        .take_while(|attempt| attempt.is_mutation())
+        .take_while(|attempt| attempt.is_cure_entry())
     {
-        if mutation.is_presumed_lost == winner.is_presumed_lost && intents.insert(mutation.evidence.intent) {
-            ids.push(mutation.id);
+        if cure_entry.is_presumed_lost == winner.is_presumed_lost && intents.insert(cure_entry.evidence.intent) {
+            ids.push(cure_entry.id);
         }
     }
     ids

@@ -21,7 +21,8 @@ pub struct Unsettled {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
 #[serde(default)]
 pub struct LastKnownState {
-    /// The resourceVersion that the last settled attempts started from.
+    /// The resourceVersion that the last settled attempts started from, or one less if the object is still at it. A new
+    /// attempt on this version has lost.
     pub version: u64,
     pub time: Timestamp,
     /// The scope of the digests in `state`.
@@ -58,7 +59,8 @@ pub struct Settlement {
     pub settled: Vec<Settled>,
     /// Entries that another now stands for.
     pub folded: Vec<i64>,
-    /// Entries that found their object changed, and since when it may have been.
+    /// For each gap: the id of the entry that found declared fields changed with no entry to explain it, and when they
+    /// were last known to be right.
     pub gaps: Vec<(i64, Timestamp)>,
     /// The objects' new last known states, by uid.
     pub heads: Vec<(String, LastKnownState)>,

@@ -57,7 +57,7 @@ impl Tracker {
         for (uid, last_known) in last_known_by_uid {
             self.by_uid
                 .entry(uid)
-                .or_insert_with(|| ObjectAttempts::after(last_known));
+                .or_insert_with(|| ObjectAttempts::with_last_known(last_known));
         }
         for entry in entries {
             self.last_id = self.last_id.max(entry.id);

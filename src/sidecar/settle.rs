@@ -41,7 +41,7 @@ pub async fn run(context: Arc<Context>) {
 /// The answer to a GET of one object.
 struct GetAnswer {
     uid: String,
-    asked: Timestamp,
+    sent: Timestamp,
     found: ApiResult<Option<String>>,
     /// A large object holds one of the [`MAX_LARGE_OBJECTS`] permits until the tracker has seen it.
     _permit: Option<OwnedSemaphorePermit>,
@@ -124,17 +124,17 @@ impl Settler {
 
     fn use_answers(&mut self) {
         let key = self.context.snapshot.read().digest_key;
-        for GetAnswer { uid, asked, found, .. } in self.answers.drain(..) {
+        for GetAnswer { uid, sent, found, .. } in self.answers.drain(..) {
             self.busy_uids.remove(&uid);
             let Some(attempts) = self.tracker.object(&uid) else {
                 continue;
             };
             match found.as_ref().map(|text| text.as_deref().map(Object::parse)) {
-                Ok(Some(Ok(object))) => attempts.note_object(asked, &object, &key),
-                Ok(None) => attempts.note_result(asked, GetResult::Gone),
-                Ok(Some(Err(_))) => attempts.note_result(asked, GetResult::Unavailable),
+                Ok(Some(Ok(object))) => attempts.note_object(sent, &object, &key),
+                Ok(None) => attempts.note_result(sent, GetResult::Gone),
+                Ok(Some(Err(_))) => attempts.note_result(sent, GetResult::Unavailable),
                 Err(error) if matches!(error.code(), Some(403 | 405)) => {
-                    attempts.note_result(asked, GetResult::Unavailable);
+                    attempts.note_result(sent, GetResult::Unavailable);
                 }
                 Err(error) => tracing::debug!(%error, "cannot look at an object"),
             }
@@ -165,14 +165,14 @@ impl Settler {
             let large_objects = self.large_objects.clone();
             self.gets.spawn(async move {
                 tokio::time::sleep_until(send_at).await;
-                let asked = Timestamp::now();
+                let sent = Timestamp::now();
                 let mut permit = None;
                 let found = api
                     .get_in_turn(&url, async { permit = large_objects.acquire_owned().await.ok() })
                     .await;
                 GetAnswer {
                     uid,
-                    asked,
+                    sent,
                     found,
                     _permit: permit,
                 }

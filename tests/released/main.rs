@@ -77,7 +77,7 @@ fn the_notes_still_hold_against_the_applications_owner() {
         let request = json!({"uid": "r", "operation": "UPDATE", "userInfo": user, "oldObject": old, "object": sent});
         let review = json!({"apiVersion": "admission.k8s.io/v1", "request": request}).to_string();
 
-        let snapshot = Snapshot::new(Arc::new(Config::default()), DigestKey::default());
+        let snapshot = Snapshot::new(Arc::new(Config::load(None, []).unwrap()), DigestKey::default());
         let decision = decide::mutate(&Request::parse(review.as_bytes()).unwrap(), &snapshot, unlock.at);
         json_patch::patch(&mut sent, &decision.patch.unwrap()).unwrap();
         assert_eq!(sent["spec"], old["spec"]);

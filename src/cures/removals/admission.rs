@@ -114,7 +114,7 @@ fn switched_on(write: &Write, sync: &SyncWrite) -> Option<Edits> {
     let mut report = LedgerReport::new(write, sync.new);
     let mut edits = sync.edits(None, &mut report)?;
     if sync.method != SyncMethod::Diff {
-        let is_idle = edits.renews_stamp
+        let is_idle = edits.stamp_adds_to_a_record
             && edits.removed.is_empty()
             && write
                 .old()
@@ -131,6 +131,6 @@ fn switched_on(write: &Write, sync: &SyncWrite) -> Option<Edits> {
         }
         edits.annotate(sync.new, IDLE_SYNCS, idle_syncs.map(|count| count.to_string()));
     }
-    edits.entries = report.entries;
+    edits.entries.extend(report.entries);
     Some(edits)
 }

@@ -44,10 +44,10 @@ pub(super) fn is_stamp(object: &Object) -> bool {
 pub(super) fn current_note(object: &Object) -> StampNote {
     let mut note = StampNote::of(object);
     if !is_stamp(object) {
-        note.covers_annotation = false;
-        note.last_applied = FieldSet::EMPTY;
+        note.accounts_for_annotation = false;
+        note.declared_beyond_annotation = FieldSet::EMPTY;
         note.wrote_annotation = false;
-    } else if !note.covers_annotation {
+    } else if !note.accounts_for_annotation {
         unnoted::add_annotation(&mut note, object);
     }
     note
@@ -181,7 +181,7 @@ pub(super) fn unstamped(object: &Object, note: &StampNote) -> Option<Value> {
         return None;
     }
     let mut manifest = argocd::last_applied(object)?;
-    for path in note.last_applied.paths() {
+    for path in note.declared_beyond_annotation.paths() {
         remove(&mut manifest, &path, object);
     }
     Some(manifest)

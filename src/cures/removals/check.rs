@@ -20,7 +20,8 @@ use crate::k8s;
 pub(super) enum KeepReason {
     /// By the mode, the object's annotation or the breaker, or because the object is a hook or is being deleted.
     SwitchedOff,
-    UnreadRule,
+    /// argocd-cm or an ignore rule cannot be read, and may cover the field.
+    UnreadableRule,
     OtherApp(AppId),
     /// Its removal would make Argo CD replace an object that cannot be replaced.
     CannotBeReplaced,
@@ -29,6 +30,7 @@ pub(super) enum KeepReason {
     Ignored,
     /// The record that has it is no proof that git had it.
     NoEvidence,
+    /// A default or an earlier webhook has set it again in this write.
     JustSet,
     PartialManifest,
     MayBeRequired,
@@ -42,7 +44,7 @@ impl fmt::Display for KeepReason {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self {
             Self::SwitchedOff => write!(f, "removals are off for this object"),
-            Self::UnreadRule => write!(
+            Self::UnreadableRule => write!(
                 f,
                 "argocd-cm or one of the ignore rules cannot be read, and may cover it"
             ),
@@ -64,8 +66,8 @@ impl fmt::Display for KeepReason {
 /// A reason to keep every field of this object, whoever owns it.
 pub(super) fn reason_to_keep_all(rules: &RemovalRules, view: &ObjectView) -> Option<KeepReason> {
     let object = view.object;
-    if Ignored::of(rules.app, rules.settings, ResourceKey::of(object)).has_unread_rule() {
-        return Some(KeepReason::UnreadRule);
+    if Ignored::of(rules.app, rules.settings, ResourceKey::of(object)).has_unreadable_rule() {
+        return Some(KeepReason::UnreadableRule);
     }
     if let Some(other) = &rules.other_app {
         return Some(KeepReason::OtherApp(other.clone()));

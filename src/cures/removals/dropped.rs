@@ -20,7 +20,7 @@ pub(super) struct DropEvidence<'c> {
     /// The earlier manifest, where the record keeps values.
     pub earlier_manifest: Option<&'c Value>,
     /// Whether `declared_now` is from a manifest that has lost its zero values.
-    pub is_normalized: bool,
+    pub manifest_lacks_zero_values: bool,
     /// The object as the write leaves it.
     pub sent: &'c ObjectView<'c>,
     /// What the write deletes by itself.
@@ -168,14 +168,15 @@ impl<'w> DroppedWalk<'w> {
         let DropEvidence {
             declared_now,
             earlier_manifest,
-            is_normalized,
+            manifest_lacks_zero_values,
             ..
         } = *self.evidence;
         // A zero in a manifest means "unset". If the live value is another, somebody else filled it in. And a
         // normalised manifest lacks its zeros whether or not git has dropped them.
         let given = earlier_manifest.and_then(|manifest| path.get(manifest));
         let is_filled = given.is_some_and(|given| k8s::is_zero(given) && given != value);
-        let was_unset = !builtin::is_map_key(path) && (is_filled || (is_normalized && k8s::is_zero(value)));
+        let was_unset =
+            !builtin::is_map_key(path) && (is_filled || (manifest_lacks_zero_values && k8s::is_zero(value)));
         // If the live service account is not the one that git gave, an admission policy has set it. Nothing else shows
         // that, since the API server restores the field from its alias before the policy runs.
         let has_alias = builtin::alias(self.check.view.object, path).is_some();

@@ -16,8 +16,8 @@ pub(crate) struct Edits {
     annotations: Vec<(&'static str, Option<String>)>,
     pub(super) managed_fields: Option<Value>,
     pub(super) entries: Vec<Entry>,
-    /// The write has undone a stamp, and these edits make it again.
-    pub(super) renews_stamp: bool,
+    /// The new stamp writes the annotation or adds to the Apply entry. Only such a sync can count as idle.
+    pub(super) stamp_adds_to_a_record: bool,
 }
 
 impl Edits {

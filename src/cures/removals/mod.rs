@@ -9,7 +9,11 @@
 //! - A **stamp** edits the records on an earlier write, and changes no value. When git later drops the field, Argo CD
 //!   sees that and removes it by itself. A [`note`] on the object says what stamps have edited.
 //!
-//! Both touch only a field that passes **the test**, which is [`check`].
+//! A stale manager **yields** a field that Argo CD has taken over, so that a prune may delete it. A stamp **takes** the
+//! stampable ones out of its entry. An entry **holds** a map by owning the map but none of its keys, so that no apply
+//! deletes it whole.
+//!
+//! Prunes and stamps touch only a field that passes **the test**, which is [`check`].
 //!
 //! [`admission`] picks out Argo CD's writes and applies the mode. Each write then goes through four steps, in [`sync`]:
 //! 1. Read the note, and from it the [`owners`] and the [`records`] as they would be without stamps.

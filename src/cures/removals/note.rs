@@ -13,18 +13,18 @@ const ROOT: &str = "driftgate.io/stamp-1";
 pub(super) struct StampNote {
     /// The note lists every stamp in the Apply entry, so none need be inferred. It also lists each manager that uses
     /// server-side apply and was found to be stale.
-    pub covers_apply_entry: bool,
+    pub accounts_for_apply_entry: bool,
     /// Paths that were added to the Apply entry.
-    pub applied: FieldSet,
+    pub added_to_apply_entry: FieldSet,
     /// The note accounts for the last-applied annotation, which a stamp or `repair` wrote.
-    pub covers_annotation: bool,
+    pub accounts_for_annotation: bool,
     /// Paths that git declares although Argo CD's own last-applied annotation does not.
-    pub last_applied: FieldSet,
+    pub declared_beyond_annotation: FieldSet,
     /// Argo CD had no last-applied annotation at all.
     pub wrote_annotation: bool,
     pub managers: Vec<NotedManager>,
     /// Maps and lists that the entry itself owns. An apply deletes one whole if nobody owns any of it.
-    pub held: FieldSet,
+    pub held_parents: FieldSet,
 }
 
 /// A stale manager, and the paths that it has yielded to Argo CD.
@@ -108,42 +108,42 @@ impl StampNote {
 
     fn read(fields: &FieldSet) -> Self {
         let root = part(fields, ROOT);
-        let mut held = fields.clone();
-        held.remove(&Path::of([ROOT]));
+        let mut held_parents = fields.clone();
+        held_parents.remove(&Path::of([ROOT]));
         Self {
-            covers_apply_entry: part(&root, "coversApplyEntry").is_member(),
-            applied: part(&root, "applied"),
-            covers_annotation: part(&root, "coversAnnotation").is_member(),
-            last_applied: part(&root, "lastApplied"),
+            accounts_for_apply_entry: part(&root, "coversApplyEntry").is_member(),
+            added_to_apply_entry: part(&root, "applied"),
+            accounts_for_annotation: part(&root, "coversAnnotation").is_member(),
+            declared_beyond_annotation: part(&root, "lastApplied"),
             wrote_annotation: part(&root, "wroteAnnotation").is_member(),
             managers: part(&root, "managers")
                 .children()
                 .filter_map(|(key, sets)| NotedManager::read(key, sets))
                 .collect(),
-            held,
+            held_parents,
         }
     }
 
     /// Whether a stamp has written the annotation or added to the Apply entry, and not merely taken from others.
     pub fn adds_to_a_record(&self) -> bool {
-        self.wrote_annotation || !self.applied.is_empty()
+        self.wrote_annotation || !self.added_to_apply_entry.is_empty()
     }
 
     /// The entry's paths. There are none if there is nothing to note.
     pub fn to_fields(&self) -> FieldSet {
         let at = |name| Path::of([ROOT, name]);
-        let mut fields = self.held.clone();
-        if self.covers_apply_entry {
+        let mut fields = self.held_parents.clone();
+        if self.accounts_for_apply_entry {
             fields.insert(&at("coversApplyEntry"));
         }
-        if self.covers_annotation {
+        if self.accounts_for_annotation {
             fields.insert(&at("coversAnnotation"));
         }
         if self.wrote_annotation {
             fields.insert(&at("wroteAnnotation"));
         }
-        fields.merge(&self.applied.beneath(&at("applied")));
-        fields.merge(&self.last_applied.beneath(&at("lastApplied")));
+        fields.merge(&self.added_to_apply_entry.beneath(&at("applied")));
+        fields.merge(&self.declared_beyond_annotation.beneath(&at("lastApplied")));
         for manager in &self.managers {
             let item = at("managers").join(Step::Item(manager.key()));
             fields.insert(&item);
@@ -185,13 +185,13 @@ mod tests {
             left: set("type"),
         };
         let note = StampNote {
-            covers_apply_entry: true,
-            applied: set("data.a"),
-            covers_annotation: true,
-            last_applied: set("data.b"),
+            accounts_for_apply_entry: true,
+            added_to_apply_entry: set("data.a"),
+            accounts_for_annotation: true,
+            declared_beyond_annotation: set("data.b"),
             wrote_annotation: true,
             managers: vec![manager],
-            held: set("data"),
+            held_parents: set("data"),
         };
         assert_eq!(StampNote::read(&serde_json::from_value(stored.clone()).unwrap()), note);
         assert_eq!(json!(note.to_fields()), stored);

@@ -32,8 +32,7 @@ pub(super) struct Owner<'a> {
     pub yielded: FieldSet,
     /// Whether the note should list it even if nothing is `taken`.
     pub is_noted: bool,
-    /// None for an Apply entry that only a stamp has made.
-    pub entry: Option<StoredEntry<'a>>,
+    pub entry: StoredEntry<'a>,
 }
 
 /// An entry of `managedFields` as the object has it.
@@ -60,19 +59,27 @@ impl Owner<'_> {
             OwnerClass::Active => self.owns(path, view),
             OwnerClass::Stale => match self.fields.at(path) {
                 // A manager that applied a key as `stringData` owns it under that name, which no stamp can take.
-                Some(owned) if !self.owns_as_string_data(path, view) => self.claims(path, owned, Some(declared), view),
+                Some(owned) if !self.owns_as_string_data(path, view) => {
+                    self.owns_a_blocking_leaf(path, owned, Some(declared), view)
+                }
                 _ => self.owns(path, view),
             },
         }
     }
 
     /// Whether it owns a leaf that it has not yielded, or one that git never declared and that is no default.
-    fn claims(&self, at: &Path, owned: &FieldSet, declared: Option<&FieldSet>, view: &ObjectView) -> bool {
+    fn owns_a_blocking_leaf(
+        &self,
+        at: &Path,
+        owned: &FieldSet,
+        declared: Option<&FieldSet>,
+        view: &ObjectView,
+    ) -> bool {
         if !owned.is_leaf() {
             let inner = |step| declared.and_then(|declared| declared.child(step));
             return owned
                 .children()
-                .any(|(step, part)| self.claims(&at.join(step.clone()), part, inner(step), view));
+                .any(|(step, part)| self.owns_a_blocking_leaf(&at.join(step.clone()), part, inner(step), view));
         }
         if declared.is_some() {
             !self.yielded.contains(at)
@@ -98,13 +105,10 @@ impl Owner<'_> {
     }
 
     pub fn is_same_manager(&self, other: &Self) -> bool {
-        match (self.entry, other.entry) {
-            (Some(one), Some(other)) => one.parsed.is_same_manager(other.parsed),
-            _ => self.class == OwnerClass::ApplyEntry && other.class == OwnerClass::ApplyEntry,
-        }
+        self.entry.parsed.is_same_manager(other.entry.parsed)
     }
 
     pub fn is_apply(&self) -> bool {
-        self.entry.is_none_or(|entry| entry.parsed.is_apply())
+        self.entry.parsed.is_apply()
     }
 }

@@ -53,7 +53,7 @@ impl<'a> Owners<'a> {
                 Some(noted) => fields.filtered(|path| noted.taken.contains(path) || noted.left.contains(path)),
                 None => fields.clone(),
             };
-            let entry = Some(StoredEntry { parsed, json });
+            let entry = StoredEntry { parsed, json };
             all.push(Owner {
                 manager: &parsed.manager,
                 class,
@@ -64,15 +64,17 @@ impl<'a> Owners<'a> {
                 entry,
             });
         }
-        let needs_note = note.covers_apply_entry;
+        let needs_note = note.accounts_for_apply_entry;
         let mut owners = Self {
             all,
             added_by_stamp: FieldSet::EMPTY,
-            held_by_note: note.held.clone(),
+            held_by_note: note.held_parents.clone(),
             needs_note,
         };
-        owners.added_by_stamp = note.applied.filtered(|path| owners.apply_entry().contains(path));
-        owners.edit_apply_entry(|record| *record = record.difference(&note.applied));
+        owners.added_by_stamp = note
+            .added_to_apply_entry
+            .filtered(|path| owners.apply_entry().contains(path));
+        owners.edit_apply_entry(|record| *record = record.difference(&note.added_to_apply_entry));
         Some(owners)
     }
 
@@ -167,8 +169,8 @@ impl<'a> Owners<'a> {
             } else if owner.class == OwnerClass::Active {
                 // A stale manager counts as active while an ignore rule names it. Noting it now, with nothing yielded,
                 // keeps the copied values its own after that rule has gone.
-                let is_copied = view.copies_ignored && view.protected.ignores_manager(owner.manager);
-                let is_main_entry = owner.entry.is_some_and(|entry| entry.parsed.subresource.is_empty());
+                let is_copied = view.respects_ignore_differences && view.protected.ignores_manager(owner.manager);
+                let is_main_entry = owner.entry.parsed.subresource.is_empty();
                 owner.is_noted =
                     is_copied && is_main_entry && stale_managers.matches(owner.manager) && !shared().is_empty();
             }
@@ -249,11 +251,11 @@ impl<'a> Owners<'a> {
                 .yielded
                 .filtered(|path| owner.fields.contains(path))
                 .difference(&owner.taken);
-            Some(NotedManager {
+            NotedManager {
                 taken: owner.taken.clone(),
                 left,
-                ..NotedManager::of(owner.entry?.parsed)
-            })
+                ..NotedManager::of(owner.entry.parsed)
+            }
         };
         let must_be_noted = |owner: &&Owner| {
             // If nothing was taken from a manager that applies, its next apply would leave no sign. It is left out of
@@ -262,13 +264,13 @@ impl<'a> Owners<'a> {
             !owner.taken.is_empty()
                 || (owner.is_noted && is_not_argocd && !owner.is_apply() && !owner.fields.is_empty())
         };
-        let managers: Vec<_> = self.iter().filter(must_be_noted).filter_map(noted).collect();
+        let managers: Vec<_> = self.iter().filter(must_be_noted).map(noted).collect();
         let has_something_to_note = self.needs_note || !managers.is_empty() || !self.added_by_stamp.is_empty();
         StampNote {
-            covers_apply_entry: has_something_to_note && !self.stamped_apply_entry().is_empty(),
-            applied: self.added_by_stamp.clone(),
+            accounts_for_apply_entry: has_something_to_note && !self.stamped_apply_entry().is_empty(),
+            added_to_apply_entry: self.added_by_stamp.clone(),
             managers,
-            held: self.held_by_note.clone(),
+            held_parents: self.held_by_note.clone(),
             ..StampNote::default()
         }
     }
@@ -294,7 +296,7 @@ impl<'a> Owners<'a> {
             } else {
                 owner.stamped_fields()
             };
-            entries.extend(owner.entry.map(|entry| (entry.json.clone(), fields)));
+            entries.push((owner.entry.json.clone(), fields));
         }
         entries.retain(|(_, fields)| !fields.is_empty());
         // In the API server's own order, or its next write would differ by that alone.

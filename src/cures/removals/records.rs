@@ -16,10 +16,10 @@ pub(super) struct EarlierDeclaration {
 }
 
 impl EarlierDeclaration {
-    /// Reads the record that this kind of sync keeps: the annotation if `is_client_side`, or else the Apply entry. The
+    /// Reads the record that this kind of sync keeps: the annotation if `annotation_is_the_record`, or else the Apply entry. The
     /// other record may be out of date, so it is read only if that one is missing, as after a change of sync options.
     /// What stamps have added counts either way, since each sync renews them.
-    pub fn of(view: &ObjectView, note: &StampNote, owners: &Owners, is_client_side: bool) -> Self {
+    pub fn of(view: &ObjectView, note: &StampNote, owners: &Owners, annotation_is_the_record: bool) -> Self {
         let object = view.object;
         let Declared { last_applied, applied } = Declared::of(object);
         // Once `managedFields` are cleared, only the tracking mark in it tells Argo CD's annotation from a person's.
@@ -27,7 +27,7 @@ impl EarlierDeclaration {
         let last_applied = last_applied.filter(|paths| !object.meta.managed_fields.is_empty() || has_mark(paths));
         let has_own_annotation = last_applied.is_some() && !note.wrote_annotation;
         let has_own_entry = !owners.apply_entry().is_empty();
-        let reads_annotation = if is_client_side {
+        let reads_annotation = if annotation_is_the_record {
             has_own_annotation || !has_own_entry
         } else {
             !has_own_entry
@@ -43,7 +43,7 @@ impl EarlierDeclaration {
                 manifest: None,
             }
         };
-        earlier.paths.merge(&note.last_applied);
+        earlier.paths.merge(&note.declared_beyond_annotation);
         earlier.paths.merge(&owners.added_by_stamp);
         earlier
     }

@@ -48,7 +48,7 @@ impl<'s> Staleness<'s> {
         Self {
             stale_managers,
             last_sync: last_sync(old),
-            trusts_apply_times: is_server_side && !note.covers_apply_entry,
+            trusts_apply_times: is_server_side && !note.accounts_for_apply_entry,
         }
     }
 

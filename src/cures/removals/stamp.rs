@@ -54,9 +54,9 @@ pub(super) fn stamp_apply_entry(view: &ObjectView, owners: &mut Owners, inputs: 
     // `managedFields` can name an atomic value, such as a selector, only as a whole.
     declared = declared.filtered(|path| !is_inside_atomic(view, path));
     declared.merge(&stampable.values.filtered(|path| view.is_atomic(path)));
-    add_to_apply_entry(view, owners, &stampable.part_of(&declared));
+    add_to_apply_entry(view, owners, &stampable.stampable_part_of(&declared));
 
-    let recorded = stampable.owned_by(&owners.stamped_apply_entry());
+    let recorded = stampable.limited_to_entry(&owners.stamped_apply_entry());
     // The note's entry holds the maps that the Apply entry touches only because of the stamp.
     owners.held_by_note = parents_to_hold(view, &recorded, &owners.added_by_stamp)
         .filtered(|parent| !owners.apply_entry().touches(parent));
@@ -76,7 +76,7 @@ fn add_to_apply_entry(view: &ObjectView, owners: &mut Owners, fields: &FieldSet)
 
 /// Takes the `recorded` fields, which are stampable and in the Apply entry, out of another manager's entry.
 fn take_from(view: &ObjectView, owner: &mut Owner, recorded: &Stampable) {
-    owner.taken = recorded.part_of(&owner.fields);
+    owner.taken = recorded.stampable_part_of(&owner.fields);
     let remaining = owner.stamped_fields();
     let held = parents_to_hold(view, recorded, &owner.taken).filtered(|parent| !remaining.touches(parent));
     owner.fields.merge(&held);

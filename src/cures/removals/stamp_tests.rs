@@ -243,7 +243,7 @@ fn a_single_replace_gets_an_annotation_by_which_kubectl_deletes_nothing() {
     );
     assert!(
         note(&stamped)
-            .last_applied
+            .declared_beyond_annotation
             .contains(&Path::of(["metadata", "labels", "tier"]))
     );
 }

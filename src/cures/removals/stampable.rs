@@ -56,7 +56,7 @@ impl Stampable {
     }
 
     /// Without the values and items that this entry of `managedFields` lacks.
-    pub fn owned_by(&self, entry: &FieldSet) -> Self {
+    pub fn limited_to_entry(&self, entry: &FieldSet) -> Self {
         Self {
             values: self.values.filtered(|path| entry.touches(path)),
             items: self.items.filtered(|path| entry.contains(path)),
@@ -65,7 +65,7 @@ impl Stampable {
     }
 
     /// The members of `set` that are stampable.
-    pub fn part_of(&self, set: &FieldSet) -> FieldSet {
+    pub fn stampable_part_of(&self, set: &FieldSet) -> FieldSet {
         let mut rest = set.difference(&self.items).difference(&self.collections);
         rest.remove_all(&self.values);
         set.difference(&rest)

@@ -62,9 +62,14 @@ impl SyncWrite<'_> {
 
         // 1. Read the records as they would be without stamps.
         let note = self.old_note(&old, keep_all.as_ref());
-        let staleness = Staleness::new(self.rules.stale_managers, self.old, &note, !self.is_client_side());
+        let staleness = Staleness::new(
+            self.rules.stale_managers,
+            self.old,
+            &note,
+            !self.annotation_is_the_record(),
+        );
         let owners = Owners::read(&old, &note, staleness)?;
-        let earlier = EarlierDeclaration::of(&old, &note, &owners, self.is_client_side());
+        let earlier = EarlierDeclaration::of(&old, &note, &owners, self.annotation_is_the_record());
         let before = OldObject {
             view: &old,
             note,
@@ -93,13 +98,13 @@ impl SyncWrite<'_> {
         // 4. Stamp afresh.
         let note = self.stamp(&before, &result, &declared_now, keep_all, &mut owners, &mut edits);
         report.stamped(self.method, &before.note, &note);
-        edits.renews_stamp = note.adds_to_a_record();
+        edits.stamp_adds_to_a_record = note.adds_to_a_record();
         edits.managed_fields = owners.managed_fields(&note, self.new);
         Some(edits)
     }
 
     /// Whether the last-applied annotation is the record that counts. A diff must show only what the sync will remove.
-    fn is_client_side(&self) -> bool {
+    fn annotation_is_the_record(&self) -> bool {
         match self.method {
             SyncMethod::ClientSide => true,
             SyncMethod::ServerSide => false,
@@ -110,7 +115,7 @@ impl SyncWrite<'_> {
     /// The note of the old object. For the stamps of release 0.1.0, which wrote none, it is inferred.
     fn old_note(&self, old: &ObjectView, keep_all: Option<&KeepReason>) -> StampNote {
         let mut note = annotation::current_note(self.old);
-        if note.covers_apply_entry || self.is_client_side() {
+        if note.accounts_for_apply_entry || self.annotation_is_the_record() {
             return note;
         }
         if self.method == SyncMethod::Replace {
@@ -185,7 +190,7 @@ impl SyncWrite<'_> {
             declared_before: &before.earlier.paths,
             declared_now,
             earlier_manifest: before.earlier.manifest.as_ref(),
-            is_normalized: self.method == SyncMethod::Diff,
+            manifest_lacks_zero_values: self.method == SyncMethod::Diff,
             sent,
             deletions: &deletions.actual,
             unstamped_deletions: &deletions.without_stamps,
@@ -221,7 +226,7 @@ impl SyncWrite<'_> {
         if breaker::retries(self.rules.app) >= breaker::MAX_RETRIES {
             return;
         }
-        let mut stamped = before.note.last_applied.clone();
+        let mut stamped = before.note.declared_beyond_annotation.clone();
         stamped.merge(&before.owners.added_by_stamp);
         before.owners.iter().for_each(|owner| stamped.merge(&owner.taken));
         let check = DeletionCheck::new(before.view, &before.owners, &before.view.tree.fields(), keep_all);
@@ -245,7 +250,7 @@ impl SyncWrite<'_> {
             before.owners.added_by_stamp.clone()
         };
         let note = StampNote {
-            applied,
+            added_to_apply_entry: applied,
             ..StampNote::default()
         };
         let mut owners = Owners::read(result, &note, staleness)?;
@@ -272,14 +277,14 @@ impl SyncWrite<'_> {
             self.unstamp_annotation(before, owners, edits);
         }
         let is_off = keep_all == Some(KeepReason::SwitchedOff);
-        if is_off || (self.is_client_side() && owners.apply_entry().is_empty()) {
+        if is_off || (self.annotation_is_the_record() && owners.apply_entry().is_empty()) {
             owners.drop_note();
         }
         if is_off || self.method == SyncMethod::ClientSide {
             return owners.note();
         }
         // What is left is a Replace or a server-side apply, and only a Replace can be in a client-side app.
-        if self.is_client_side() {
+        if self.annotation_is_the_record() {
             owners.treat_appliers_as_active();
             let check = DeletionCheck::new(result, owners, declared_now, keep_all);
             return self.stamp_annotation(&check, declared_now, edits);
@@ -339,8 +344,8 @@ impl SyncWrite<'_> {
         }
         edits.annotate(self.new, names::LAST_APPLIED, text);
         StampNote {
-            covers_annotation: true,
-            last_applied: declared,
+            accounts_for_annotation: true,
+            declared_beyond_annotation: declared,
             wrote_annotation: true,
             ..check.owners.note()
         }

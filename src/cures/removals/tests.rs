@@ -407,18 +407,18 @@ fn sync() -> impl Strategy<Value = RandomSync> {
     let operators = prop_oneof![Just(deployment(&json!({"hostname": "a"}))), manifest()];
     (manifest(), manifest(), operators, any::<[bool; 3]>()).prop_map(|(was, now, operators, modes)| {
         let live = overlaid([&now, &was, &operators]);
-        let recorded = |manifest: &Value, is_client_side: bool| {
+        let recorded = |manifest: &Value, annotation_is_the_record: bool| {
             let mut entries = vec![
                 entry("helm", INSTALLED, &was),
                 entry("widget-operator", INSTALLED, &operators),
             ];
             let mut record = entry(names::SYNC_MANAGER, SYNCED, manifest);
-            if is_client_side {
+            if annotation_is_the_record {
                 record["operation"] = "Update".into();
             }
             entries.push(record);
             let mut object = owned(&live, &entries);
-            if is_client_side {
+            if annotation_is_the_record {
                 object["metadata"]["annotations"] = synced(manifest.clone())["metadata"]["annotations"].take();
             }
             object
@@ -492,7 +492,7 @@ proptest! {
     fn a_replaces_stamp_declares_only_what_the_manifest_has(pod in arbitrary::pod_spec()) {
         let new = replaced(&deployment(&pod));
         let (once, _) = replacing().mutate(ARGOCD, &Value::Null, &new);
-        let stamp = StampNote::of(&Object::parse(&once.to_string()).unwrap()).last_applied;
+        let stamp = StampNote::of(&Object::parse(&once.to_string()).unwrap()).declared_beyond_annotation;
         prop_assert!(stamp.paths().iter().all(|path| path.get(&new).is_some()));
         let mut again = once.clone();
         Path::annotation(names::LAST_APPLIED).remove(&mut again);

@@ -26,7 +26,7 @@ pub(super) fn add_annotation(note: &mut StampNote, object: &Object) {
         && has_entry(names::SYNC_MANAGER, false)
         && !has_entry(names::SYNC_MANAGER, true)
         && !has_entry(names::CONTROLLER_MANAGER, false);
-    note.last_applied = Declared::of(object).last_applied.unwrap_or_default();
+    note.declared_beyond_annotation = Declared::of(object).last_applied.unwrap_or_default();
     note.wrote_annotation = !was_applied_client_side;
 }
 
@@ -34,7 +34,7 @@ pub(super) fn add_annotation(note: &mut StampNote, object: &Object) {
 pub(super) fn add_secret_keys(note: &mut StampNote, view: &ObjectView) {
     if let Some(record) = apply_record(view.object) {
         let is_key = |path: &Path| string_data::is_secret_key(view.object, path);
-        note.applied.merge(
+        note.added_to_apply_entry.merge(
             &record
                 .fields()
                 .filtered(|path| is_key(path) && !view.protected.is_never_removed(path)),
@@ -49,7 +49,7 @@ pub(super) fn add_replaced(note: &mut StampNote, view: &ObjectView, rules: &Remo
         && method::is_replaced(rules.app, object)
     {
         let is_stamped = |path: &Path| builtin::is_map_key(path) || builtin::is_item(path);
-        note.applied.merge(
+        note.added_to_apply_entry.merge(
             &record
                 .fields()
                 .filtered(|path| is_stamped(path) && !view.protected.is_never_removed(path)),

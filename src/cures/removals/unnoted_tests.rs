@@ -21,7 +21,7 @@ fn a_secret_keeps_the_keys_that_its_next_apply_wipes() {
     );
     let (object, _) = syncing("").mutate(ARGOCD, &old, &owned(&mine, &[record, pipeline]));
     assert_eq!(object["data"], both["data"]);
-    assert_eq!(note(&object).held, FieldSet::from_iter([Path::of(["data"])]));
+    assert_eq!(note(&object).held_parents, FieldSet::from_iter([Path::of(["data"])]));
 }
 
 #[test]

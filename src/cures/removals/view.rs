@@ -41,7 +41,7 @@ pub(super) struct ObjectView<'a> {
     /// From the CRD, if this is a custom resource and its CRD could be read.
     pub schema: Option<&'a SchemaNode>,
     /// With `RespectIgnoreDifferences`, a sync sends the live value of whatever is ignored, as if git declared it.
-    pub copies_ignored: bool,
+    pub respects_ignore_differences: bool,
 }
 
 impl<'a> ObjectView<'a> {
@@ -50,14 +50,14 @@ impl<'a> ObjectView<'a> {
         let protected = Protected::new(object, content, shape, rules.settings, ignored);
         let running = rules.app.running().map(|operation| &operation.sync.sync_options);
         let mut options = running.into_iter().flatten().chain(&rules.app.sync_options);
-        let copies_ignored = options.any(|option| option == "RespectIgnoreDifferences=true");
+        let respects_ignore_differences = options.any(|option| option == "RespectIgnoreDifferences=true");
         Self {
             object,
             tree: Tree::of(content, shape),
             shape,
             protected,
             schema: rules.schema,
-            copies_ignored,
+            respects_ignore_differences,
         }
     }
 
@@ -77,7 +77,7 @@ impl<'a> ObjectView<'a> {
             .steps()
             .iter()
             .take_while(|step| step.as_field().is_some() || !self.is_custom(path));
-        self.copies_ignored && self.protected.ignores_part_of(&above_items.cloned().collect())
+        self.respects_ignore_differences && self.protected.ignores_part_of(&above_items.cloned().collect())
     }
 
     fn schema_at(&self, path: &Path) -> Option<&'a SchemaNode> {

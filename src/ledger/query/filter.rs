@@ -57,7 +57,7 @@ impl Condition {
     fn text(sql: &str, text: &str) -> Self {
         Self {
             sql: sql.into(),
-            arguments: vec![Argument::Text(row::column(text.into()))],
+            arguments: vec![Argument::Text(row::indexable_text(text.into()))],
             index: None,
         }
     }

@@ -134,7 +134,7 @@ impl Ledger {
                 )
                 .await?
             {
-                let outcome = row::word(row.try_get(2)?);
+                let outcome = row::enum_from_text(row.try_get(2)?);
                 tallies.push(Tally {
                     step: row.try_get(0)?,
                     app: row.try_get(1)?,
@@ -148,7 +148,8 @@ impl Ledger {
 
     /// Notes whom an entry's write was probably made for.
     pub async fn infer_user(&self, id: i64, user: &str) -> Result<()> {
-        let query = sqlx::query("UPDATE entries SET inferred = $1 WHERE id = $2").bind(row::column(user.into()));
+        let query =
+            sqlx::query("UPDATE entries SET inferred = $1 WHERE id = $2").bind(row::indexable_text(user.into()));
         query.bind(id).execute(&self.writer).await?;
         Ok(())
     }

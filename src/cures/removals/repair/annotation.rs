@@ -66,7 +66,8 @@ pub(super) fn renew(
         annotation::text(object, &manifest)
     });
     if text.is_none() && !old_note.wrote_annotation {
-        note.last_applied.clone_from(&old_note.last_applied);
+        note.declared_beyond_annotation
+            .clone_from(&old_note.declared_beyond_annotation);
         note.wrote_annotation = false;
         return present;
     }
@@ -82,11 +83,16 @@ fn amended(
     note: &mut StampNote,
 ) -> Value {
     let live = check.view;
-    let passing_paths = annotation::passing_paths(check, &old_note.last_applied, StampCoverage::Everything);
-    note.last_applied = old_note
-        .last_applied
+    let passing_paths =
+        annotation::passing_paths(check, &old_note.declared_beyond_annotation, StampCoverage::Everything);
+    note.declared_beyond_annotation = old_note
+        .declared_beyond_annotation
         .filtered(|path| passing_paths.overlaps(path) || is_live_item_key(live, path));
-    for path in old_note.last_applied.difference(&note.last_applied).outline() {
+    for path in old_note
+        .declared_beyond_annotation
+        .difference(&note.declared_beyond_annotation)
+        .outline()
+    {
         annotation::remove(&mut manifest, &path, live.object);
     }
     let Some(git) = inputs.git_to_add() else {
@@ -94,7 +100,7 @@ fn amended(
     };
 
     let recorded = Declared::of_manifest(&manifest, live.object);
-    let own = recorded.difference(&note.last_applied);
+    let own = recorded.difference(&note.declared_beyond_annotation);
     let stampable = Stampable::find(check, git.paths, &FieldSet::EMPTY, StampCoverage::Everything);
     for path in stampable.roots().filter(|path| !recorded.touches(path)) {
         let is_in_custom_list = live.is_custom(&path) && path.steps().iter().any(|step| step.as_field().is_none());
@@ -105,7 +111,7 @@ fn amended(
             _ => (path.clone(), path.get(git.manifest).cloned().unwrap_or_default()),
         };
         if place.set(&mut manifest, value) {
-            note.last_applied.insert(&path);
+            note.declared_beyond_annotation.insert(&path);
         }
     }
     renew_custom_lists(live, &mut manifest, git, &Path::default(), git.paths);
@@ -155,7 +161,7 @@ fn made_anew(check: &DeletionCheck, inputs: &AnnotationInputs, note: &mut StampN
         return None;
     }
     let manifest = annotation::manifest_naming(live, &named, git.map(|git| git.manifest).or(present.as_ref()))?;
-    note.last_applied = declared;
+    note.declared_beyond_annotation = declared;
     note.wrote_annotation = true;
     Some(manifest)
 }

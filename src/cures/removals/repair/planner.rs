@@ -53,7 +53,7 @@ pub(crate) fn plan_with(subject: &Subject, circumstances: &Circumstances, remove
     };
     match (remove.first(), &keep_all) {
         (Some(path), Some(KeepReason::SwitchedOff)) => return Err(Refusal::Exempt(path.clone())),
-        (Some(path), Some(KeepReason::UnreadRule)) => return Err(Refusal::Spared(path.clone())),
+        (Some(path), Some(KeepReason::UnreadableRule)) => return Err(Refusal::Spared(path.clone())),
         _ => {}
     }
     let declared = subject.git.map(|manifest| Declared::of_manifest(manifest, object));

@@ -1,6 +1,6 @@
 //! Takes an object's stamps back and makes them afresh, as a sync would, from git and from the other record.
 
-use super::annotation as repaired;
+use super::annotation as repair_annotation;
 use super::outcome::{Blocked, Repair};
 use super::subject::GitManifest;
 use crate::argocd::{Declared, names};
@@ -35,7 +35,7 @@ impl<'s> CurrentStamps<'s> {
     pub fn read(live: &'s ObjectView<'s>, rules: &'s RemovalRules<'s>, keep_all: Option<KeepReason>) -> Option<Self> {
         let is_server_side = method::applies_server_side(rules.app, live.object);
         let mut note = annotation::current_note(live.object);
-        let is_unnoted = is_server_side && !note.covers_apply_entry;
+        let is_unnoted = is_server_side && !note.accounts_for_apply_entry;
         if is_unnoted {
             unnoted::add_installers(&mut note, live, rules);
             unnoted::add_replaced(&mut note, live, rules);
@@ -48,7 +48,9 @@ impl<'s> CurrentStamps<'s> {
         let staleness = Staleness::new(rules.stale_managers, live.object, &note, is_server_side);
         let mut owners = Owners::read(live, &note, staleness)?;
         if renames_keys {
-            owners.edit_apply_entry(|record| record.merge(&string_data::aliases(live.object, &note.applied)));
+            owners.edit_apply_entry(|record| {
+                record.merge(&string_data::aliases(live.object, &note.added_to_apply_entry))
+            });
         }
         Some(Self {
             live,
@@ -96,7 +98,7 @@ impl<'s> CurrentStamps<'s> {
             );
         }
         let check = DeletionCheck::new(self.live, &owners, declared_now, self.keep_all.clone());
-        let wanted = repaired::AnnotationInputs {
+        let wanted = repair_annotation::AnnotationInputs {
             // The sync that an OutOfSync object is waiting for will write its annotation, and needs the old one.
             may_grow: is_synced && !self.is_server_side,
             is_always_replaced: method::is_replaced(self.rules.app, object),
@@ -105,11 +107,11 @@ impl<'s> CurrentStamps<'s> {
             pruned: &dropped.pruned,
         };
         let mut note = owners.note();
-        let text = repaired::renew(&check, &self.note, &wanted, &mut note);
+        let text = repair_annotation::renew(&check, &self.note, &wanted, &mut note);
         let is_rewritten = text.as_deref() != object.annotation(names::LAST_APPLIED);
-        note.covers_annotation = text.is_some() && (is_rewritten || annotation::is_stamp(object));
+        note.accounts_for_annotation = text.is_some() && (is_rewritten || annotation::is_stamp(object));
 
-        let annotated = repaired::paths(self.live, text.as_deref());
+        let annotated = repair_annotation::paths(self.live, text.as_deref());
         self.describe(&owners, &annotated, repair);
         let plan = &mut repair.plan;
         let is_changed = !plan.records.is_empty() || !plan.takes_from.is_empty() || !repair.unstamps.is_empty();
@@ -143,7 +145,7 @@ impl<'s> CurrentStamps<'s> {
             declared_before: &earlier.paths,
             declared_now,
             earlier_manifest: earlier.manifest.as_ref(),
-            is_normalized: false,
+            manifest_lacks_zero_values: false,
             sent: self.live,
             deletions: &Deletions::default(),
             unstamped_deletions: &Deletions::default(),
@@ -158,7 +160,7 @@ impl<'s> CurrentStamps<'s> {
             return earlier.paths.clone();
         }
         let mut declared = earlier.paths.difference(&self.owners.added_by_stamp);
-        declared.remove_all(&self.note.last_applied);
+        declared.remove_all(&self.note.declared_beyond_annotation);
         if earlier.manifest.is_none() {
             declared.merge(&Declared::of_paths(self.owners.apply_entry().clone(), self.live.object));
         }
