@@ -59,4 +59,5 @@ mod old_paths;
 mod testing;
 
 #[doc(hidden)]
+#[deprecated]
 pub use old_paths::{explain, review};

@@ -1,6 +1,7 @@
 //! The public paths of release 0.1.0 whose items have since moved or been renamed, so that programs keep compiling.
 //!
-//! Each module here is re-exported, hidden, by the module of the same name. Nothing in this crate uses them.
+//! The module of the same name re-exports each of these, as hidden and deprecated. `cargo semver-checks` takes an item
+//! that is only hidden for a removed one. Nothing in this crate uses these paths.
 
 pub mod explain {
     pub use crate::cures::explain::{
@@ -73,13 +74,42 @@ pub mod sidecar_explain {
 
 pub mod web {
     pub mod csv {
-        pub use crate::entry::csv::{HEADER, rows};
+        pub use crate::entry::csv::HEADER;
+        use crate::entry::{Entry, csv};
+
+        pub fn rows(entry: &Entry) -> String {
+            csv::rows(entry)
+        }
     }
 
+    /// These were not generic when they were released.
     pub mod summary {
-        pub use crate::entry::summary::{
-            Tone, badges, changes, circumstances, is_undeclared, object, short_user, time, who,
-        };
+        pub use crate::entry::summary::{Tone, short_user, time};
+        use crate::entry::{Change, Entry, summary};
+
+        pub fn who(entry: &Entry) -> Option<String> {
+            summary::who(entry)
+        }
+
+        pub fn object(entry: &Entry) -> Option<String> {
+            summary::object(entry)
+        }
+
+        pub fn badges(entry: &Entry) -> Vec<(Tone, String)> {
+            summary::badges(entry)
+        }
+
+        pub fn circumstances(entry: &Entry) -> Vec<String> {
+            summary::circumstances(entry)
+        }
+
+        pub fn changes(entry: &Entry) -> Vec<&Change> {
+            summary::changes(entry)
+        }
+
+        pub fn is_undeclared(entry: &Entry, change: &Change) -> bool {
+            summary::is_undeclared(entry, change)
+        }
     }
 
     pub mod diff {

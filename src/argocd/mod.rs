@@ -56,4 +56,5 @@ pub use updater::{Declaration, ImageUpdater, Tool};
 pub use writer::Writer;
 
 #[doc(hidden)]
+#[deprecated]
 pub use crate::old_paths::argocd::*;

@@ -15,6 +15,7 @@ mod random;
 mod repair_inputs;
 
 #[doc(hidden)]
+#[deprecated]
 pub use crate::old_paths::cluster::*;
 pub(crate) use api::is_safe_in_url;
 pub use api::{Api, ApiError, ApiResult, Kubeconfig, Patch, application_path, describe};

@@ -30,4 +30,5 @@ pub use phases::{mutate, validate};
 pub(crate) use phases::{mutate_with, needs_schema};
 
 #[doc(hidden)]
+#[deprecated]
 pub use crate::old_paths::decide::*;

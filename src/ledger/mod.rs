@@ -29,6 +29,7 @@ use sqlx::AnyPool;
 use tokio::sync::Notify;
 
 #[doc(hidden)]
+#[deprecated]
 pub use crate::old_paths::ledger::*;
 pub use feed::Feed;
 pub(crate) use feed::Interest;

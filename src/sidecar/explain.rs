@@ -6,6 +6,7 @@ use std::time::Duration;
 use jiff::{SignedDuration, Timestamp};
 
 #[doc(hidden)]
+#[deprecated]
 pub use crate::old_paths::sidecar_explain::*;
 
 use crate::argocd::{AppId, Application};

@@ -23,6 +23,7 @@ mod repair;
 pub mod status;
 
 #[doc(hidden)]
+#[deprecated]
 pub use crate::old_paths::web::*;
 pub use problem::Problem;
 

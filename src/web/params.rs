@@ -11,6 +11,7 @@ use crate::entry::{Action, is_default};
 use crate::ledger::Filter;
 
 #[doc(hidden)]
+#[deprecated]
 pub use crate::old_paths::web_params::*;
 
 /// The most entries in one answer. The CLI asks again for more.

@@ -24,4 +24,5 @@ pub use switch::{OFF, Switch};
 pub use while_on::while_on;
 
 #[doc(hidden)]
+#[deprecated]
 pub use crate::old_paths::webhook_registration::*;

@@ -49,7 +49,7 @@ impl<'s> CurrentStamps<'s> {
         let mut owners = Owners::read(live, &note, staleness)?;
         if renames_keys {
             owners.edit_apply_entry(|record| {
-                record.merge(&string_data::aliases(live.object, &note.added_to_apply_entry))
+                record.merge(&string_data::aliases(live.object, &note.added_to_apply_entry));
             });
         }
         Some(Self {
