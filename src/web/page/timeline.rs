@@ -1,6 +1,6 @@
 //! Entries, with their diffs.
 
-use maud::{Markup, html};
+use maud::{Markup, PreEscaped, Render, html};
 
 use super::links::app_link;
 use crate::entry::line_diff::{Diff, Line, Side};
@@ -33,7 +33,7 @@ const UNLIMITED: Limits = Limits {
 pub(super) fn list_item(entry: &RawEntry) -> Markup {
     let is_routine = !entry.drift && matches!(entry.action, Action::Create | Action::Update | Action::Refresh);
     let is_open = !is_routine && entry.action != Action::Delete;
-    item(entry, &summary::changes(entry), IN_A_LIST, is_open)
+    item(entry, &differences(entry, &summary::changes(entry), IN_A_LIST), is_open)
 }
 
 /// An entry on a view of its own, with nothing left out.
@@ -45,18 +45,26 @@ pub(super) fn whole(entry: &RawEntry) -> Markup {
         ("Review", &entry.review),
     ];
     facts.retain(|(_, value)| !value.is_empty());
-    let changes: Vec<_> = entry.changes.iter().collect();
-    html! {
+    // Users' text is escaped, so it cannot hold this.
+    let slot = "<!--differences-->";
+    let frame = html! {
         @if !facts.is_empty() {
             dl class="card facts" {
                 @for (name, value) in facts { div { dt { (name) } dd { (Text(value)) } } }
             }
         }
-        ol class="timeline" { (item(entry, &changes, UNLIMITED, true)) }
-    }
+        ol class="timeline" { (item(entry, &PreEscaped(slot.to_owned()), true)) }
+    };
+    // The differences can be many megabytes, so the frame is put around them instead of copying them into it.
+    let (start, end) = frame.0.split_once(slot).unwrap_or_default();
+    let changes: Vec<_> = entry.changes.iter().collect();
+    let mut whole = differences(entry, &changes, UNLIMITED);
+    whole.0.insert_str(0, start);
+    whole.0.push_str(end);
+    whole
 }
 
-fn item(entry: &RawEntry, changes: &[&RawChange], limits: Limits, is_open: bool) -> Markup {
+fn item(entry: &RawEntry, differences: &Markup, is_open: bool) -> Markup {
     let object = summary::object(entry).unwrap_or_else(|| clipped(&entry.message, 80));
     html! {
         li {
@@ -72,7 +80,7 @@ fn item(entry: &RawEntry, changes: &[&RawChange], limits: Limits, is_open: bool)
                 }
                 div class="body" {
                     @if !entry.message.is_empty() { p { (Text(&entry.message)) } }
-                    (differences(entry, changes, limits))
+                    (differences)
                     p class="quiet" { (footer(entry)) }
                 }
             }
@@ -90,13 +98,7 @@ fn badge(tone: Tone, word: &str) -> Markup {
 }
 
 fn differences(entry: &RawEntry, changes: &[&RawChange], limits: Limits) -> Markup {
-    let block = |diff: Diff| {
-        let clip = |line: Line| Line {
-            text: clipped(&line.text, limits.characters),
-            ..line
-        };
-        diff_block(diff.lines(limits.lines).map(clip))
-    };
+    let block = |diff| DiffBlock { diff, limits };
     let hidden = changes.len().saturating_sub(limits.changes);
     html! {
         @for change in changes.iter().take(limits.changes) {
@@ -142,16 +144,38 @@ fn footer(entry: &RawEntry) -> Markup {
     }
 }
 
+/// It writes its lines straight into the markup around it.
+struct DiffBlock {
+    diff: Diff,
+    limits: Limits,
+}
+
+impl Render for DiffBlock {
+    fn render_to(&self, markup: &mut String) {
+        let clip = |line: Line| Line {
+            text: clipped(&line.text, self.limits.characters),
+            ..line
+        };
+        write_diff(self.diff.lines(self.limits.lines).map(clip), markup);
+    }
+}
+
+fn write_diff(lines: impl Iterator<Item = Line>, markup: &mut String) {
+    markup.push_str(r#"<pre class="diff">"#);
+    for line in lines {
+        let text = Text(&line.text);
+        let element = match line.side {
+            Side::Before => html! { del { "- " (text) } },
+            Side::After => html! { ins { "+ " (text) } },
+            Side::Both | Side::Skipped => html! { span { "  " (text) } },
+        };
+        element.render_to(markup);
+    }
+    markup.push_str("</pre>");
+}
+
 pub(crate) fn diff_block(lines: impl Iterator<Item = Line>) -> Html {
-    Html::new(html! {
-        pre class="diff" {
-            @for line in lines {
-                @match line.side {
-                    Side::Before => { del { "- " (Text(&line.text)) } }
-                    Side::After => { ins { "+ " (Text(&line.text)) } }
-                    Side::Both | Side::Skipped => { span { "  " (Text(&line.text)) } }
-                }
-            }
-        }
-    })
+    let mut markup = String::new();
+    write_diff(lines, &mut markup);
+    Html::new(PreEscaped(markup))
 }
