@@ -11,7 +11,6 @@ use tokio::time::timeout;
 use super::Problem;
 use crate::entry::RawEntry;
 use crate::ledger::{Matches, in_time};
-use crate::runtime::aside;
 
 /// Each connection may hold a batch of this size without a turn.
 const MAX_SMALL_BATCH_BYTES: usize = 128 << 10;
@@ -31,7 +30,7 @@ pub(super) struct Batch<T> {
 }
 
 /// Reads the next entries, after waiting for a turn if they are large. None at the end.
-pub(super) async fn next_batch<T>(
+pub(super) async fn next_batch<T: Send + 'static>(
     matches: &mut Matches,
     show: fn(&RawEntry) -> T,
 ) -> Result<Option<Batch<T>>, Problem> {
@@ -44,7 +43,9 @@ pub(super) async fn next_batch<T>(
     let Some(entries) = in_time(matches.next_batch()).await? else {
         return Ok(None);
     };
-    let items = aside(turn.is_some(), || entries.iter().map(show).collect());
+    // Not `block_in_place`: that moves the runtime from thread to thread, and the allocator keeps memory for each.
+    let shown = tokio::task::spawn_blocking(move || entries.iter().map(show).collect()).await;
+    let items = shown.map_err(|_| Problem::new(StatusCode::INTERNAL_SERVER_ERROR, "An entry could not be shown"))?;
     Ok(Some(Batch { items, turn }))
 }
 
