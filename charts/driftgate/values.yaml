@@ -14,16 +14,18 @@ image:
   # For a private registry, as `imagePullSecrets`.
   pullSecrets: []
 
-# More than one needs ledger.postgres.
+# More than one needs ledger.postgres. With that, the webhook and the sidecar each have this many pods.
 replicas: 1
 
 # driftgate's own settings, as docs/configuration.md lists them, such as `{guard: deny, removals: observe}`.
+# A change of modes, scopes, writers, redaction or retention restarts no pod.
 config: {}
 
 argocd:
   # Where Argo CD runs.
   namespace: argocd
   # Other namespaces that hold Applications. driftgate may patch Applications only in these and in Argo CD's own.
+  # With a glob such as `team-*` it gets that right in every namespace, since RBAC has no globs.
   applicationNamespaces: []
   # Argo CD's API, which makes `driftgate explain` exact.
   url: ""

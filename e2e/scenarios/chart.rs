@@ -61,6 +61,10 @@ fn it_renders_the_same_each_time_and_explains_what_it_refuses() {
         ("config.argocdNamespace=cd", "Use argocd.namespace"),
         ("config.ledger.url=postgres://db", "use ledger.postgres.urlSecret"),
         ("replica=2", "replica"),
+        ("config.gaurd=deny", "gaurd"),
+        ("config.guard=block", "audit|warn|deny"),
+        ("config.scopes[0].project=shop", "project"),
+        ("config.ledger.retention=30", "retention"),
     ] {
         let output = template(&["--set", values]);
         assert!(
@@ -71,6 +75,57 @@ fn it_renders_the_same_each_time_and_explains_what_it_refuses() {
     }
     let chart = fs::read_to_string(format!("{CHART}/Chart.yaml")).unwrap();
     assert!(chart.contains(concat!("appVersion: ", env!("CARGO_PKG_VERSION"), "\n")));
+}
+
+/// The rendered config file, and the checksum whose change restarts the pod.
+fn config_and_checksum(config: &str) -> (String, Value) {
+    let dir = Scratch::new("values");
+    let values = dir.write("values.yaml", format!("config: {config}"));
+    let objects = render(&[&format!("--values={}", values.display())]);
+    let of_kind = |kind: &str| objects.iter().find(|object| object["kind"] == kind).unwrap();
+    let annotations = &of_kind("Deployment")["spec"]["template"]["metadata"]["annotations"];
+    let file = of_kind("ConfigMap")["data"]["config.yaml"].as_str().unwrap();
+    (file.to_owned(), annotations["checksum/config"].clone())
+}
+
+#[test]
+fn only_settings_that_are_not_reloaded_restart_the_pod() {
+    let (_, unchanged) = config_and_checksum("{}");
+    for (config, restarts) in [
+        (
+            "{guard: DENY, refresh: off, rescue: observe, overrides: no, removals: 'On', explain: null}",
+            false,
+        ),
+        (
+            "{guard: {breakGlassGroups: sre}, refresh: {mode: off}, overrides: {failClosed: 'no'}}",
+            false,
+        ),
+        (
+            "{scopes: [{apps: a, labels: {tier: [b]}, removals: on}], writers: {system: a}, redact: {kinds: a}}",
+            false,
+        ),
+        ("{ledger: {retention: 2 days, maxSize: 1 GiB}}", false),
+        ("{refresh: {mode: off, grace: 0}}", true),
+        ("{ledger: {export: yes}}", true),
+        ("{logLevel: Warning}", true),
+    ] {
+        let (file, checksum) = config_and_checksum(config);
+        assert_eq!(checksum != unchanged, restarts, "{config}");
+        driftgate::config::Config::load(Some(&file), []).unwrap();
+    }
+}
+
+#[test]
+fn only_a_glob_gives_the_right_to_deploy_in_every_namespace() {
+    let patchers = |namespaces: &str| {
+        let objects = render(&[&format!("--set=argocd.applicationNamespaces={{{namespaces}}}")]);
+        let rule = json!({"apiGroups": ["argoproj.io"], "resources": ["applications"], "verbs": ["patch"]});
+        let has_rule = |object: &&Value| object["rules"].as_array().is_some_and(|rules| rules.contains(&rule));
+        let roles = objects.iter().filter(has_rule);
+        json!(Vec::from_iter(roles.map(|role| &role["metadata"]["namespace"])))
+    };
+    assert_eq!(patchers("shop"), json!(["argocd", "shop"]));
+    assert_eq!(patchers("shop,team-*"), json!([null, "argocd"]));
 }
 
 #[test]
@@ -224,9 +279,10 @@ fn the_main_job_runs_under_the_charts_account(
         .unwrap()
         .iter()
         .filter(|it| it["level"] != "ok");
+    // The Pod that was admitted has no node to run on.
     assert_eq!(
         complaints.map(|it| &it["check"]).collect::<Vec<_>>(),
-        ["callers"],
+        ["pods", "callers"],
         "{report:#}"
     );
     assert!(!driftgate.log().contains("forbidden"), "{}", driftgate.log());

@@ -7,11 +7,13 @@
 
 mod audit;
 mod chart;
+mod databases;
 mod dice;
 mod explain;
 mod faults;
 mod guard;
 mod jq;
+mod kubeconfigs;
 mod ledger;
 mod outages;
 mod overrides;
@@ -23,6 +25,7 @@ mod registration;
 mod removals;
 mod rescue;
 mod secrets;
+mod settings;
 mod size;
 mod soak;
 mod split;

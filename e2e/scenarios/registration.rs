@@ -32,7 +32,7 @@ pub fn entry_names(cluster: &Cluster) -> Vec<String> {
 #[track_caller]
 pub fn finding(driftgate: &Driftgate, check: &str, words: &str) -> bool {
     until_some(&format!("doctor to say {words:?}"), || {
-        let doctor = driftgate.cli(User::Admin, &["doctor", "-o", "json"]);
+        let doctor = driftgate.cli(User::Admin, &["doctor", "--wait=0", "-o", "json"]);
         let report: Value = serde_json::from_str(&doctor.stdout).unwrap_or_else(|_| panic!("{}", doctor.text()));
         let says = |it: &&Value| it["check"] == check && it["message"].as_str().unwrap().contains(words);
         let found = report["findings"].as_array().unwrap().iter().find(says)?;

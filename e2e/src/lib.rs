@@ -28,6 +28,7 @@ mod cluster;
 mod driftgate;
 mod http;
 pub mod isolation;
+pub mod node;
 pub mod objects;
 mod pki;
 mod port;
@@ -46,7 +47,7 @@ pub use driftgate::{Change, Driftgate, DriftgateBuilder, Entry, Metrics, ObjectR
 pub use http::{Http, Reply};
 pub use pki::{Authority, Identity};
 pub use port::Port;
-pub use postgres::Postgres;
+pub use postgres::{Pooler, Postgres};
 pub use process::{Output, Process, run};
 pub use scratch::Scratch;
 pub use wait::{until, until_some};

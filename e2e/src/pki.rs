@@ -30,7 +30,12 @@ impl Authority {
 
     /// Issues a certificate for a server on loopback, which also serves as a client certificate for `common_name`.
     pub fn issue(&self, common_name: &str) -> Identity {
-        let mut params = CertificateParams::new(["127.0.0.1", "localhost"].map(String::from)).expect("valid names");
+        self.issue_also_for(common_name, &[])
+    }
+
+    pub(crate) fn issue_also_for(&self, common_name: &str, hosts: &[&str]) -> Identity {
+        let hosts = ["127.0.0.1", "localhost"].iter().chain(hosts).map(ToString::to_string);
+        let mut params = CertificateParams::new(Vec::from_iter(hosts)).expect("valid names");
         params.distinguished_name.push(DnType::CommonName, common_name);
         params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth, ExtendedKeyUsagePurpose::ClientAuth];
         let key = new_key();

@@ -17,21 +17,32 @@ pub struct Postgres {
     server: Process,
     url: String,
     bin: PathBuf,
+    port: Port,
+    dir: Scratch,
+}
+
+pub struct Pooler {
+    pub url: String,
+    _process: Process,
     _port: Port,
-    _dir: Scratch,
 }
 
 impl Postgres {
     pub fn start() -> Self {
-        Self::launch(None)
+        Self::launch("localhost", None)
+    }
+
+    /// For clients elsewhere in a network namespace, such as a node's Pods.
+    pub fn start_on(address: &str) -> Self {
+        Self::launch(address, None)
     }
 
     /// A server that accepts only TLS, with a certificate from `authority`. Its URL asks for full verification.
     pub fn start_with_tls(authority: &Authority) -> Self {
-        Self::launch(Some(authority))
+        Self::launch("localhost", Some(authority))
     }
 
-    fn launch(tls: Option<&Authority>) -> Self {
+    fn launch(host: &str, tls: Option<&Authority>) -> Self {
         let (bin, dir, port) = (tools::postgres(), Scratch::new("postgres"), Port::reserve());
         hand_over(&dir);
         let initdb = [
@@ -43,15 +54,16 @@ impl Postgres {
         ];
         run(unprivileged(&bin.join("initdb"), &dir).args(initdb), "").ok();
 
-        let mut url = format!("postgres://driftgate@localhost:{}/postgres", port.number());
+        let mut url = format!("postgres://driftgate@{host}:{}/postgres", port.number());
         let mut command = unprivileged(&bin.join("postgres"), &dir);
-        command.args(["-D", "data", "-h", "127.0.0.1", "-p", &port.number().to_string()]);
+        command.args(["-D", "data", "-h", host, "-p", &port.number().to_string()]);
         command.args(["--unix_socket_directories=", "--fsync=off"]);
+        let connections = if tls.is_some() { "hostssl" } else { "host" };
+        hand_over(&dir.write("data/pg_hba.conf", format!("{connections} all all samenet trust\n")));
         if let Some(authority) = tls {
             let identity = authority.issue("localhost");
             hand_over(&dir.write("data/server.crt", identity.certificate));
             hand_over(&dir.write("data/server.key", identity.key));
-            hand_over(&dir.write("data/pg_hba.conf", "hostssl all all 127.0.0.1/32 trust\n"));
             command.arg("--ssl=on");
             let ca = dir.write("ca.crt", authority.certificate());
             url = format!("{url}?sslmode=verify-full&sslrootcert={}", ca.display());
@@ -61,8 +73,8 @@ impl Postgres {
             server: Process::spawn("postgres", &dir, command),
             url,
             bin,
-            _port: port,
-            _dir: dir,
+            port,
+            dir,
         };
         postgres.wait_until_ready();
         postgres
@@ -88,6 +100,28 @@ impl Postgres {
             .ok()
             .trim_end()
             .to_owned()
+    }
+
+    /// Starts the PgBouncer that `E2E_PGBOUNCER` names, with more lines for its `[pgbouncer]` section.
+    pub fn behind_pgbouncer(&self, settings: &str) -> Pooler {
+        let program = tools::path_from_env("E2E_PGBOUNCER").expect("set E2E_PGBOUNCER to the program pgbouncer");
+        let port = Port::reserve();
+        let ini = format!(
+            "[databases]\npostgres = host=127.0.0.1 port={} user=driftgate\n\
+             [pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {}\nunix_socket_dir =\nauth_type = any\n{settings}\n",
+            self.port.number(),
+            port.number()
+        );
+        hand_over(&self.dir.write("pgbouncer.ini", ini));
+        let mut command = unprivileged(&program, &self.dir);
+        command.arg("pgbouncer.ini");
+        let mut process = Process::spawn("pgbouncer", &self.dir, command);
+        process.wait_until_ready(|| port.is_listening());
+        Pooler {
+            url: format!("postgres://driftgate@{port}/postgres"),
+            _process: process,
+            _port: port,
+        }
     }
 
     /// Shuts down without waiting for clients to leave.

@@ -66,7 +66,7 @@ impl Watchdog {
         Self(shell.expect("cannot run sh"))
     }
 
-    fn group(&self) -> i32 {
+    pub(crate) fn group(&self) -> i32 {
         self.0.id().cast_signed()
     }
 }

@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 use super::output::Format;
 use crate::cluster::{Api, Kubeconfig};
 use crate::config::{self, Config};
+use crate::runtime::reload::ConfigFile;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Options for every command")]
@@ -52,6 +53,9 @@ pub struct Global {
     /// The file may be a pipe, which gives its text only once.
     #[arg(skip)]
     config_text: OnceLock<String>,
+    /// Connecting may run an exec plugin, which can take seconds or ask for a login.
+    #[arg(skip)]
+    api: tokio::sync::OnceCell<Api>,
 }
 
 impl Global {
@@ -66,20 +70,23 @@ impl Global {
 
     /// `flags` are named as the file's keys are. One that is null was not given.
     pub fn config_with(&self, flags: impl IntoIterator<Item = (&'static str, Value)>) -> anyhow::Result<Config> {
-        let own = [
-            ("namespace", &self.own_namespace),
-            ("argocdNamespace", &self.argocd_namespace),
-        ]
-        .map(given);
         if let (Some(path), None) = (&self.config, self.config_text.get()) {
             let _ = self.config_text.set(read_text(path)?);
         }
-        Config::load(self.config_text.get().map(String::as_str), own.into_iter().chain(flags)).with_context(|| {
+        Config::load(self.config_text.get().map(String::as_str), self.with_own(flags)).with_context(|| {
             match &self.config {
                 Some(path) => format!("bad setting in {} or the flags", path.display()),
                 None => "bad setting".into(),
             }
         })
+    }
+
+    fn with_own(&self, flags: impl IntoIterator<Item = (&'static str, Value)>) -> Vec<(&'static str, Value)> {
+        let own = [
+            ("namespace", &self.own_namespace),
+            ("argocdNamespace", &self.argocd_namespace),
+        ];
+        own.map(given).into_iter().chain(flags).collect()
     }
 
     pub fn kubeconfig(&self) -> Kubeconfig {
@@ -91,7 +98,8 @@ impl Global {
 
     /// The Kubernetes API, with the caller's credentials.
     pub async fn api(&self) -> anyhow::Result<Api> {
-        Api::connect(&self.kubeconfig()).await
+        let kubeconfig = self.kubeconfig();
+        self.api.get_or_try_init(|| Api::connect(&kubeconfig)).await.cloned()
     }
 }
 
@@ -176,6 +184,19 @@ pub struct ServerFlags {
 
 impl ServerFlags {
     pub fn config(&self, global: &Global) -> anyhow::Result<Config> {
+        global.config_with(self.settings())
+    }
+
+    /// The file that [`Self::config`] has read, if there is one.
+    pub(super) fn config_file(&self, global: &Global) -> Option<ConfigFile> {
+        Some(ConfigFile {
+            path: global.config.clone()?,
+            text: global.config_text.get()?.clone(),
+            flags: global.with_own(self.settings()),
+        })
+    }
+
+    fn settings(&self) -> Vec<(&'static str, Value)> {
         let flags = [
             ("listen", &self.listen),
             ("url", &self.url),
@@ -192,7 +213,7 @@ impl ServerFlags {
             ("logLevel", &self.log_level),
             ("logFormat", &self.log_format),
         ];
-        global.config_with(flags.map(given).into_iter().chain(self.argocd.settings()))
+        flags.map(given).into_iter().chain(self.argocd.settings()).collect()
     }
 }
 

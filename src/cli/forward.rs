@@ -37,8 +37,18 @@ pub(super) fn is_ready(pod: &Pod) -> bool {
         && conditions.any(|condition| condition.type_ == "Ready" && condition.status == "True")
 }
 
+pub(super) fn port(pod: &Pod, name: &str) -> Option<u16> {
+    let containers = pod.spec.iter().flat_map(|spec| &spec.containers);
+    let mut ports = containers.flat_map(|container| container.ports.iter().flatten());
+    ports
+        .find(|port| port.name.as_deref() == Some(name))?
+        .container_port
+        .try_into()
+        .ok()
+}
+
 impl Forward {
-    /// Any replica will do, since they share the ledger.
+    /// Any replica of the sidecar will do, since they share the ledger.
     pub async fn find(client: &kube::Client, config: &Config) -> Result<Self> {
         let namespace = &config.namespace;
         let found = pods(client, config)
@@ -52,17 +62,12 @@ impl Forward {
         let pod = found
             .iter()
             .filter(is_running)
+            .filter(|pod| port(pod, "api").is_some() || port(pod, "webhook").is_none())
             .max_by_key(|pod| is_ready(pod))
             .with_context(|| {
                 format!("no driftgate pod runs in the namespace {namespace}: set DRIFTGATE_NAMESPACE, or give --server")
             })?;
-        let containers = pod.spec.iter().flat_map(|spec| &spec.containers);
-        let named = containers
-            .flat_map(|container| container.ports.iter().flatten())
-            .find(|port| port.name.as_deref() == Some("api"));
-        let port = named
-            .and_then(|port| port.container_port.try_into().ok())
-            .unwrap_or(config.http_listen.port());
+        let port = port(pod, "api").unwrap_or(config.http_listen.port());
         Ok(Self {
             pods: kube::Api::namespaced(client.clone(), namespace),
             pod: pod.name_any(),

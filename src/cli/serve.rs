@@ -13,8 +13,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::{Global, ServerFlags, logging};
 use crate::metrics::Metrics;
-use crate::runtime::Context;
-use crate::runtime::listener;
+use crate::runtime::{Context, listener, reload};
 use crate::sidecar;
 use crate::web;
 use crate::web::health::{self, Readiness};
@@ -50,11 +49,13 @@ pub async fn run(global: &Global, args: Args, roles: Roles) -> anyhow::Result<Ex
         health::router(metrics.clone(), readiness.clone()),
     )
     .await?;
-    let asked_to_stop = on_signal(readiness.clone(), config.shutdown_delay.0)?;
+    let draining = CancellationToken::new();
+    let asked_to_stop = on_signal(readiness.clone(), draining.clone(), config.shutdown_delay.0)?;
     let shutdown = asked_to_stop.child_token();
 
     let start = async {
         let context = Context::start(config.clone(), &global.kubeconfig(), metrics, shutdown.clone()).await?;
+        reload::start(&context, args.flags.config_file(global), roles != Roles::Sidecar);
         if roles != Roles::Webhook {
             serve_http(config.http_listen, "--http-listen", web::router(context.clone())?).await?;
         }
@@ -72,7 +73,7 @@ pub async fn run(global: &Global, args: Args, roles: Roles) -> anyhow::Result<Ex
     readiness.set_ready();
     tracing::info!(version = env!("CARGO_PKG_VERSION"), ?roles, guard = %config.guard.mode, "ready");
 
-    let webhook = webhook.map(|webhook| tokio::spawn(webhook.run()));
+    let webhook = webhook.map(|webhook| tokio::spawn(webhook.run_draining_from(draining)));
     let sidecar = if roles == Roles::Webhook {
         None
     } else {
@@ -103,7 +104,7 @@ async fn serve_http(address: SocketAddr, flag: &str, router: Router) -> anyhow::
 }
 
 /// After SIGTERM, calls keep coming until the API server has heard that the pod is going. Hence the delay.
-fn on_signal(readiness: Readiness, delay: Duration) -> anyhow::Result<CancellationToken> {
+fn on_signal(readiness: Readiness, draining: CancellationToken, delay: Duration) -> anyhow::Result<CancellationToken> {
     let mut terminate = signal(SignalKind::terminate())?;
     let mut interrupt = signal(SignalKind::interrupt())?;
     let token = CancellationToken::new();
@@ -111,6 +112,7 @@ fn on_signal(readiness: Readiness, delay: Duration) -> anyhow::Result<Cancellati
     tokio::spawn(async move {
         let delay = tokio::select! { _ = terminate.recv() => delay, _ = interrupt.recv() => Duration::ZERO };
         readiness.set_waiting("shutting down");
+        draining.cancel();
         tokio::time::sleep(delay).await;
         token.cancel();
     });

@@ -1,16 +1,14 @@
 //! A thin client for the Kubernetes API: paths in, text out, every call bounded in time.
 
-use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::Context as _;
 use futures::TryStreamExt;
 use http::{Method, Request, header};
 use http_body_util::BodyExt;
-use kube::config::KubeConfigOptions;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
+use super::Kubeconfig;
 use crate::argocd::{AppId, names};
 use crate::config::Config;
 use crate::k8s::{Resource, object_url};
@@ -50,36 +48,12 @@ pub enum Patch {
     Json,
 }
 
-/// Which credentials to use. By default: `KUBECONFIG` or `~/.kube/config`, else the pod's own.
-#[derive(Clone, Debug, Default)]
-pub struct Kubeconfig {
-    pub path: Option<PathBuf>,
-    pub context: Option<String>,
-}
-
 #[derive(Clone)]
 pub struct Api(kube::Client);
 
 impl Api {
     pub async fn connect(kubeconfig: &Kubeconfig) -> anyhow::Result<Self> {
-        let options = KubeConfigOptions {
-            context: kubeconfig.context.clone(),
-            ..KubeConfigOptions::default()
-        };
-        let mut config = match (&kubeconfig.path, &kubeconfig.context) {
-            (Some(path), _) => {
-                let file = kube::config::Kubeconfig::read_from(path);
-                let file = file.with_context(|| format!("cannot read the kubeconfig {}", path.display()))?;
-                kube::Config::from_custom_kubeconfig(file, &options).await?
-            }
-            (None, Some(_)) => kube::Config::from_kubeconfig(&options).await?,
-            (None, None) => kube::Config::infer()
-                .await
-                .context("found no cluster: set KUBECONFIG, or run in a pod")?,
-        };
-        // kube's retries would come on top of each loop's own, and outside their rate limits.
-        config.default_retry = false;
-        Ok(Self(config.try_into()?))
+        Ok(Self(kubeconfig.client().await?))
     }
 
     /// The cluster that Argo CD runs in: this one, unless it is a spoke.

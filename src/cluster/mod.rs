@@ -1,6 +1,6 @@
 //! Calls to the Kubernetes API and to Argo CD's, for the webhook, the sidecar and the CLI alike.
 //!
-//! 1. [`Api`] sends a request with a time limit, and returns the answer as text for the pure modules to parse.
+//! 1. [`Api`] connects as `kubeconfig` says. It sends a request with a time limit, and returns the answer as text.
 //! 2. `crds`, `digest_key` and `events` each read or write one kind of object through it.
 //! 3. `argocd_api` asks Argo CD what git declares, and `repair_inputs` passes that to `driftgate repair`.
 //!
@@ -11,6 +11,7 @@ pub mod argocd_api;
 mod crds;
 pub(crate) mod digest_key;
 pub mod events;
+mod kubeconfig;
 mod random;
 mod repair_inputs;
 
@@ -18,8 +19,9 @@ mod repair_inputs;
 #[deprecated]
 pub use crate::old_paths::cluster::*;
 pub(crate) use api::is_safe_in_url;
-pub use api::{Api, ApiError, ApiResult, Kubeconfig, Patch, application_path, describe};
+pub use api::{Api, ApiError, ApiResult, Patch, application_path, describe};
 pub(crate) use crds::{Crds, schema_text};
+pub use kubeconfig::Kubeconfig;
 pub use random::random;
 pub(crate) use random::random_id;
 pub use repair_inputs::repair_inputs;

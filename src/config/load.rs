@@ -7,7 +7,7 @@ use super::writers::fill_default_writers;
 use super::{Config, ConfigError, parse_yaml};
 
 /// A section that may be written as just its main value: `guard: deny` means `guard: {mode: deny}`.
-const SHORTHANDS: [(&str, &str); 7] = [
+pub(super) const SHORTHANDS: [(&str, &str); 7] = [
     ("ledger", "url"),
     ("guard", "mode"),
     ("refresh", "mode"),

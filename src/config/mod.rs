@@ -1,12 +1,12 @@
 //! driftgate's own settings. `docs/configuration.md` describes each key.
 //!
-//! [`Config::load`] builds them once, at start-up:
+//! [`Config::load`] builds them at the start, and again when the file changes:
 //! 1. The file's bytes become text, and the text becomes YAML documents (`file`).
 //! 2. The documents and then the flags are laid over each other (`load`).
 //! 3. The result is read as a [`Config`], with a default for each missing key (`settings`, `values`, `writers`).
 //! 4. Values that have the right type but cannot work are refused (`check`).
 //!
-//! Afterwards, `scope` says which mode holds for one Application.
+//! Afterwards, `scope` says which mode holds for one Application, and `reload` which new settings need no restart.
 //!
 //! The mistake to avoid is a misspelt key that is ignored, so that the guard runs in a mode that nobody chose. Every
 //! section refuses unknown keys, and an error names the key and the fix.
@@ -15,6 +15,9 @@ mod check;
 mod error;
 mod file;
 mod load;
+mod reload;
+#[cfg(test)]
+mod schema;
 mod scope;
 mod settings;
 mod values;
@@ -23,6 +26,7 @@ mod writers;
 pub(crate) use check::is_dns_label;
 pub use error::ConfigError;
 pub use file::{decode_text, parse_yaml};
+pub(crate) use reload::{FlatConfig, is_reloaded};
 pub use scope::{Cure, Scope, Subject};
 pub use settings::{
     Config, Guard, Ledger, Overrides, Redact, Refresh, Registration, Removals, Settle, Switchable, Writers,

@@ -28,6 +28,7 @@ pub struct Subject<'a> {
 
 /// Modes for whatever meets every condition that is given.
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields)]
 pub struct Scope {
     pub projects: Globs,
@@ -43,7 +44,7 @@ pub struct Scope {
 }
 
 impl Scope {
-    pub(super) fn matches(&self, subject: &Subject) -> bool {
+    pub(crate) fn matches(&self, subject: &Subject) -> bool {
         let allows = |globs: &Globs, text: &str| globs.is_empty() || globs.matches(text);
         let has_label =
             |(key, values): (_, &Globs)| subject.app_labels.get(key).is_some_and(|value| values.matches(value));

@@ -14,6 +14,7 @@ use super::{ByteSize, Cure, CureMode, Globs, GuardMode, LogFormat, LogLevel, Per
 pub(super) const IN_CLUSTER: [&str; 2] = ["in-cluster", "https://kubernetes.default.svc"];
 
 #[derive(Clone, Debug, Deserialize, Serialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct Config {
     pub namespace: String,
@@ -135,6 +136,7 @@ impl Config {
 }
 
 #[derive(Clone, Debug, Deserialize, Serialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct Registration {
     /// The name of the Service, the Lease and the webhook configurations, and the start of each Secret's name.
@@ -166,6 +168,7 @@ impl Default for Registration {
 
 /// Usernames. An empty list stands for the default, which depends on the namespaces.
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct Writers {
     pub argocd: Globs,
@@ -177,6 +180,7 @@ pub struct Writers {
 }
 
 #[derive(Clone, Debug, Deserialize, Serialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct Ledger {
     pub url: String,
@@ -203,6 +207,7 @@ impl Default for Ledger {
 
 /// What to hide besides Secrets and credential-like names, which are always hidden.
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct Redact {
     pub kinds: Globs,
@@ -211,6 +216,7 @@ pub struct Redact {
 }
 
 #[derive(Clone, Debug, Deserialize, Serialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct Settle {
     #[serde(deserialize_with = "switch")]
@@ -229,6 +235,7 @@ impl Default for Settle {
 }
 
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct Guard {
     pub mode: GuardMode,
@@ -236,6 +243,7 @@ pub struct Guard {
 }
 
 #[derive(Clone, Debug, Deserialize, Serialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct Refresh {
     pub mode: CureMode,
@@ -258,12 +266,14 @@ impl Default for Refresh {
 
 /// A cure that has no setting but its mode.
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields)]
 pub struct Switchable {
     pub mode: CureMode,
 }
 
 #[derive(Clone, Debug, Deserialize, Serialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct Overrides {
     pub mode: CureMode,
@@ -284,6 +294,7 @@ impl Default for Overrides {
 }
 
 #[derive(Clone, Debug, Deserialize, Serialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct Removals {
     pub mode: CureMode,

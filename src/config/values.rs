@@ -17,10 +17,13 @@ fn scalar<'de, D: Deserializer<'de>, T>(input: D, parse: impl Fn(&str) -> Result
     .map_err(de::Error::custom)
 }
 
+pub(super) const YES: [&str; 4] = ["true", "yes", "on", "1"];
+pub(super) const NO: [&str; 4] = ["false", "no", "off", "0"];
+
 pub(super) fn switch<'de, D: Deserializer<'de>>(input: D) -> Result<bool, D::Error> {
     scalar(input, |text| match text.trim().to_ascii_lowercase().as_str() {
-        "true" | "yes" | "on" | "1" => Ok(true),
-        "false" | "no" | "off" | "0" => Ok(false),
+        word if YES.contains(&word) => Ok(true),
+        word if NO.contains(&word) => Ok(false),
         _ => Err(format!("{text:?} is not a switch: use true or false")),
     })
 }
@@ -48,6 +51,11 @@ macro_rules! words {
         $(#[$doc])*
         #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
         pub enum $type { $($(#[$meta])* $variant),+ }
+
+        #[cfg(test)]
+        impl $type {
+            pub(super) const SPELLINGS: &[&str] = &[$($word $(, $alias)*),+];
+        }
 
         impl FromStr for $type {
             type Err = String;

@@ -11,6 +11,7 @@ mod evidence;
 mod format;
 pub(crate) mod line_diff;
 pub(crate) mod redact;
+pub(crate) mod settings;
 pub(crate) mod summary;
 mod value;
 

@@ -5,20 +5,28 @@
 //! 3. A [`Feed`] follows `seq` for a loop, and a [`Filter`] searches by time for a person. Both read in batches.
 //! 4. Retention deletes the oldest.
 //!
+//! `pool` replaces connections that lead nowhere useful, `failure` says which errors will pass, and `health` tests the
+//! whole.
+//!
 //! The one risk is a reader that skips an entry. So ids become visible in order, and so do the values of `seq`.
 //!
 //! The SQL is the same for both databases, apart from the few lines that ask for the [`Dialect`].
 
 mod append;
 mod counters;
+mod failure;
 mod feed;
+mod health;
 mod open;
+mod pool;
 mod presence;
 mod query;
 mod recorder;
 mod retention;
 mod row;
+mod settings;
 mod settling;
+mod sqlite_file;
 
 #[cfg(test)]
 mod tests;
@@ -44,7 +52,7 @@ const BATCH_BYTES: usize = 1 << 20;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    #[error("the ledger failed: {0}")]
+    #[error("the ledger failed: {}", failure::describe(.0))]
     Database(#[from] sqlx::Error),
     #[error("the ledger did not answer in time")]
     Timeout,
@@ -52,6 +60,17 @@ pub enum Error {
     Open { place: String, problem: String },
     #[error("nothing answers at {0}: check that the database is up, and ledger.url")]
     Unreachable(String),
+}
+
+impl Error {
+    /// Whether the database is away, read-only or full, and so may take the same call later.
+    pub(crate) fn is_outage(&self) -> bool {
+        match self {
+            Self::Unreachable(_) => true,
+            Self::Database(error) => failure::is_outage(error),
+            Self::Timeout | Self::Open { .. } => false,
+        }
+    }
 }
 
 pub type Result<T> = std::result::Result<T, Error>;
@@ -67,6 +86,8 @@ pub struct Ledger {
     dialect: Dialect,
     /// The URL, without its credentials.
     place: Arc<str>,
+    /// None on PostgreSQL.
+    file: Option<Arc<sqlite_file::SqliteFile>>,
     /// On SQLite this is one connection, so this process's writers take turns instead of polling a lock.
     writer: AnyPool,
     reader: AnyPool,

@@ -1,22 +1,25 @@
 //! Connecting, and bringing the schema up to date.
 
+use std::io::ErrorKind;
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use sqlx::any::AnyPoolOptions;
 use sqlx::migrate::{MigrateError, Migration, MigrationType, Migrator};
-use sqlx::{AnyPool, AssertSqlSafe, Executor, SqlSafeStr};
+use sqlx::{AnyConnection, AssertSqlSafe, ConnectOptions, Connection, SqlSafeStr};
 
-use super::{Dialect, Error, Ledger, Result};
+use super::sqlite_file::SqliteFile;
+use super::{Dialect, Error, Ledger, Result, failure, pool};
 
 /// A released migration never changes: each ledger holds its checksum.
 const ENTRIES: (i64, &str, &str) = (1, "entries", include_str!("migrations/1_entries.sql"));
 const COMPRESSED_BODY: (i64, &str, &str) = (2, "compressed body", include_str!("migrations/2_compressed_body.sql"));
 
-/// A commit survives the process's death. A power cut may lose the last ones, and the downtime's gap covers those.
-const SQLITE_SETUP: &str = "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA temp_store = MEMORY; \
-    PRAGMA wal_autocheckpoint = 4000; PRAGMA journal_size_limit = 67108864";
-const POSTGRES_SETUP: &str = "SET statement_timeout = '15s'; SET idle_in_transaction_session_timeout = '10s'";
+/// The driver's own lock belongs to the session, and would stay taken after a failure.
+const ONE_MIGRATOR_AT_A_TIME: &str = "SELECT 1 FROM pg_advisory_xact_lock(hashtext('driftgate migrations'))";
+const MAX_TRIES: u32 = 4;
+const READERS: u32 = 3;
+const POSTGRES_WRITERS: u32 = 3;
 
 impl Ledger {
     /// Opens `sqlite://PATH`, making the file if need be, or `postgres://…`.
@@ -29,76 +32,125 @@ impl Ledger {
     /// Connects to nothing yet. Until [`Self::migrate`] has passed, any other call may fail.
     pub fn at(url: &str) -> Result<Self> {
         sqlx::any::install_default_drivers();
-        let place = place(url);
-        let cannot_open = |problem: String| Error::Open {
-            place: place.clone(),
-            problem,
+        let ledger = match url.strip_prefix("sqlite://") {
+            Some(path) => Self::in_sqlite(url, Path::new(path)),
+            None => Self::in_postgres(url),
         };
-        let (dialect, url, writers) = match url.strip_prefix("sqlite://") {
-            Some(path) => (Dialect::Sqlite, sqlite_url(path).map_err(cannot_open)?, 1),
-            None => (Dialect::Postgres, url.to_owned(), 3),
-        };
-        let [writer, reader] =
-            [writers, 3].map(|size| pool(dialect, &url, size).map_err(|it| cannot_open(it.to_string())));
+        ledger.map_err(|error| Error::Open {
+            place: place(url),
+            problem: error.to_string(),
+        })
+    }
+
+    fn in_sqlite(url: &str, path: &Path) -> anyhow::Result<Self> {
+        let file = SqliteFile::at(path).map_err(|error| anyhow::anyhow!("{error}: use sqlite://PATH"))?;
+        let file = Arc::new(file);
         Ok(Self {
-            dialect,
-            place: place.into(),
-            writer: writer?,
-            reader: reader?,
+            dialect: Dialect::Sqlite,
+            place: place(url).into(),
+            writer: pool::sqlite(&file, 1)?,
+            reader: pool::sqlite(&file, READERS)?,
+            file: Some(file),
+            settled: Arc::default(),
+        })
+    }
+
+    fn in_postgres(url: &str) -> anyhow::Result<Self> {
+        Ok(Self {
+            dialect: Dialect::Postgres,
+            place: place(url).into(),
+            writer: pool::postgres(url, POSTGRES_WRITERS)?,
+            reader: pool::postgres(url, READERS)?,
+            file: None,
             settled: Arc::default(),
         })
     }
 
     pub async fn migrate(&self) -> Result<()> {
+        if let Some(file) = &self.file {
+            file.create().map_err(|error| self.cannot_open(error))?;
+        }
         let mut tries = 1;
-        let problem = loop {
-            match migrator(self.dialect).run(&self.writer).await {
+        loop {
+            let outcome = match self.dialect {
+                Dialect::Sqlite => self.migrate_sqlite().await,
+                Dialect::Postgres => self.migrate_postgres().await,
+            };
+            match outcome {
                 Ok(()) => return Ok(()),
-                Err(MigrateError::Execute(sqlx::Error::PoolTimedOut | sqlx::Error::Io(_))) if self.is_shared() => {
-                    return Err(Error::Unreachable(self.place.to_string()));
-                }
                 Err(MigrateError::VersionMissing(_)) => {
-                    break "a later release of driftgate has upgraded it: run that release".into();
+                    return Err(self.cannot_open("a later release of driftgate has upgraded it: run that release"));
                 }
-                Err(error) if tries == 4 => break error.to_string(),
+                Err(MigrateError::Execute(error)) if self.is_shared() => return Err(self.failure_to_open(error)),
                 // A pod's two containers start together, and both try to make the tables.
-                Err(_) => tokio::time::sleep(Duration::from_millis(200)).await,
+                Err(_) if tries < MAX_TRIES => tokio::time::sleep(Duration::from_millis(200)).await,
+                Err(MigrateError::Execute(error) | MigrateError::ExecuteMigration(error, _)) => {
+                    return Err(self.failure_to_open(error));
+                }
+                Err(error) => return Err(self.cannot_open(error)),
             }
             tries += 1;
+        }
+    }
+
+    async fn migrate_sqlite(&self) -> std::result::Result<(), MigrateError> {
+        // The pool would hide why it cannot connect, behind its timeout.
+        let mut connection = self.connect().await?;
+        sqlx::raw_sql(pool::SQLITE_SETUP).execute(&mut connection).await?;
+        let outcome = migrator(self.dialect).run_direct(None, &mut connection, false).await;
+        connection.close().await?;
+        outcome
+    }
+
+    async fn migrate_postgres(&self) -> std::result::Result<(), MigrateError> {
+        let mut transaction = self.writer.begin().await?;
+        sqlx::raw_sql(ONE_MIGRATOR_AT_A_TIME).execute(&mut *transaction).await?;
+        let mut migrator = migrator(self.dialect);
+        migrator.set_locking(false);
+        migrator.run_direct(None, &mut *transaction, false).await?;
+        transaction.commit().await?;
+        Ok(self.refuse_shared_sessions().await?)
+    }
+
+    /// A pooler that gives two connections the same session would otherwise fail some calls, and only under load.
+    /// Each new connection gives its first prepared statement the same name, so the second one's fails there.
+    async fn refuse_shared_sessions(&self) -> sqlx::Result<()> {
+        let mut connections = [self.connect().await?, self.connect().await?];
+        for connection in &mut connections {
+            sqlx::query("SELECT $1").bind(1_i64).execute(connection).await?;
+        }
+        for connection in connections {
+            connection.close().await?;
+        }
+        Ok(())
+    }
+
+    /// A connection outside the pools.
+    pub(super) async fn connect(&self) -> sqlx::Result<AnyConnection> {
+        self.writer.connect_options().connect().await
+    }
+
+    fn failure_to_open(&self, error: sqlx::Error) -> Error {
+        // A certificate that is refused comes as invalid data, and must be named.
+        let is_silence = match &error {
+            sqlx::Error::Io(error) => error.kind() != ErrorKind::InvalidData,
+            other => matches!(other, sqlx::Error::PoolTimedOut),
         };
-        Err(Error::Open {
+        if self.is_shared() && is_silence {
+            Error::Unreachable(self.place.to_string())
+        } else if failure::is_outage(&error) {
+            Error::Database(error)
+        } else {
+            self.cannot_open(failure::describe(&error))
+        }
+    }
+
+    pub(super) fn cannot_open(&self, problem: impl std::fmt::Display) -> Error {
+        Error::Open {
             place: self.place.to_string(),
-            problem,
-        })
+            problem: problem.to_string(),
+        }
     }
-}
-
-/// The driver reads a URL, and a path may hold any character. Its parser takes `sqlite:` and a plain path.
-fn sqlite_url(path: &str) -> std::result::Result<String, String> {
-    let path = std::path::absolute(path).map_err(|error| format!("{error}: use sqlite://PATH"))?;
-    if let Some(folder) = path.parent() {
-        std::fs::create_dir_all(folder).map_err(|error| format!("cannot make its folder: {error}"))?;
-    }
-    let path = path
-        .to_string_lossy()
-        .replace('%', "%25")
-        .replace('?', "%3F")
-        .replace('#', "%23");
-    Ok(format!("sqlite:{path}?mode=rwc"))
-}
-
-fn pool(dialect: Dialect, url: &str, size: u32) -> sqlx::Result<AnyPool> {
-    let setup = if dialect == Dialect::Sqlite {
-        SQLITE_SETUP
-    } else {
-        POSTGRES_SETUP
-    };
-    AnyPoolOptions::new()
-        .max_connections(size)
-        .acquire_timeout(Duration::from_secs(5))
-        .test_before_acquire(dialect == Dialect::Postgres)
-        .after_connect(move |connection, _| Box::pin(async move { connection.execute(setup).await.map(drop) }))
-        .connect_lazy(url)
 }
 
 fn migrator(dialect: Dialect) -> Migrator {

@@ -18,7 +18,7 @@ use crate::metrics::{Counter, Gauge, Metrics, gauge_value};
 const MAX_GROUP: usize = 1024;
 /// A commit costs as much as ten entries, so in a rush the next one waits this long at most for its group to fill.
 const MAX_WAIT_FOR_GROUP: Duration = Duration::from_millis(4);
-/// How long one group is retried. Past that it is dropped, in case the group itself is what the database refuses.
+/// How long one group is retried, outages aside. Past that it is dropped, in case it is what the database refuses.
 const COMMIT_TIMEOUT: Duration = Duration::from_mins(5);
 
 #[derive(Clone)]
@@ -205,12 +205,14 @@ async fn wait_for_group(inner: &Inner, writers: usize) {
 }
 
 async fn commit_with_retries(inner: &Inner, ledger: &Ledger, group: &[Row]) -> bool {
-    let start = Instant::now();
+    let mut start = Instant::now();
     let mut pause = Duration::from_millis(50);
     while let Err(error) = in_time(ledger.commit(group)).await {
         inner.errors.inc();
         tracing::warn!(%error, entries = group.len(), "cannot record");
-        if start.elapsed() > COMMIT_TIMEOUT {
+        if error.is_outage() {
+            start = Instant::now();
+        } else if start.elapsed() > COMMIT_TIMEOUT {
             return false;
         }
         sleep(pause).await;

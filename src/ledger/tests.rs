@@ -24,6 +24,52 @@ async fn postgres_keeps_a_ledger_over_tls() {
     check(Postgres::start_with_tls(&Authority::new("ledger")).url()).await;
 }
 
+#[tokio::test]
+async fn a_ca_that_is_given_is_checked_in_every_mode_that_uses_tls() {
+    let postgres = Postgres::start_with_tls(&Authority::new("ledger"));
+    let folder = tempfile::tempdir().unwrap();
+    let stranger = folder.path().join("ca.crt");
+    std::fs::write(&stranger, Authority::new("stranger").certificate()).unwrap();
+    for mode in ["sslmode=require", "sslmode=prefer", ""] {
+        let url = postgres.url().replace("sslmode=verify-full", mode);
+        Ledger::open(&url).await.unwrap();
+        let refusal = Ledger::open(&format!("{url}&sslrootcert={}", stranger.display())).await;
+        let refusal = refusal.err().unwrap().to_string();
+        assert!(refusal.contains("invalid peer certificate"), "{mode}: {refusal}");
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs PgBouncer"]
+async fn pgbouncer_works_by_session_and_is_otherwise_refused_by_name() {
+    const IGNORE: &str = "ignore_startup_parameters = extra_float_digits";
+    let postgres = Postgres::start();
+    for (settings, fix) in [
+        (String::new(), IGNORE),
+        (format!("{IGNORE}\npool_mode = transaction"), "as by PgBouncer"),
+    ] {
+        let pooler = postgres.behind_pgbouncer(&settings);
+        let refusal = Ledger::open(&pooler.url).await.err().unwrap();
+        assert!(refusal.to_string().contains(fix) && !refusal.is_outage(), "{refusal}");
+    }
+    check(&postgres.behind_pgbouncer(IGNORE).url).await;
+}
+
+#[tokio::test]
+async fn a_transaction_that_sqlite_ended_by_itself_spoils_no_later_commit() {
+    let folder = tempfile::tempdir().unwrap();
+    let ledger = Ledger::open(&format!("sqlite://{}/ledger.db", folder.path().display()))
+        .await
+        .unwrap();
+    // The first is rolled back as on a full disk. The second ends early, as after any error.
+    for sql in ["ROLLBACK", "DELETE FROM counters"] {
+        let mut transaction = ledger.writer.begin().await.unwrap();
+        sqlx::raw_sql(sql).execute(&mut *transaction).await.unwrap();
+    }
+    ledger.append([entry("later")]).await.unwrap();
+    assert_eq!(named(&ledger, "later").await.len(), 1);
+}
+
 async fn check(url: &str) {
     let (ledger, other) = tokio::try_join!(Ledger::open(url), Ledger::open(url)).unwrap();
     any_text_comes_back_whole(&ledger).await;

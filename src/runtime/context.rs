@@ -11,6 +11,7 @@ use crate::ledger::{Ledger, Recorder};
 use crate::metrics::Metrics;
 
 pub struct Context {
+    /// As at the start. For modes, scopes, writers, redaction and retention, ask `current_config`.
     pub config: Arc<Config>,
     pub metrics: Metrics,
     pub ledger: Ledger,
@@ -21,4 +22,11 @@ pub struct Context {
     pub hub: Api,
     pub snapshot: Shared,
     pub shutdown: CancellationToken,
+}
+
+impl Context {
+    /// The settings in force, with whatever has been reloaded.
+    pub(crate) fn current_config(&self) -> Arc<Config> {
+        self.snapshot.read().config.clone()
+    }
 }

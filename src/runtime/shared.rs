@@ -4,6 +4,7 @@ use std::ops::Deref;
 use std::sync::Arc;
 
 use parking_lot::RwLock;
+use serde::{Deserialize, Serialize};
 use tokio::sync::broadcast;
 
 use crate::argocd::{AppId, Application, Snapshot};
@@ -12,6 +13,18 @@ pub struct Shared {
     /// A change copies it only while a reader has that version, and the copy shares the Applications.
     snapshot: RwLock<Arc<Snapshot>>,
     app_changes: broadcast::Sender<AppId>,
+    config_file: RwLock<ConfigFileState>,
+}
+
+/// How the config file stands to the settings in force.
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct ConfigFileState {
+    /// Why its present text is not used.
+    pub refusal: Option<String>,
+    pub is_empty: bool,
+    /// The keys that it has changed, and that only a restart takes.
+    pub awaiting_restart: Vec<String>,
 }
 
 impl Shared {
@@ -19,6 +32,7 @@ impl Shared {
         Self {
             snapshot: RwLock::new(Arc::new(snapshot)),
             app_changes: broadcast::Sender::new(4096),
+            config_file: RwLock::default(),
         }
     }
 
@@ -39,6 +53,14 @@ impl Shared {
     /// Names each Application that was added, changed or removed. A reader that lags must look at them all.
     pub fn app_changes(&self) -> broadcast::Receiver<AppId> {
         self.app_changes.subscribe()
+    }
+
+    pub(crate) fn config_file(&self) -> ConfigFileState {
+        self.config_file.read().clone()
+    }
+
+    pub(super) fn set_config_file(&self, state: ConfigFileState) {
+        *self.config_file.write() = state;
     }
 
     pub(super) fn set_app(&self, id: AppId, app: Option<Application>) {

@@ -40,26 +40,25 @@ impl Context {
     }
 }
 
-/// If the database is down, this returns all the same and migrates it later, so that the webhook can guard and protect
-/// overrides meanwhile. Entries wait in the recorder.
+/// If the database is down, read-only or full, this returns all the same and migrates it later, so that the webhook can
+/// guard and protect overrides meanwhile. Entries wait in the recorder.
 async fn open_ledger(url: &str, shutdown: &CancellationToken) -> ledger::Result<Ledger> {
     let ledger = Ledger::at(url)?;
-    let mut outcome = match ledger.migrate().await {
-        outcome @ Err(ledger::Error::Unreachable(_)) => outcome,
+    let mut error = match ledger.migrate().await {
+        Err(error) if error.is_outage() => error,
         other => return other.map(|()| ledger),
     };
     let retried = ledger.clone();
     let shutdown = shutdown.clone();
     tokio::spawn(async move {
-        while let Err(error @ ledger::Error::Unreachable(_)) = &outcome {
+        while error.is_outage() {
             tracing::warn!(%error, "going on without the ledger for now");
             tokio::time::sleep(Duration::from_secs(1)).await;
-            outcome = retried.migrate().await;
+            let Err(next) = retried.migrate().await else { return };
+            error = next;
         }
-        if let Err(error) = outcome {
-            tracing::error!(%error, "shutting down");
-            shutdown.cancel();
-        }
+        tracing::error!(%error, "shutting down");
+        shutdown.cancel();
     });
     Ok(ledger)
 }

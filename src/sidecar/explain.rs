@@ -32,7 +32,8 @@ pub async fn run(context: Arc<Context>) {
     let mut stuck_apps = StuckApps::default();
     loop {
         tokio::time::sleep(TICK).await;
-        let mode = |app: &Application| context.config.mode(Cure::Explain, &app.subject(""));
+        let config = context.current_config();
+        let mode = |app: &Application| config.mode(Cure::Explain, &app.subject(""));
         let can_see = |app: &Application| app.deploys_here(&context.config) || context.config.argocd_url.is_some();
         let mut stuck: Vec<_> = context
             .snapshot

@@ -229,7 +229,7 @@ impl<'c> Refresher<'c> {
     }
 
     fn read_entries(&mut self, entries: &[RawEntry]) {
-        let config = &self.context.config;
+        let config = &self.context.current_config();
         let now = Timestamp::now();
         for entry in entries {
             self.position = entry.seq.unwrap_or(self.position);
@@ -261,7 +261,7 @@ impl<'c> Refresher<'c> {
 
     async fn signal(&mut self, tracker: &mut AppTracker, reason: &Reason) {
         let app = tracker.app().clone();
-        let config = &self.context.config;
+        let config = &self.context.current_config();
         let now = Timestamp::now();
         let namespace = if let Reason::Change(object) = reason {
             &object.namespace

@@ -85,7 +85,7 @@ impl<'c> Rescuer<'c> {
     }
 
     fn mode(&self, app: &Application) -> CureMode {
-        self.context.config.mode(Cure::Rescue, &app.subject(""))
+        self.context.current_config().mode(Cure::Rescue, &app.subject(""))
     }
 
     fn stage_to_rescue(&self, app: &Application, now: Timestamp) -> Result<Stage, Step> {

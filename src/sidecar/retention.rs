@@ -12,18 +12,14 @@ use crate::runtime::Context;
 const INTERVAL: Duration = Duration::from_secs(30);
 
 pub async fn run(context: Arc<Context>) {
-    let Context {
-        config,
-        metrics,
-        ledger,
-        ..
-    } = &*context;
+    let Context { metrics, ledger, .. } = &*context;
     let trimmed: Labelled<Counter, 1> = metrics.metric(
         "ledger_trimmed",
         "Entries that retention deleted, by reason: age or size",
     );
     let size: Gauge = metrics.metric("ledger_size_bytes", "The ledger's size");
     loop {
+        let config = context.current_config();
         match ledger.trim(&config.ledger, Timestamp::now()).await {
             Ok(Trimmed { by_age, by_size }) => {
                 trimmed.get_or_create(&[("reason", "age")]).inc_by(by_age);

@@ -1,4 +1,4 @@
-//! The page, the JSON API, and health. All of it only reads.
+//! The page, the JSON API, and health. None of it changes the cluster or the history.
 //!
 //! A request to `--http-listen` goes through these steps:
 //! 1. `access` lets it in, by its token or else by its `Host`.

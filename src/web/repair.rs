@@ -30,7 +30,7 @@ async fn answer(State(context): State<Arc<Context>>, Query(query): Query<RepairQ
     let _turn = AT_ONCE.acquire().await;
     let app = AppId::parse(&query.app, &context.config.argocd_namespace);
     Json(ServerAnswer {
-        repair_inputs: repair_inputs(&context.config, &app).await,
+        repair_inputs: repair_inputs(&context.current_config(), &app).await,
         shared: shared_objects(&context, &app),
     })
 }

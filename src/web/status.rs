@@ -1,6 +1,7 @@
 //! What the server knows of itself, for `driftgate doctor`.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use axum::extract::State;
 use axum::routing::get;
@@ -8,12 +9,17 @@ use axum::{Json, Router};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
+use tokio::time::timeout;
 
-use crate::config::Config;
-use crate::ledger::in_time;
-use crate::runtime::Context;
+use crate::argocd::{Application, Snapshot};
+use crate::config::{Config, Scope};
+use crate::ledger;
+use crate::runtime::{ConfigFileState, Context};
 
 pub const PATH: &str = "/api/v1/status";
+
+/// Less than `doctor` waits for the answer, so that it can name a ledger that hangs.
+const LEDGER_TIMEOUT: Duration = Duration::from_secs(12);
 
 #[derive(Deserialize, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -27,6 +33,22 @@ pub struct Status {
     /// The Applications that it knows, and how many of them deploy to its cluster.
     pub applications: usize,
     pub applications_here: usize,
+}
+
+/// The whole answer. A server of release 0.1.0 gives only the [`Status`].
+#[derive(Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct FullStatus {
+    #[serde(flatten)]
+    pub status: Status,
+    #[serde(default)]
+    pub config_file: ConfigFileState,
+    /// The index of each scope that holds for no Application.
+    #[serde(default)]
+    pub unmatched_scopes: Vec<usize>,
+    /// How long ago a running webhook last committed its heartbeat.
+    #[serde(default)]
+    pub heartbeat_age_seconds: Option<i64>,
 }
 
 #[derive(Clone, Deserialize, Serialize)]
@@ -48,28 +70,59 @@ pub(super) fn routes() -> Router<Arc<Context>> {
     Router::new().route(PATH, get(status))
 }
 
-async fn status(State(context): State<Arc<Context>>) -> Json<Status> {
-    let (oldest, user) = tokio::join!(
-        in_time(context.ledger.oldest_unsettled(&context.config.cluster)),
-        user(&context)
-    );
-    let ledger = oldest.map_err(|error| error.to_string()).map(|oldest| LedgerStatus {
-        is_shared: context.ledger.is_shared(),
-        lag_seconds: oldest.map_or(0, |oldest| Timestamp::now().duration_since(oldest).as_secs()),
-    });
+async fn status(State(context): State<Arc<Context>>) -> Json<FullStatus> {
+    let (ledger, user) = tokio::join!(timeout(LEDGER_TIMEOUT, ledger(&context)), user(&context));
+    let ledger = ledger.unwrap_or(Err(ledger::Error::Timeout));
     let snapshot = context.snapshot.read();
-    Json(Status {
-        version: env!("CARGO_PKG_VERSION").into(),
-        config: without_addresses(&context.config),
-        user,
-        ledger,
-        applications: snapshot.apps.count(),
-        applications_here: snapshot
-            .apps
-            .iter()
-            .filter(|app| app.deploys_here(&context.config))
-            .count(),
+    let config = &snapshot.config;
+    Json(FullStatus {
+        config_file: context.snapshot.config_file(),
+        unmatched_scopes: unmatched_scopes(&snapshot),
+        heartbeat_age_seconds: ledger
+            .as_ref()
+            .ok()
+            .and_then(|(_, heartbeat)| heartbeat.map(seconds_since)),
+        status: Status {
+            version: env!("CARGO_PKG_VERSION").into(),
+            config: without_addresses(config),
+            user,
+            ledger: ledger.map(|(status, _)| status).map_err(|error| error.to_string()),
+            applications: snapshot.apps.count(),
+            applications_here: snapshot.apps.iter().filter(|app| app.deploys_here(config)).count(),
+        },
     })
+}
+
+/// With the time of the last heartbeat.
+async fn ledger(context: &Context) -> ledger::Result<(LedgerStatus, Option<Timestamp>)> {
+    let Context { ledger, config, .. } = context;
+    ledger.check(&config.cluster).await?;
+    let oldest = ledger.oldest_unsettled(&config.cluster).await?;
+    let status = LedgerStatus {
+        is_shared: ledger.is_shared(),
+        lag_seconds: oldest.map_or(0, seconds_since),
+    };
+    let replicas = ledger.replicas(&config.cluster).await?;
+    let running = replicas.iter().filter(|replica| !replica.stopped);
+    Ok((status, running.map(|replica| replica.seen).max()))
+}
+
+fn seconds_since(time: Timestamp) -> i64 {
+    Timestamp::now().duration_since(time).as_secs()
+}
+
+fn unmatched_scopes(snapshot: &Snapshot) -> Vec<usize> {
+    let holds = |scope: &Scope, app: &Application| {
+        // An empty namespace stands for the app's destination.
+        let listed = app.resources.iter().map(|listed| listed.key.namespace);
+        let mut namespaces = std::iter::once("").chain(listed.filter(|_| !scope.namespaces.is_empty()));
+        namespaces.any(|namespace| scope.matches(&app.subject(namespace)))
+    };
+    let scopes = snapshot.config.scopes.iter().enumerate();
+    scopes
+        .filter(|(_, scope)| !snapshot.apps.iter().any(|app| holds(scope, app)))
+        .map(|(index, _)| index)
+        .collect()
 }
 
 async fn user(context: &Context) -> Option<User> {

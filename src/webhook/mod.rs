@@ -24,6 +24,7 @@ use std::sync::Arc;
 
 use anyhow::Context as _;
 use tokio::net::TcpListener;
+use tokio_util::sync::CancellationToken;
 
 use self::certs::Certificates;
 use crate::runtime::Context;
@@ -50,6 +51,11 @@ impl Webhook {
 
     /// Answers reviews until shutdown, then finishes those that have begun.
     pub async fn run(self) {
+        self.run_draining_from(CancellationToken::new()).await;
+    }
+
+    /// Like [`Self::run`]. Once `draining` is cancelled, each connection is closed after its next answer.
+    pub(crate) async fn run_draining_from(self, draining: CancellationToken) {
         let Self {
             context,
             certificates,
@@ -58,7 +64,13 @@ impl Webhook {
         if context.config.register {
             tokio::spawn(registration::run(context.clone(), certificates.clone()));
         }
-        let router = routes::router(context.clone());
+        tokio::spawn(
+            context
+                .ledger
+                .clone()
+                .replace_when_deleted(context.config.cluster.clone()),
+        );
+        let router = connections::closing_from(draining, routes::router(context.clone()));
         let serving = connections::serve(listener, Some(certificates), router, context.shutdown.clone());
         heartbeat::run_with_heartbeat(&context, serving).await;
     }

@@ -49,6 +49,13 @@ groups:
         annotations:
           summary: driftgate is delaying writes to the cluster
           description: One answer in a hundred takes over 100 ms. Check the webhook container's CPU.
+      - alert: DriftgateSettingsRefused
+        expr: max(driftgate_config_reload_failing) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: driftgate cannot use its config file
+          description: The last good settings hold, which a restart would lose. `driftgate doctor` names the mistake.
       - alert: DriftgateCertificateUnusable
         expr: max(driftgate_certificate_reload_failing) > 0
         for: 15m

@@ -38,6 +38,21 @@ subjects:
 {{- prepend .Values.argocd.applicationNamespaces .Values.argocd.namespace | uniq | toJson -}}
 {{- end }}
 
+{{/* The rules for each namespace that holds Applications. It takes the values. */}}
+{{- define "driftgate.applicationRules" }}
+  {{- if .rbac.patchApplications }}
+  - apiGroups: [argoproj.io]
+    resources: [applications]
+    verbs: [patch]
+  {{- end }}
+  {{- if .rbac.events }}
+  # argocd-server's own Events name the person behind a write from Argo CD's UI.
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create, list]
+  {{- end }}
+{{- end }}
+
 {{/* The config file: the user's settings, under those that must agree with the chart's objects. */}}
 {{- define "driftgate.config" -}}
 {{- $v := .Values -}}
@@ -63,6 +78,15 @@ subjects:
 {{- /* A replica keeps answering until calls go to the others. A lone one had better restart at once. */ -}}
 {{- $defaults := ternary dict (dict "shutdownDelay" "5s") (empty $v.ledger.postgres.urlSecret) -}}
 {{- mustMergeOverwrite $defaults (deepCopy $v.config) $own | toYaml -}}
+{{- end }}
+
+{{/* The settings that only a restart takes. The pods reload the others. */}}
+{{- define "driftgate.restartConfig" -}}
+{{- $config := include "driftgate.config" . | fromYaml -}}
+{{- $refresh := ternary $config.refresh dict (kindIs "map" $config.refresh) -}}
+{{- $_ := set $config "refresh" (omit $refresh "mode") -}}
+{{- $_ := set $config "ledger" (omit ($config.ledger | default dict) "retention" "maxSize") -}}
+{{- omit $config "guard" "rescue" "overrides" "removals" "explain" "scopes" "writers" "redact" | toYaml -}}
 {{- end }}
 
 {{/* What is mounted under /etc/driftgate: for each folder, its volume and the containers that need it. */}}

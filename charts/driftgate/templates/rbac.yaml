@@ -1,5 +1,7 @@
 {{- $v := .Values -}}
 {{- $registers := not (has (dig "register" true $v.config | toString | lower) (list "false" "no" "off" "0")) -}}
+{{- /* RBAC has no globs, so with one the rights on Applications hold in every namespace. */ -}}
+{{- $hasGlob := regexMatch "[*?]" (join "" $v.argocd.applicationNamespaces) -}}
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -37,6 +39,9 @@ rules:
   - apiGroups: [""]
     resources: [namespaces]
     verbs: [get]
+  {{- if $hasGlob }}
+  {{- include "driftgate.applicationRules" $v }}
+  {{- end }}
   {{- end }}
   # Removals and explain read a custom resource's defaults and required fields.
   - apiGroups: [apiextensions.k8s.io]
@@ -105,7 +110,7 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ $v.name }}}
 {{ include "driftgate.subjects" . }}
 {{- if not $v.spoke.cluster }}
 {{- range $namespace := include "driftgate.applicationNamespaces" . | fromJsonArray }}
-{{- if or (eq $namespace $v.argocd.namespace) $v.rbac.patchApplications $v.rbac.events }}
+{{- if or (eq $namespace $v.argocd.namespace) (and (not $hasGlob) (or $v.rbac.patchApplications $v.rbac.events)) }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
@@ -124,17 +129,7 @@ rules:
     resources: [appprojects]
     verbs: [get, list, watch]
   {{- end }}
-  {{- if $v.rbac.patchApplications }}
-  - apiGroups: [argoproj.io]
-    resources: [applications]
-    verbs: [patch]
-  {{- end }}
-  {{- if $v.rbac.events }}
-  # argocd-server's own Events name the person behind a write from Argo CD's UI.
-  - apiGroups: [""]
-    resources: [events]
-    verbs: [create, list]
-  {{- end }}
+  {{- include "driftgate.applicationRules" $v }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

@@ -3,6 +3,11 @@ kind: Service
 metadata:
   {{- include "driftgate.metadata" . | nindent 2 }}
 spec:
+  {{- /* The one pod is unready while its sidecar is down, and the webhook in it can still answer. */}}
+  {{- if not .Values.ledger.postgres.urlSecret }}
+  publishNotReadyAddresses: true
+  {{- end }}
+  {{- /* Each port leads only to the pods that have one of that name. */}}
   selector:
     {{- include "driftgate.selector" . | nindent 4 }}
   ports:

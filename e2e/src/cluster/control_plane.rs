@@ -42,8 +42,20 @@ impl Etcd {
     }
 }
 
+/// For a cluster without a node.
+pub(super) const ON_LOOPBACK: [&str; 4] = [
+    "--bind-address=127.0.0.1",
+    "--advertise-address=127.0.0.1",
+    // The `kubernetes` Service cannot point at loopback.
+    "--endpoint-reconciler-type=none",
+    // It refuses Pods until a controller, which most tests do without, has made the default account.
+    "--disable-admission-plugins=ServiceAccount",
+];
+
 pub(super) fn start_api_server(dir: &Scratch, port: &Port, etcd: &Etcd, ca: &Authority, flags: &[&str]) -> Process {
-    let identity = ca.issue("kube-apiserver");
+    // Pods call the first address of the Services' range.
+    let identity = ca.issue_also_for("kube-apiserver", &["10.96.0.1"]);
+    dir.write("ca.crt", ca.certificate());
     dir.write("apiserver.crt", identity.certificate);
     dir.write("apiserver.key", identity.key);
     dir.write("tokens.csv", User::token_file());
@@ -53,10 +65,6 @@ pub(super) fn start_api_server(dir: &Scratch, port: &Port, etcd: &Etcd, ca: &Aut
         .arg(format!("--etcd-servers=http://{}", etcd.client))
         .arg(format!("--secure-port={}", port.number()))
         .args([
-            "--bind-address=127.0.0.1",
-            "--advertise-address=127.0.0.1",
-            // The `kubernetes` Service cannot point at loopback.
-            "--endpoint-reconciler-type=none",
             "--service-cluster-ip-range=10.96.0.0/16",
             "--tls-cert-file=apiserver.crt",
             "--tls-private-key-file=apiserver.key",
@@ -65,8 +73,6 @@ pub(super) fn start_api_server(dir: &Scratch, port: &Port, etcd: &Etcd, ca: &Aut
             "--service-account-issuer=https://kubernetes.default.svc",
             "--service-account-key-file=apiserver.crt",
             "--service-account-signing-key-file=apiserver.key",
-            // It refuses Pods until a controller, which most tests do without, has made the default account.
-            "--disable-admission-plugins=ServiceAccount",
         ])
         .args(flags);
     Process::spawn("kube-apiserver", dir, command)
@@ -81,6 +87,8 @@ pub(super) fn start_controller_manager(dir: &Scratch, kubeconfig: &Path, control
         .args([
             "--secure-port=0",
             "--leader-elect=false",
+            "--root-ca-file=ca.crt",
+            "--flex-volume-plugin-dir=flex",
             // Each controller then writes under the name that it has in a real cluster.
             "--use-service-account-credentials",
         ]);

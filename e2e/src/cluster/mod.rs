@@ -1,4 +1,4 @@
-//! A real Kubernetes control plane on loopback. It has no nodes, so Pods are created and never run.
+//! A real Kubernetes control plane on loopback. Unless it is a `Node`'s, Pods are created and never run.
 
 mod client;
 mod control_plane;
@@ -44,6 +44,19 @@ impl Cluster {
 
     /// Like [`Cluster::start`], with more flags for kube-apiserver.
     pub fn start_with_flags(flags: &[&str]) -> Self {
+        Self::launch(&[&control_plane::ON_LOOPBACK, flags].concat())
+    }
+
+    /// An API server that Pods reach at `address`. It listens on every interface of the node's enclosure.
+    pub(crate) fn start_for_pods(address: &str) -> Self {
+        Self::launch(&[
+            "--advertise-address",
+            address,
+            "--kubelet-preferred-address-types=InternalIP",
+        ])
+    }
+
+    fn launch(flags: &[&str]) -> Self {
         let (dir, port, ca) = (Scratch::new("cluster"), Port::reserve(), Authority::new("cluster"));
         let etcd = Etcd::start(&dir);
         let cluster = Self(Arc::new(ControlPlane {

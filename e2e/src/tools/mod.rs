@@ -13,7 +13,7 @@ use crate::run;
 
 const KUBERNETES_VERSION: &str = "1.34.3";
 
-/// The path of `etcd`, `kube-apiserver`, `kube-controller-manager`, `kubectl` or `helm`.
+/// The path of `etcd`, `helm`, or one of Kubernetes' programs.
 ///
 /// `KUBEBUILDER_ASSETS` is tried for each program by itself, since envtest's bundles hold only some of them.
 pub fn find(name: &str) -> PathBuf {
@@ -74,7 +74,7 @@ fn kubernetes() -> PathBuf {
 }
 
 /// The `bin` folder of a cached installation, which `install` makes if no process has yet.
-fn cached(name: &str, install: impl FnOnce(&Path)) -> PathBuf {
+pub(crate) fn cached(name: &str, install: impl FnOnce(&Path)) -> PathBuf {
     let home = env::var_os("XDG_CACHE_HOME")
         .map(PathBuf::from)
         .or_else(|| Some(env::home_dir()?.join(".cache")));

@@ -65,7 +65,14 @@ pub(super) fn install(prefix: &Path) {
             algorithm: &SHA512,
             checksum: kubernetes_sha512.into(),
             folder: "kubernetes/server/bin".into(),
-            programs: &["kube-apiserver", "kube-controller-manager", "kubectl"],
+            programs: &[
+                "kube-apiserver",
+                "kube-controller-manager",
+                "kube-proxy",
+                "kube-scheduler",
+                "kubectl",
+                "kubelet",
+            ],
         },
         Archive {
             url: format!("https://github.com/etcd-io/etcd/releases/download/v{ETCD_VERSION}/{etcd}.tar.gz"),

@@ -3,13 +3,16 @@
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
+use jiff::Timestamp;
 use k8s_openapi::api::core::v1::ConfigMap;
 
+use super::pods::{self, Obstacle, Pods};
 use crate::cli::Global;
 use crate::cli::connect::Server;
 use crate::cluster::Api;
 use crate::config::Config;
-use crate::web::status::{self, Status};
+use crate::time::between;
+use crate::web::status::{self, FullStatus, Status};
 use crate::webhook::canary;
 
 /// For the server's status, and then for each check.
@@ -20,9 +23,10 @@ pub(super) struct Installation {
     pub api: Api,
     /// The server's, as far as they could be found.
     pub config: Config,
-    pub server: Result<(Server, Status)>,
+    pub server: Result<(Server, FullStatus)>,
     /// The version that answered the canary.
     pub canary: Result<String, canary::Lost>,
+    pub pods: Result<Pods>,
 }
 
 impl Installation {
@@ -31,33 +35,58 @@ impl Installation {
         let api = global.api().await?;
         let server = in_time(async {
             let server = Server::connect(global).await?;
-            let status: Status = server.get(status::PATH).await?;
+            let status: FullStatus = server.get(status::PATH).await?;
             Ok((server, status))
         });
         let server = server.await;
         let file = match &server {
-            Ok((_, status)) => Some(status.config.to_string()),
+            Ok((_, full)) => Some(full.status.config.to_string()),
             Err(_) => charts_config(&api, &given).await,
         };
         let config = file
             .and_then(|file| Config::load(Some(&file), []).ok())
             .unwrap_or(given);
         let canary = canary::send(api.client(), &config.namespace, &config.registration.name).await;
+        let pods = in_time(pods::survey(&api, &config)).await;
         Ok(Self {
             api,
             config,
             server,
             canary,
+            pods,
         })
     }
 
     pub fn status(&self) -> Option<&Status> {
-        self.server.as_ref().ok().map(|(_, status)| status)
+        self.server.as_ref().ok().map(|(_, full)| &full.status)
+    }
+
+    /// What is worth waiting for, if something does not answer yet. A pod gets `limit` from its creation.
+    pub fn awaited(&self, limit: Duration) -> Option<&str> {
+        let is_unanswered = matches!(self.canary, Err(canary::Lost::Unanswered));
+        let pods = self
+            .pods
+            .as_ref()
+            .ok()
+            .filter(|_| is_unanswered || self.server.is_err())?;
+        let is_young = |since| between(since, Timestamp::now()) < limit;
+        let is_starting = |obstacle: &&Obstacle| obstacle.starting_since.is_some_and(is_young);
+        match pods.obstacles.iter().find(is_starting) {
+            Some(obstacle) => Some(&obstacle.message),
+            None if pods.has_just_started => Some("its pod has just started"),
+            None => None,
+        }
+    }
+
+    /// Whether its pods are the cause, so that what they have yet to make is no fault of its own.
+    pub fn cannot_start(&self) -> bool {
+        let is_blocked = |pods: &Pods| pods.ready == 0 && !pods.obstacles.is_empty();
+        self.canary.is_err() && self.pods.as_ref().is_ok_and(is_blocked)
     }
 }
 
-/// The config file in the chart's ConfigMap, for when the server does not answer.
-async fn charts_config(api: &Api, given: &Config) -> Option<String> {
+/// The config file in the chart's ConfigMap.
+pub(super) async fn charts_config(api: &Api, given: &Config) -> Option<String> {
     let path = format!(
         "/api/v1/namespaces/{}/configmaps/{}",
         given.namespace, given.registration.name

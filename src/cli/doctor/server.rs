@@ -1,4 +1,4 @@
-//! The sidecar and its ledger.
+//! The pods, the sidecar and its ledger.
 
 use anyhow::Result;
 use jiff::Timestamp;
@@ -6,11 +6,34 @@ use k8s_openapi::api::coordination::v1::Lease;
 
 use super::finding::Finding;
 use super::installation::Installation;
+use super::pods::Obstacle;
 use crate::runtime::lease;
+use crate::web::status::FullStatus;
 
 const STALE_SECONDS: i64 = 60;
+/// A webhook commits a heartbeat every 2 s.
+const MAX_HEARTBEAT_AGE_SECONDS: i64 = 20;
 
-pub(super) async fn leader(Installation { api, config, .. }: &Installation) -> Result<Vec<Finding>> {
+pub(super) fn pods(installation: &Installation) -> Result<Vec<Finding>> {
+    let pods = installation.pods.as_ref().map_err(|error| anyhow::anyhow!("{error}"))?;
+    let finding = |Obstacle { message, fix, .. }: &Obstacle| {
+        if installation.canary.is_ok() {
+            Finding::warning(message, fix)
+        } else {
+            Finding::fault(message, fix)
+        }
+    };
+    if pods.obstacles.is_empty() && pods.ready > 0 {
+        return Ok(vec![Finding::ok(format!("{0} of {0} are ready", pods.ready))]);
+    }
+    Ok(pods.obstacles.iter().map(finding).collect())
+}
+
+pub(super) async fn leader(installation: &Installation) -> Result<Vec<Finding>> {
+    if installation.cannot_start() {
+        return Ok(Vec::new());
+    }
+    let Installation { api, config, .. } = installation;
     let name = lease::name(&config.registration.name, "sidecar");
     let path = format!(
         "/apis/coordination.k8s.io/v1/namespaces/{}/leases/{name}",
@@ -29,14 +52,24 @@ pub(super) async fn leader(Installation { api, config, .. }: &Installation) -> R
 }
 
 pub(super) fn ledger(installation: &Installation) -> Vec<Finding> {
-    let status = match &installation.server {
-        Ok((_, status)) => status,
+    let FullStatus {
+        status,
+        heartbeat_age_seconds,
+        ..
+    } = match &installation.server {
+        Ok((_, full)) => full,
+        Err(_) if installation.cannot_start() => return Vec::new(),
         Err(error) => return vec![Finding::warning(format!("not checked: {error:#}"), "")],
     };
+    let silence = heartbeat_age_seconds.unwrap_or_default();
     let mut findings = vec![match &status.ledger {
         Err(error) => Finding::warning(
             error,
-            "bring the database back, or free its disk; entries queue meanwhile",
+            "bring the database back, make it writable, or free its disk; entries queue meanwhile",
+        ),
+        Ok(_) if silence > MAX_HEARTBEAT_AGE_SECONDS => Finding::warning(
+            format!("the sidecar can commit, but no webhook has for {silence} s"),
+            "read the webhook's log",
         ),
         Ok(ledger) if ledger.lag_seconds >= STALE_SECONDS => Finding::warning(
             format!(
@@ -46,7 +79,7 @@ pub(super) fn ledger(installation: &Installation) -> Vec<Finding> {
             "read the leading sidecar's log; check the database's disk, and raise settle.rate if writes are many",
         ),
         Ok(ledger) => Finding::ok(format!(
-            "{} answers; settling is {} s behind",
+            "{} answers and commits; settling is {} s behind",
             if ledger.is_shared { "PostgreSQL" } else { "SQLite" },
             ledger.lag_seconds
         )),

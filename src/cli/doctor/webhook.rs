@@ -2,9 +2,8 @@
 
 use anyhow::Result;
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::{Pod, Secret};
+use k8s_openapi::api::core::v1::Secret;
 use k8s_openapi::api::networking::v1::NetworkPolicy;
-use kube::ResourceExt;
 
 use super::finding::Finding;
 use super::installation::Installation;
@@ -38,7 +37,8 @@ pub(super) fn canary(installation: &Installation) -> Finding {
     }
 }
 
-pub(super) async fn registration(Installation { api, config, .. }: &Installation) -> Result<Vec<Finding>> {
+pub(super) async fn registration(installation: &Installation) -> Result<Vec<Finding>> {
+    let Installation { api, config, .. } = installation;
     let name = &config.registration.name;
     let mut findings = Vec::new();
     let register = if config.register {
@@ -49,6 +49,7 @@ pub(super) async fn registration(Installation { api, config, .. }: &Installation
     for kind in Kind::ALL {
         let what = format!("the {} {name}", kind.name());
         findings.extend(match kind.get(api.client(), name).await? {
+            None if config.register && installation.cannot_start() => return Ok(findings),
             None => Some(Finding::fault(format!("{what} does not exist"), register)),
             Some(live) if live.switch() != Switch::On => {
                 Some(Finding::fault(format!("{what} is switched off"), "run `driftgate on`"))
@@ -86,13 +87,12 @@ pub(super) async fn network(installation: &Installation) -> Result<Vec<Finding>>
     let namespace = &config.namespace;
     let name = &config.registration.name;
     let pods = forward::pods(api.client(), config).await?;
-    if !pods.iter().any(forward::is_ready) {
-        let why = pods.first().map_or_else(|| "there is none".into(), why_not_ready);
-        let fix = format!("kubectl -n {namespace} describe deployment/{name} pods, and read the containers' logs");
-        return Ok(vec![Finding::fault(
-            format!("no pod of driftgate is ready: {why}"),
-            fix,
-        )]);
+    if !pods
+        .iter()
+        .any(|pod| forward::is_ready(pod) && forward::port(pod, "webhook").is_some())
+    {
+        let fix = format!("kubectl -n {namespace} describe deployment/{name}");
+        return Ok(vec![Finding::fault("no pod of driftgate is ready", fix)]);
     }
     let proxy = format!("/api/v1/namespaces/{namespace}/services/https:{name}:webhook/proxy/validate");
     let why = match api.get(&proxy).await {
@@ -110,26 +110,6 @@ pub(super) async fn network(installation: &Installation) -> Result<Vec<Finding>>
         format!("the API server cannot connect to the Service: {why}"),
         fix,
     )])
-}
-
-fn why_not_ready(pod: &Pod) -> String {
-    let status = pod.status.clone().unwrap_or_default();
-    let waiting = status
-        .container_statuses
-        .into_iter()
-        .flatten()
-        .find_map(|container| container.state?.waiting?.reason);
-    let unmet = status
-        .conditions
-        .into_iter()
-        .flatten()
-        .filter(|condition| condition.status != "True")
-        .find_map(|condition| condition.message);
-    format!(
-        "{} is {}",
-        pod.name_any(),
-        waiting.or(unmet).or(status.phase).unwrap_or_default()
-    )
 }
 
 /// The Secret that holds the serving certificate: driftgate's own, or the one that the chart mounts.
@@ -181,6 +161,9 @@ pub(super) async fn certificate(installation: &Installation) -> Result<Vec<Findi
         "a running driftgate issues a new one if the Secret is missing: delete it, and read the webhook's log"
     };
     let Some(pem) = pem else {
+        if config.tls_cert.is_none() && installation.cannot_start() {
+            return Ok(Vec::new());
+        }
         return problem("it does not exist".into(), renew);
     };
     let now = Timestamp::now();

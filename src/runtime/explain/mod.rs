@@ -72,7 +72,8 @@ pub async fn explain(context: &Context, id: &AppId, extent: Extent) -> Result<Ex
             .and_then(|object| snapshot.app_of(&object).map(|parent| parent.id.clone()));
         (snapshot.settings.clone(), parent)
     };
-    let mut explainer = Explainer::new(&app, &context.config, &settings, source);
+    let config = context.current_config();
+    let mut explainer = Explainer::new(&app, &config, &settings, source);
     let reads: Vec<_> = listed.iter().map(|listed| reader.read(*listed)).collect();
     let mut reads = stream::iter(reads).buffered(MAX_CONCURRENT_READS);
     let mut ledger_error = None;

@@ -25,7 +25,7 @@ const EVENT_GRACE: SignedDuration = SignedDuration::from_secs(2);
 pub(super) async fn complete(context: &Context, entries: &mut [RawEntry]) {
     let mut unattributed: Vec<_> = entries
         .iter_mut()
-        .filter(|entry| needs_person(entry, &context.config, Timestamp::now()))
+        .filter(|entry| needs_person(entry, &context.current_config(), Timestamp::now()))
         .collect();
     let times = unattributed.iter().map(|entry| entry.time);
     let (Some(oldest), Some(newest)) = (times.clone().min(), times.max()) else {

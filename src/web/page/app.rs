@@ -67,7 +67,7 @@ fn facts(context: &Context, app: &Application) -> Markup {
             div { dt { "Namespace" } dd { (Text(&app.destination.namespace)) } }
             div { dt { "Sync" } dd { (apps::sync(app)) } }
             div { dt { "Auto-sync" } dd { (auto_sync) } }
-            div { dt { "Guard" } dd { (apps::guard(app, &context.config, now)) } }
+            div { dt { "Guard" } dd { (apps::guard(app, &context.current_config(), now)) } }
         }
         @if let Some(Unlock { by, until, reason, .. }) = unlock {
             p class="alert" { "Unlocked by " (Text(by)) " until " (Text(summary::time(until))) ": " (Text(reason)) }
@@ -91,7 +91,7 @@ async fn read_overrides(context: &Context, app: &Application) -> anyhow::Result<
     }
     let text = context.hub.get(&application_path(&app.id)).await?.unwrap_or_default();
     let live = Object::parse(&text).map_err(|_| anyhow::anyhow!("the Application has just gone"))?;
-    Ok(overrides::list(&live, &context.config)?)
+    Ok(overrides::list(&live, &context.current_config())?)
 }
 
 fn overrides_table(listed: &[overrides::Listed]) -> Markup {

@@ -53,7 +53,7 @@ pub(super) async fn view(State(context): State<Arc<Context>>) -> Result<Page, Pa
                             th scope="row" { (app_link(&app.id)) }
                             td { (Text(&app.project)) }
                             td { (sync(app)) }
-                            td { (guard(app, &context.config, now)) }
+                            td { (guard(app, &context.current_config(), now)) }
                             td { @if app.annotation(names::OVERRIDES).is_some() { "yes" } }
                             td { (drift(app)) }
                         }

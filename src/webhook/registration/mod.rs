@@ -1,6 +1,6 @@
 //! Registers the webhook with the API server, and keeps it registered. See `docs/install.md`.
 //!
-//! The leading replica does this (`registrar`), whenever Argo CD's settings, the CA or the configurations change:
+//! The leading replica does this (`registrar`), whenever any settings, the CA or the configurations change:
 //! 1. It reads the two webhook configurations (`live`), and the off switch that they carry (`switch`).
 //! 2. It renders what they should be (`manifests`), with CEL that selects the writes of interest (`conditions`).
 //! 3. It applies them, and records a gap for any time in which they were off, changed or deleted.

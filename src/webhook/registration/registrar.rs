@@ -20,6 +20,7 @@ use super::manifests::Manifests;
 use super::switch::Switch;
 use crate::argocd::names;
 use crate::cluster::describe;
+use crate::config::Config;
 use crate::entry::{Action, Entry};
 use crate::runtime::{Context, lease};
 use crate::webhook::certs::Certificates;
@@ -39,8 +40,8 @@ pub async fn run(context: Arc<Context>, certificates: Certificates) {
 }
 
 /// What the manifests depend on that can change while driftgate runs.
-#[derive(PartialEq, Eq)]
 struct ManifestInputs {
+    config: Arc<Config>,
     tracking: Tracking,
     ca_bundle: String,
 }
@@ -49,9 +50,14 @@ impl ManifestInputs {
     fn current(context: &Context, certificates: &Certificates) -> Self {
         let snapshot = context.snapshot.read();
         Self {
+            config: snapshot.config.clone(),
             tracking: Tracking::new(&snapshot.settings, snapshot.projects.values()),
             ca_bundle: certificates.bundle(),
         }
+    }
+
+    fn is_same_as(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.config, &other.config) && self.tracking == other.tracking && self.ca_bundle == other.ca_bundle
     }
 }
 
@@ -73,9 +79,10 @@ async fn keep_registered(context: &Context, certificates: &Certificates) {
     let mut last_error = None;
     loop {
         let wanted = ManifestInputs::current(context, certificates);
-        if registered.as_ref() != Some(&wanted) || Instant::now() >= due {
+        let is_registered = registered.as_ref().is_some_and(|inputs| wanted.is_same_as(inputs));
+        if !is_registered || Instant::now() >= due {
             let manifests = Manifests {
-                config: &context.config,
+                config: &wanted.config,
                 tracking: &wanted.tracking,
                 ca_bundle: Some(&wanted.ca_bundle),
             };

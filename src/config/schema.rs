@@ -1,0 +1,126 @@
+//! Generates the part of the chart's values schema that checks `config`, so that Helm refuses a misspelt key.
+//!
+//! It must take every spelling that [`Config::load`] does. `UPDATE_DOCS=1` writes it afresh.
+
+use std::borrow::Cow;
+use std::fs;
+
+use schemars::generate::SchemaSettings;
+use schemars::{JsonSchema, Schema, SchemaGenerator};
+use serde_json::{Value, json};
+
+use super::load::SHORTHANDS;
+use super::values::{NO, YES};
+use super::{ByteSize, Config, CureMode, Globs, GuardMode, LogFormat, LogLevel, Period};
+
+const FILE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/charts/driftgate/values.schema.json");
+
+macro_rules! schemas {
+    ($($type:ty => $schema:expr),+ $(,)?) => {$(
+        impl JsonSchema for $type {
+            fn schema_name() -> Cow<'static, str> {
+                stringify!($type).into()
+            }
+
+            fn json_schema(_: &mut SchemaGenerator) -> Schema {
+                Schema::try_from($schema).unwrap()
+            }
+        }
+    )+};
+}
+
+schemas! {
+    CureMode => one_of(CureMode::SPELLINGS),
+    GuardMode => one_of(GuardMode::SPELLINGS),
+    LogLevel => one_of(LogLevel::SPELLINGS),
+    LogFormat => one_of(LogFormat::SPELLINGS),
+    Period => json!({"type": ["string", "integer"], "pattern": r"^\s*0\s*$|[0-9].*[A-Za-zµ:]", "minimum": 0, "maximum": 0}),
+    ByteSize => json!({"type": ["string", "integer"], "pattern": r"(?i)^\s*\+?[0-9]+\s*([KMGT]i?)?B*\s*$", "minimum": 0}),
+    Globs => json!({"type": ["array", "string"], "items": {"type": ["string"]}}),
+}
+
+/// Helm reads `on` and `off` as booleans.
+fn one_of(words: &[&str]) -> Value {
+    let types: &[_] = if words.contains(&"true") {
+        &["string", "boolean"]
+    } else {
+        &["string"]
+    };
+    json!({"type": types, "pattern": format!(r"(?i)^\s*({})\s*$", words.join("|"))})
+}
+
+fn allow_type(schema: &mut Value, more: &Value) {
+    let list = |types: &Value| types.as_array().cloned().unwrap_or_else(|| vec![types.clone()]);
+    let mut types = list(&schema["type"]);
+    types.extend(list(more));
+    types.sort_by_key(ToString::to_string);
+    types.dedup();
+    schema["type"] = types.into();
+}
+
+/// Keeps only what refuses a value, and allows what the loader does beyond serde's derived code.
+fn loosen(schema: &mut Value) {
+    if schema["type"] == "boolean" {
+        *schema = one_of(&[YES, NO].concat());
+        allow_type(schema, &json!("integer"));
+    }
+    let keywords = schema.as_object_mut().unwrap();
+    keywords.retain(|keyword, _| !["$schema", "title", "description", "default", "format"].contains(&&**keyword));
+    for (keyword, inner) in keywords {
+        match (keyword.as_str(), inner) {
+            ("items" | "additionalProperties", inner @ Value::Object(_)) => loosen(inner),
+            ("properties", Value::Object(properties)) => {
+                for property in properties.values_mut() {
+                    loosen(property);
+                    allow_type(property, &json!("null"));
+                }
+            }
+            _ => {}
+        }
+    }
+}
+
+fn config_schema() -> Value {
+    let settings = SchemaSettings::draft07().with(|settings| settings.inline_subschemas = true);
+    let mut schema = settings.into_generator().into_root_schema_for::<Config>().to_value();
+    loosen(&mut schema);
+    // The chart looks into `ledger`, and sets its `url` itself.
+    for (section, main) in SHORTHANDS.into_iter().filter(|(section, _)| *section != "ledger") {
+        let section = &mut schema["properties"][section];
+        let main = section["properties"][main].clone();
+        allow_type(section, &main["type"]);
+        section["pattern"] = main["pattern"].clone();
+    }
+    schema
+}
+
+/// One line for each key that holds no further keys.
+fn written(schema: &Value, indent: usize) -> String {
+    let has_keys = schema.to_string().contains(r#""properties""#) || schema["type"].is_null();
+    let Some(map) = schema.as_object().filter(|_| has_keys) else {
+        return schema.to_string();
+    };
+    let space = " ".repeat(indent);
+    let line = |(key, value)| format!("{space}  {key:?}: {}", written(value, indent + 2));
+    format!(
+        "{{\n{}\n{space}}}",
+        map.iter().map(line).collect::<Vec<_>>().join(",\n")
+    )
+}
+
+#[test]
+fn the_charts_schema_has_every_setting() {
+    // `config` comes last in the file, and the rest is written by hand.
+    const START: &str = "\n    \"config\": ";
+    let text = fs::read_to_string(FILE).unwrap();
+    let (by_hand, _) = text.split_once(START).unwrap();
+    let wanted = format!("{by_hand}{START}{}\n  }}\n}}\n", written(&config_schema(), 4));
+    if std::env::var_os("UPDATE_DOCS").is_some() {
+        fs::write(FILE, wanted).unwrap();
+    } else {
+        assert!(
+            text == wanted,
+            "{FILE} is out of date: run this test with UPDATE_DOCS=1"
+        );
+    }
+}

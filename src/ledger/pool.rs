@@ -1,0 +1,77 @@
+//! The connections to each database, and when one is no longer fit to use.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use sqlx::any::AnyPoolOptions;
+use sqlx::postgres::{PgConnectOptions, PgSslMode};
+use sqlx::{AnyPool, Connection, Executor, Row};
+
+use super::sqlite_file::SqliteFile;
+
+/// A commit survives the process's death. A power cut may lose the last ones, and the downtime's gap covers those.
+pub(super) const SQLITE_SETUP: &str = "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA temp_store = MEMORY; \
+    PRAGMA wal_autocheckpoint = 4000; PRAGMA journal_size_limit = 67108864";
+const POSTGRES_SETUP: &str = "SET statement_timeout = '15s'; SET idle_in_transaction_session_timeout = '10s'";
+const ACQUIRE_TIMEOUT: Duration = Duration::from_secs(5);
+/// A read-only connection is used this long, so that reads do not each make a new one while there is no other sort.
+const MAX_READ_ONLY_AGE: Duration = Duration::from_secs(1);
+
+fn options(size: u32, setup: &'static str) -> AnyPoolOptions {
+    AnyPoolOptions::new()
+        .max_connections(size)
+        .acquire_timeout(ACQUIRE_TIMEOUT)
+        .test_before_acquire(false)
+        .after_connect(move |connection, _| Box::pin(async move { connection.execute(setup).await.map(drop) }))
+}
+
+pub(super) fn sqlite(file: &Arc<SqliteFile>, size: u32) -> sqlx::Result<AnyPool> {
+    let url = sqlite_url(file.path());
+    let file = file.clone();
+    options(size, SQLITE_SETUP)
+        .before_acquire(move |connection, about| {
+            // On a full disk SQLite rolls back by itself, and the driver then believes that the transaction goes on.
+            let is_fit = !connection.is_in_transaction() && file.has_been_there_for(about.age);
+            Box::pin(async move { Ok(is_fit) })
+        })
+        .connect_lazy(&url)
+}
+
+/// The driver reads a URL, and a path may hold any character. A connection never makes the file: `SqliteFile` does.
+fn sqlite_url(path: &Path) -> String {
+    let path = path
+        .to_string_lossy()
+        .replace('%', "%25")
+        .replace('?', "%3F")
+        .replace('#', "%23");
+    format!("sqlite:{path}?mode=rw")
+}
+
+pub(super) fn postgres(url: &str, size: u32) -> sqlx::Result<AnyPool> {
+    let has_ca_variable = std::env::var_os("PGSSLROOTCERT").is_some_and(|path| !path.is_empty());
+    options(size, POSTGRES_SETUP)
+        // After a failover the old primary keeps its connections, read-only, and only a new one finds the new primary.
+        // The question also shows whether the connection is still alive.
+        .before_acquire(|connection, about| {
+            Box::pin(async move {
+                let answer = connection.fetch_one("SHOW transaction_read_only").await?;
+                Ok(answer.try_get::<String, _>(0)? == "off" || about.age < MAX_READ_ONLY_AGE)
+            })
+        })
+        .connect_lazy(&verifying(url, has_ca_variable)?)
+}
+
+/// With a CA, libpq checks the server's certificate even under `sslmode=require`. The driver would ignore the CA.
+fn verifying(url: &str, has_ca_variable: bool) -> sqlx::Result<String> {
+    let mode = url.parse::<PgConnectOptions>()?.get_ssl_mode();
+    let has_ca = has_ca_variable
+        || ["sslrootcert=", "ssl-root-cert=", "ssl-ca="]
+            .iter()
+            .any(|key| url.contains(key));
+    if !has_ca || !matches!(mode, PgSslMode::Prefer | PgSslMode::Require) {
+        return Ok(url.to_owned());
+    }
+    let separator = if url.contains('?') { '&' } else { '?' };
+    Ok(format!("{}{separator}sslmode=verify-ca", url.trim_end()))
+}
