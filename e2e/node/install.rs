@@ -128,7 +128,7 @@ impl<'s> Install<'s> {
 impl Drop for Install<'_> {
     fn drop(&mut self) {
         let cluster = &self.shop.cluster;
-        let kubectl = |words: &str| cluster.kubectl(User::Admin, &Vec::from_iter(words.split(' ')));
+        let kubectl = |words: &str| cluster.kubectl(User::Admin, &words.split(' ').collect::<Vec<_>>());
         drop(self.helm(&["uninstall", "driftgate", "--ignore-not-found"]));
         drop(kubectl("delete namespace driftgate --timeout=2m"));
     }

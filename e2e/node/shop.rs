@@ -55,7 +55,7 @@ impl Shop {
     #[track_caller]
     pub fn kubectl(&self, words: &str) -> String {
         self.cluster
-            .kubectl(User::Admin, &Vec::from_iter(words.split(' ')))
+            .kubectl(User::Admin, &words.split(' ').collect::<Vec<_>>())
             .ok()
     }
 }

@@ -35,7 +35,7 @@ impl Authority {
 
     pub(crate) fn issue_also_for(&self, common_name: &str, hosts: &[&str]) -> Identity {
         let hosts = ["127.0.0.1", "localhost"].iter().chain(hosts).map(ToString::to_string);
-        let mut params = CertificateParams::new(Vec::from_iter(hosts)).expect("valid names");
+        let mut params = CertificateParams::new(hosts.collect::<Vec<_>>()).expect("valid names");
         params.distinguished_name.push(DnType::CommonName, common_name);
         params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth, ExtendedKeyUsagePurpose::ClientAuth];
         let key = new_key();

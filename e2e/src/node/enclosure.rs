@@ -134,7 +134,9 @@ pub fn enclose(prepare: impl FnOnce()) {
     let cgroups: Vec<_> = Hierarchy::all().iter().map(|it| it.own_folder().join(&name)).collect();
     let paths: Vec<&OsStr> = cgroups.iter().map(AsRef::as_ref).collect();
     let remover = Watchdog::arm(REMOVE_CGROUPS, &paths);
-    cgroups.iter().for_each(|cgroup| make_cgroup(cgroup));
+    for cgroup in &cgroups {
+        make_cgroup(cgroup);
+    }
 
     // The cgroup namespace has its root where the process is when it is made, so the shell joins first.
     let join = r#"for cgroup in $E2E_CGROUPS; do echo $$ >"$cgroup/cgroup.procs" || exit; done; exec "$@""#;

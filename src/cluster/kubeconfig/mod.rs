@@ -64,7 +64,7 @@ fn config_of(file: &kube::config::Kubeconfig, context: Option<&str>) -> Result<k
 
     let mut config = connection_to(cluster, user).with_context(|| format!("cannot use the context {name:?}"))?;
     if let Some(namespace) = non_empty(context.namespace.as_ref()) {
-        config.default_namespace = namespace.to_owned();
+        namespace.clone_into(&mut config.default_namespace);
     }
     Ok(config)
 }
