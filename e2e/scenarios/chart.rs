@@ -122,7 +122,9 @@ fn only_a_glob_gives_the_right_to_deploy_in_every_namespace() {
         let rule = json!({"apiGroups": ["argoproj.io"], "resources": ["applications"], "verbs": ["patch"]});
         let has_rule = |object: &&Value| object["rules"].as_array().is_some_and(|rules| rules.contains(&rule));
         let roles = objects.iter().filter(has_rule);
-        json!(Vec::from_iter(roles.map(|role| &role["metadata"]["namespace"])))
+        roles
+            .map(|role| role["metadata"]["namespace"].clone())
+            .collect::<Value>()
     };
     assert_eq!(patchers("shop"), json!(["argocd", "shop"]));
     assert_eq!(patchers("shop,team-*"), json!([null, "argocd"]));
