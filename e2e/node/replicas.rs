@@ -108,6 +108,7 @@ fn restart_in_turn(install: &Install) {
 
 fn crashing_sidecars_leave_the_webhook_in_reach(install: &Install) {
     install.kubectl("scale deployment/driftgate-sidecar --replicas=0");
+    assert!(install.doctor_says("driftgate-sidecar lacks a pod").status.success());
     install.crash_sidecar("driftgate-sidecar");
     install.kubectl("scale deployment/driftgate-sidecar --replicas=2");
     let doctor = install.doctor_says(r#"logLevel: "loud" is not one of"#);

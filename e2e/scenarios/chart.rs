@@ -65,6 +65,8 @@ fn it_renders_the_same_each_time_and_explains_what_it_refuses() {
         ("config.guard=block", "audit|warn|deny"),
         ("config.scopes[0].project=shop", "project"),
         ("config.ledger.retention=30", "retention"),
+        ("config.ledger.retention=3mo", "retention"),
+        ("config.shutdownDelay=5sx", "shutdownDelay"),
     ] {
         let output = template(&["--set", values]);
         assert!(
@@ -108,6 +110,10 @@ fn only_settings_that_are_not_reloaded_restart_the_pod() {
         ("{refresh: {mode: off, grace: 0}}", true),
         ("{ledger: {export: yes}}", true),
         ("{logLevel: Warning}", true),
+        (
+            "{shutdownDelay: 1m 1.5s, refresh: {grace: 300ms, every: PT1H}, ledger: {retention: 1w}}",
+            true,
+        ),
     ] {
         let (file, checksum) = config_and_checksum(config);
         assert_eq!(checksum != unchanged, restarts, "{config}");

@@ -19,10 +19,12 @@ fn a_ledger_that_cannot_be_written_is_noticed() {
 
     let mut checks = Checks::default();
     check!(checks, a_read_only_postgres_is_an_outage(&cluster, &map));
-    let driftgate = driftgate_on(&cluster).split().start();
+    let mut driftgate = driftgate_on(&cluster).split().config("ledger: {export: true}").start();
     check!(
         checks,
         a_deleted_file_is_replaced(&cluster, &driftgate, &map),
+        a_file_that_is_moved_away_is_whole(&cluster, &driftgate, &map),
+        the_sidecar_alone_replaces_it_too(&cluster, &mut driftgate, &map),
         a_damaged_file_is_reported(&cluster, &driftgate, &map)
     );
 }
@@ -79,6 +81,36 @@ fn a_deleted_file_is_replaced(cluster: &Cluster, driftgate: &Driftgate, map: &Va
         let since: jiff::Timestamp = gap.rest["since"].as_str().unwrap().parse().unwrap();
         assert!((since..gap.time).contains(&lost.time));
     }
+}
+
+fn a_file_that_is_moved_away_is_whole(cluster: &Cluster, driftgate: &Driftgate, map: &Value) {
+    paint(cluster, map, "to be moved");
+    driftgate.stored_entry("the edit", |entry| sets(entry, "data.colour", "to be moved"));
+    let path = driftgate.dir().join("ledger.db");
+    let moved = driftgate.dir().join("moved.db");
+    fs::rename(&path, &moved).unwrap();
+    until("the new file", || path.exists());
+    assert!(String::from_utf8_lossy(&fs::read(moved).unwrap()).contains("to be moved"));
+
+    // The new file still knows the settings that a change starts from.
+    fs::write(
+        driftgate.dir().join("config.yaml"),
+        "{ledger: {export: true}, rescue: off}",
+    )
+    .unwrap();
+    driftgate.stored_entry("the change of settings", |entry| sets(entry, "rescue.mode", "off"));
+}
+
+fn the_sidecar_alone_replaces_it_too(cluster: &Cluster, driftgate: &mut Driftgate, map: &Value) {
+    driftgate.process("webhook").terminate();
+    let path = driftgate.dir().join("ledger.db");
+    fs::remove_file(&path).unwrap();
+    until("the new file", || path.exists());
+    driftgate.start_again();
+    paint(cluster, map, "exported");
+    until("the export to go on", || {
+        driftgate.log().contains(r#""after":"exported""#)
+    });
 }
 
 fn a_damaged_file_is_reported(cluster: &Cluster, driftgate: &Driftgate, map: &Value) {

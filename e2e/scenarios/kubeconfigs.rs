@@ -195,6 +195,8 @@ fn a_plugin_runs_once(laptop: &Laptop, authority: &Authority) {
     assert_eq!(runs_for(lasting, &["doctor"]), 1);
     let certificate = json!({"clientCertificateData": identity.certificate, "clientKeyData": identity.key});
     assert_eq!(runs_for(certificate, &["overrides"]), 1);
+    let zeros = json!({"token": laptop.token(), "clientKeyData": null, "expirationTimestamp": "0001-01-01T00:00:00Z"});
+    assert_eq!(runs_for(zeros, &["overrides"]), 1);
     let expired = json!({"token": laptop.token(), "expirationTimestamp": "2001-01-01T00:00:00Z"});
     assert!(runs_for(expired, &["overrides"]) > 1);
 }
@@ -213,7 +215,13 @@ fn a_failing_plugin_is_named(laptop: &Laptop) {
 fn other_tokens_work(laptop: &Laptop) {
     let list = |user| laptop.list(laptop.with_user(user), &[]);
     laptop.dir.write("token", format!("{}\n", laptop.token()));
-    list(json!({"tokenFile": "token"})).ok();
+    list(json!({"tokenFile": "token", "token": "stale"})).ok();
+    for field in "token tokenFile username password client-certificate client-certificate-data client-key as".split(' ')
+    {
+        let mut user = plugin(&format!("echo '{}'", json!({"status": {"token": laptop.token()}})));
+        user[field] = "".into();
+        list(user).ok();
+    }
 
     let oidc = |token: &str| json!({"auth-provider": {"name": "oidc", "config": {"id-token": token}}});
     list(oidc(laptop.token())).ok();

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use driftgate_e2e::{Apply, Checks, Cluster, Driftgate, PlayedArgoCd, User, check, objects, until};
+use driftgate_e2e::{Apply, Checks, Cluster, Driftgate, PlayedArgoCd, Postgres, User, check, objects, until};
 use serde_json::{Value, json};
 
 use crate::registration::finding;
@@ -68,6 +68,24 @@ fn settings_change_without_a_restart() {
         from_sigterm_on_each_connection_is_closed(&mut stage),
         retention_follows(&stage)
     );
+}
+
+#[test]
+fn doctor_names_a_replica_with_other_settings() {
+    let cluster = Cluster::start();
+    PlayedArgoCd::install(&cluster);
+    let postgres = Postgres::start();
+    let replica = |config| driftgate_on(&cluster).ledger(postgres.url()).config(config);
+    let first = replica("guard: deny").start();
+    let second = replica("guard: warn").spawn();
+    finding(&first, "settings", "webhooks with other settings than the sidecar: 1");
+    fs::write(second.dir().join("config.yaml"), "guard: deny").unwrap();
+    until("the two to agree", || {
+        first
+            .cli(User::Admin, &["doctor"])
+            .stdout
+            .contains("guard: deny; scopes: 0")
+    });
 }
 
 fn a_scope_comes_into_force_and_is_recorded(stage: &Stage) {

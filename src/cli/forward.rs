@@ -22,11 +22,14 @@ pub(super) struct Forward {
     pub port: u16,
 }
 
-/// The pods of this installation.
+/// Selects the objects of this installation.
+pub(super) fn ours(config: &Config) -> ListParams {
+    ListParams::default().labels(&format!("app.kubernetes.io/name={}", config.registration.name))
+}
+
 pub(super) async fn pods(client: &kube::Client, config: &Config) -> kube::Result<Vec<Pod>> {
-    let ours = ListParams::default().labels(&format!("app.kubernetes.io/name={}", config.registration.name));
     Ok(kube::Api::namespaced(client.clone(), &config.namespace)
-        .list(&ours)
+        .list(&ours(config))
         .await?
         .items)
 }

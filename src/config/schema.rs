@@ -34,9 +34,16 @@ schemas! {
     GuardMode => one_of(GuardMode::SPELLINGS),
     LogLevel => one_of(LogLevel::SPELLINGS),
     LogFormat => one_of(LogFormat::SPELLINGS),
-    Period => json!({"type": ["string", "integer"], "pattern": r"^\s*0\s*$|[0-9].*[A-Za-zµ:]", "minimum": 0, "maximum": 0}),
+    Period => json!({"type": ["string", "integer"], "pattern": period_pattern(), "minimum": 0, "maximum": 0}),
     ByteSize => json!({"type": ["string", "integer"], "pattern": r"(?i)^\s*\+?[0-9]+\s*([KMGT]i?)?B*\s*$", "minimum": 0}),
     Globs => json!({"type": ["array", "string"], "items": {"type": ["string"]}}),
+}
+
+/// Zero, ISO 8601, or amounts with units and `HH:MM:SS`. Months and years have no fixed length, and are refused.
+fn period_pattern() -> String {
+    let units = "w(ee)?ks?|w|d(ays?)?|h(ours?|rs?)?|m(in(ute)?s?)?|s(ec(ond)?s?)?\
+        |(milli|micro|nano)(s|secs?|seconds?)?|[mµun]s(ecs?)?";
+    format!(r"^\s*\+?(0|(?i:P[0-9WDTHMS.,]+)|([0-9][0-9.,]*\s*({units}),?\s*|[0-9]+:[0-9:.,]+)+)\s*$")
 }
 
 /// Helm reads `on` and `off` as booleans.
@@ -84,7 +91,10 @@ fn config_schema() -> Value {
     let settings = SchemaSettings::draft07().with(|settings| settings.inline_subschemas = true);
     let mut schema = settings.into_generator().into_root_schema_for::<Config>().to_value();
     loosen(&mut schema);
-    // The chart looks into `ledger`, and sets its `url` itself.
+    // The chart looks into these, so they can be neither null nor a shorthand.
+    for section in ["ledger", "registration", "settle"] {
+        schema["properties"][section]["type"] = "object".into();
+    }
     for (section, main) in SHORTHANDS.into_iter().filter(|(section, _)| *section != "ledger") {
         let section = &mut schema["properties"][section];
         let main = section["properties"][main].clone();

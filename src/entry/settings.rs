@@ -1,7 +1,6 @@
 //! Entries about driftgate's own settings. They are updates of an object of the kind `Settings`.
 
 use jiff::Timestamp;
-use serde_json::Value;
 
 use super::redact::without_credentials;
 use super::{Action, Change, Entry, ObjectRef, Outcome, Verdict};
@@ -25,18 +24,25 @@ pub(crate) fn recorded(config: &Config) -> FlatConfig {
     flat
 }
 
-/// A key that only one side has is no change: another release recorded that side.
-pub(crate) fn changes(before: &FlatConfig, after: &FlatConfig) -> Vec<Change> {
-    let change = |(key, after): (&String, &Value)| {
-        let before = before.get(key).filter(|before| *before != after)?;
-        Some(Change {
-            path: Path::of(key.split('.')),
-            before: before.clone(),
-            after: after.clone(),
-            declared: true,
-        })
-    };
-    after.iter().filter_map(change).collect()
+/// Brings the cluster's `known` settings up to one replica's `current` ones, and returns what that changed.
+///
+/// `previous` is what the replica ran with until now. Where that is not the known value, it lags behind another replica,
+/// which has recorded more already. A key that was not known is no change: an earlier release lacked it.
+pub(crate) fn update(known: &mut FlatConfig, previous: Option<&FlatConfig>, current: &FlatConfig) -> Vec<Change> {
+    let mut changes = Vec::new();
+    for (key, after) in current {
+        let before = known.entry(key.clone()).or_insert_with(|| after.clone());
+        let is_lagging = previous.is_some_and(|previous| previous.get(key) != Some(before));
+        if before != after && !is_lagging {
+            changes.push(Change {
+                path: Path::of(key.split('.')),
+                before: std::mem::replace(before, after.clone()),
+                after: after.clone(),
+                declared: true,
+            });
+        }
+    }
+    changes
 }
 
 /// An entry that lacks only its changes.
@@ -65,16 +71,34 @@ pub(crate) fn refused(config: &Config, now: Timestamp, why: &str) -> Entry {
 mod tests {
     use super::*;
 
+    fn load(file: &str) -> FlatConfig {
+        recorded(&Config::load(Some(file), []).unwrap())
+    }
+
+    fn shown(changes: &[Change]) -> String {
+        let shown = |change: &Change| format!("{}: {} {}", change.path, change.before, change.after);
+        changes.iter().map(shown).collect::<Vec<_>>().join(", ")
+    }
+
     #[test]
     fn a_change_has_both_values_and_never_an_address() {
-        let load = |file| recorded(&Config::load(Some(file), []).unwrap());
-        let mut before = load("ledger: 'postgres://a:old@db/x'");
-        before.remove("logLevel");
-        let after = load("{guard: deny, logLevel: debug, ledger: 'postgres://a:new@db/x', listen: '127.0.0.1:1'}");
-        let shown = |change: &Change| format!("{}: {} {}", change.path, change.before, change.after);
+        let mut known = load("ledger: 'postgres://a:old@db/x'");
+        known.remove("logLevel");
+        let current = load("{guard: deny, logLevel: debug, ledger: 'postgres://a:new@db/x', listen: '127.0.0.1:1'}");
         assert_eq!(
-            changes(&before, &after).iter().map(shown).collect::<Vec<_>>(),
-            [r#"guard.mode: "warn" "deny""#]
+            shown(&update(&mut known, None, &current)),
+            r#"guard.mode: "warn" "deny""#
         );
+        assert_eq!(known, current);
+    }
+
+    #[test]
+    fn a_replica_that_lags_takes_nothing_back() {
+        let mut known = load("");
+        let mut reload = |from, to| shown(&update(&mut known, Some(&load(from)), &load(to)));
+        assert_eq!(reload("", "guard: deny"), r#"guard.mode: "warn" "deny""#);
+        assert_eq!(reload("guard: deny", "guard: audit"), r#"guard.mode: "deny" "audit""#);
+        assert_eq!(reload("", "guard: deny"), "");
+        assert_eq!(reload("guard: deny", "guard: audit"), "");
     }
 }

@@ -16,6 +16,14 @@ impl Ledger {
         in_time(async { Ok(limit > 0 && query.execute(&self.writer).await?.rows_affected() > 0) }).await
     }
 
+    pub(crate) async fn set_counter(&self, name: &str, value: i64, now: Timestamp) -> Result<()> {
+        let sql = "INSERT INTO counters (name, time, value) VALUES ($1, $2, $3) \
+            ON CONFLICT (name) DO UPDATE SET value = excluded.value, time = excluded.time";
+        let query = sqlx::query(sql).bind(name).bind(now.as_microsecond()).bind(value);
+        query.execute(&self.writer).await?;
+        Ok(())
+    }
+
     pub async fn counter(&self, name: &str) -> Result<i64> {
         let query = sqlx::query_scalar("SELECT value FROM counters WHERE name = $1").bind(name);
         in_time(async { Ok(query.fetch_optional(&self.reader).await?.unwrap_or_default()) }).await

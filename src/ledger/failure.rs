@@ -13,7 +13,8 @@ const SQLITE_CORRUPT: u32 = 11;
 const SQLITE_FULL: u32 = 13;
 const SQLITE_NOTADB: u32 = 26;
 
-pub(super) const DAMAGED: &str = "the SQLite file is damaged. Restore it from a backup, or delete it to begin anew";
+pub(super) const DAMAGED: &str = "the SQLite file is damaged. Delete it to begin anew, \
+    or stop driftgate and put a backup in place of it and its -wal and -shm files";
 const POOLED: &str = "its connections are pooled by transaction, as by PgBouncer. \
     Use pool_mode = session, or connect to PostgreSQL directly";
 const STARTUP_PARAMETER: &str = "PgBouncer refuses the connection. \

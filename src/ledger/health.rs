@@ -1,39 +1,41 @@
 //! Whether the ledger can be written, and a new start for a SQLite file that was deleted.
 
-use std::time::Duration;
+use std::fs::File;
+use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
+use sqlx::AnyConnection;
 
 use super::failure::DAMAGED;
 use super::sqlite_file::SqliteFile;
-use super::{Error, Ledger, Result, in_time};
+use super::{Ledger, Result, in_time, row, settings};
+use crate::config::FlatConfig;
 use crate::entry::Entry;
 
+const CHECKPOINT: &str = "PRAGMA wal_checkpoint(TRUNCATE)";
 const FILE_POLL: Duration = Duration::from_secs(1);
 /// A larger file is not searched for damage, since that reads all of it.
 const MAX_CHECKED_BYTES: i64 = 256 << 20;
 /// More entries than can be recorded between two polls.
 const NUMBERS_SKIPPED: i64 = 100_000;
 
-/// What is known of a ledger whose file may be gone at the next look.
-#[derive(Clone, Copy)]
-struct Extent {
+/// What outlasts a file that is gone at the next look.
+struct Remembered {
     oldest: Timestamp,
     /// The highest `id` or `seq` given out.
     last_number: i64,
+    settings: FlatConfig,
+    /// It still leads to that file, wherever that has been moved.
+    connection: Option<AnyConnection>,
+    /// The process that made the file keeps this, since another may not have seen that file yet if it goes at once.
+    lock: Option<File>,
 }
 
 impl Ledger {
     /// Commits a row that nothing reads. On SQLite, it also looks for damage.
     pub(crate) async fn check(&self, cluster: &str) -> Result<()> {
-        let sql = "INSERT INTO counters (name, time, value) VALUES ($1, $2, 0) \
-            ON CONFLICT (name) DO UPDATE SET time = excluded.time";
-        let query = sqlx::query(sql).bind(format!("check of {cluster}"));
-        query
-            .bind(Timestamp::now().as_microsecond())
-            .execute(&self.writer)
+        self.set_counter(&format!("check of {cluster}"), 0, Timestamp::now())
             .await?;
-
         if self.is_shared() || self.size().await? > MAX_CHECKED_BYTES {
             return Ok(());
         }
@@ -47,62 +49,87 @@ impl Ledger {
         }
     }
 
-    /// Whenever the SQLite file is deleted, puts a new one in its place, with a gap for all that the old one held.
-    ///
-    /// Only one process may do this. Entries wait in their queues meanwhile.
+    /// Whenever the SQLite file is deleted or moved away, puts a new one in its place, with a gap for all that the old
+    /// one held. Entries wait in their queues meanwhile.
     pub(crate) async fn replace_when_deleted(self, cluster: String) {
         let Some(file) = &self.file else { return };
-        let mut extent = Extent {
+        let mut known = Remembered {
             oldest: Timestamp::now(),
             last_number: 0,
+            settings: FlatConfig::new(),
+            connection: None,
+            lock: None,
         };
+        let mut connected = Instant::now();
         loop {
-            if file.is_missing() {
-                extent.last_number = extent.last_number.saturating_add(NUMBERS_SKIPPED);
-                match self.replace(file, extent, &cluster).await {
-                    Ok(()) => tracing::error!("the ledger's file was deleted: began a new one"),
-                    Err(error) => tracing::warn!(%error, "the ledger's file was deleted, and cannot be made again"),
-                }
+            if file.is_missing()
+                && let Err(error) = self.replace(file, &mut known, &cluster).await
+            {
+                tracing::warn!(%error, "the ledger's file is gone, and cannot be made again");
             }
-            extent = in_time(self.extent(extent)).await.unwrap_or(extent);
+            if !file.is_missing() && (known.connection.is_none() || !file.has_been_there_for(connected.elapsed())) {
+                connected = Instant::now();
+                known.connection = self.connect().await.ok();
+            }
+            if let Err(error) = in_time(remember(&mut known, &cluster)).await {
+                tracing::debug!(%error, "cannot look into the ledger's file");
+            }
             tokio::time::sleep(FILE_POLL).await;
         }
     }
 
-    async fn extent(&self, known: Extent) -> Result<Extent> {
-        let sql = "SELECT (SELECT COALESCE(min(time), $1) FROM entries WHERE seq IS NOT NULL), \
-            (SELECT max(seq) FROM (SELECT seq FROM sqlite_sequence UNION ALL SELECT seq FROM cursors))";
-        let query = sqlx::query_as(sql).bind(known.oldest.as_microsecond());
-        let (oldest, last_number) = query.fetch_one(&self.reader).await?;
-        Ok(Extent {
-            oldest: super::row::timestamp_from_micros(oldest),
-            last_number,
-        })
-    }
+    async fn replace(&self, file: &SqliteFile, lost: &mut Remembered, cluster: &str) -> anyhow::Result<()> {
+        // The lock's own file may have been deleted too, so it is taken afresh.
+        lost.lock = None;
+        let lock = file.try_lock()?;
+        // The pod's other process may be at it, or have done it.
+        if lock.is_none() || !file.is_missing() {
+            return Ok(());
+        }
+        // The newest entries are only in the write-ahead log, which a file that was moved has left behind.
+        if let Some(connection) = &mut lost.connection
+            && let Err(error) = sqlx::query(CHECKPOINT).execute(connection).await
+        {
+            tracing::warn!(%error, "cannot add the newest entries to the ledger's former file");
+        }
 
-    /// The new file is made under another name, so that no process finds it half made.
-    async fn replace(&self, file: &SqliteFile, lost: Extent, cluster: &str) -> Result<()> {
-        let failed = |error: std::io::Error| -> Error { self.cannot_open(error) };
-        let draft = SqliteFile::at(&file.sibling(".new")).map_err(failed)?;
-        draft.remove().map_err(failed)?;
+        // The new file is made under another name, so that no process finds it half made.
+        let draft = SqliteFile::at(&file.sibling(".new"))?;
+        draft.remove()?;
         let ledger = Self::open(&format!("sqlite://{}", draft.path().display())).await?;
         // Every reader keeps its place by these numbers, so they go on from where they were.
         for sql in [
             "INSERT INTO sqlite_sequence (name, seq) VALUES ('entries', $1)",
             "UPDATE cursors SET seq = $1",
         ] {
-            let query = sqlx::query(sql).bind(lost.last_number);
+            let query = sqlx::query(sql).bind(lost.last_number.saturating_add(NUMBERS_SKIPPED));
             query.execute(&ledger.writer).await?;
         }
-        let why = "The ledger's file was deleted, and its entries with it";
-        ledger
-            .append([Entry::gap(cluster, lost.oldest, Timestamp::now(), why)])
-            .await?;
-        sqlx::query("PRAGMA wal_checkpoint(TRUNCATE)")
-            .execute(&ledger.writer)
-            .await?;
+        let why = "The ledger's file was deleted or moved away, and its entries with it";
+        let gap = Entry::gap(cluster, lost.oldest, Timestamp::now(), why);
+        // The first settings that a ledger is told are no change, so this adds no entry.
+        ledger.record_settings(None, &lost.settings, &gap).await?;
+        ledger.append([gap]).await?;
+        sqlx::query(CHECKPOINT).execute(&ledger.writer).await?;
         ledger.close().await;
-        file.remove_log().map_err(failed)?;
-        std::fs::rename(draft.path(), file.path()).map_err(failed)
+        file.remove_log()?;
+        std::fs::rename(draft.path(), file.path())?;
+        lost.lock = lock;
+        tracing::error!("the ledger's file was deleted or moved away: began a new one");
+        Ok(())
     }
+}
+
+async fn remember(known: &mut Remembered, cluster: &str) -> Result<()> {
+    let Some(connection) = &mut known.connection else {
+        return Ok(());
+    };
+    let sql = "SELECT (SELECT COALESCE(min(time), $1) FROM entries WHERE seq IS NOT NULL), \
+        (SELECT max(seq) FROM (SELECT seq FROM sqlite_sequence UNION ALL SELECT seq FROM cursors))";
+    let query = sqlx::query_as(sql).bind(known.oldest.as_microsecond());
+    let (oldest, last_number) = query.fetch_one(&mut *connection).await?;
+    known.oldest = row::timestamp_from_micros(oldest);
+    known.last_number = last_number;
+    known.settings = settings::last_known(connection, cluster).await?;
+    Ok(())
 }

@@ -59,9 +59,24 @@ impl SqliteFile {
         seen.as_ref().map(|seen| seen.since)
     }
 
+    /// Keeps other processes from replacing the file, until the result is dropped. None if one of them has the lock.
+    pub fn try_lock(&self) -> io::Result<Option<fs::File>> {
+        self.create_folder()?;
+        let lock = fs::File::create(self.sibling(".lock"))?;
+        match lock.try_lock() {
+            Ok(()) => Ok(Some(lock)),
+            Err(fs::TryLockError::WouldBlock) => Ok(None),
+            Err(fs::TryLockError::Error(error)) => Err(error),
+        }
+    }
+
+    fn create_folder(&self) -> io::Result<()> {
+        fs::create_dir_all(self.path.parent().unwrap_or(&self.path))
+    }
+
     /// Makes an empty file and its folder, unless there is a file.
     pub fn create(&self) -> io::Result<()> {
-        fs::create_dir_all(self.path.parent().unwrap_or(&self.path))?;
+        self.create_folder()?;
         // Closing a file ends every lock that this process has on it, so one that exists must not be opened.
         if self.is_missing() {
             unless(ErrorKind::AlreadyExists, fs::File::create_new(&self.path).map(drop))?;

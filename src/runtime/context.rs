@@ -6,7 +6,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::Shared;
 use crate::cluster::Api;
-use crate::config::Config;
+use crate::config::{self, Config};
 use crate::ledger::{Ledger, Recorder};
 use crate::metrics::Metrics;
 
@@ -28,5 +28,14 @@ impl Context {
     /// The settings in force, with whatever has been reloaded.
     pub(crate) fn current_config(&self) -> Arc<Config> {
         self.snapshot.read().config.clone()
+    }
+
+    /// The same in each process that has made the same of its config file.
+    pub(crate) fn settings_digest(&self) -> i64 {
+        let snapshot = self.snapshot.read();
+        let mut reloaded = snapshot.config.flat();
+        reloaded.retain(|key, _| config::is_reloaded(key));
+        let is_refused = self.snapshot.config_file().refusal.is_some();
+        snapshot.digest_key.of((reloaded, is_refused)).0.cast_signed()
     }
 }

@@ -132,10 +132,7 @@ impl Reloader {
             awaiting_restart,
         });
         self.failing.set(0);
-        // In a rollout a newer replica may have recorded the other keys already, and this one must not take that back.
-        let mut current = settings::recorded(&config);
-        current.retain(|key, _| config::is_reloaded(key));
-        self.record(current, "Reloaded the settings");
+        self.record(settings::recorded(&config), "Reloaded the settings");
     }
 
     async fn refuse(&self, why: &str) {
@@ -162,10 +159,12 @@ impl Reloader {
 }
 
 async fn record_changes(context: Arc<Context>, mut unrecorded: mpsc::Receiver<Unrecorded>) {
+    let mut previous = None;
     while let Some((current, entry)) = unrecorded.recv().await {
-        while let Err(error) = in_time(context.ledger.record_settings(&current, &entry)).await {
+        while let Err(error) = in_time(context.ledger.record_settings(previous.as_ref(), &current, &entry)).await {
             tracing::debug!(%error, "cannot record the settings yet");
             sleep(RETRY_PAUSE).await;
         }
+        previous = Some(current);
     }
 }

@@ -23,6 +23,8 @@ impl Context {
         let local = Api::connect(kubeconfig).await?;
         let hub = local.hub(&config).await?;
         let ledger = open_ledger(&config.ledger.url, &shutdown).await?;
+        let watching = ledger.clone().replace_when_deleted(config.cluster.clone());
+        tokio::spawn(shutdown.clone().run_until_cancelled_owned(watching));
         let recorder = Recorder::start(ledger.clone(), config.clone(), &metrics);
         let snapshot = Shared::new(Snapshot::new(config.clone(), digest_key::load(&local, &config).await?));
         let context = Arc::new(Self {

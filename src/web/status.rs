@@ -46,9 +46,18 @@ pub(crate) struct FullStatus {
     /// The index of each scope that holds for no Application.
     #[serde(default)]
     pub unmatched_scopes: Vec<usize>,
-    /// How long ago a running webhook last committed its heartbeat.
     #[serde(default)]
+    pub webhooks: Webhooks,
+}
+
+/// What the running webhooks have told the ledger.
+#[derive(Clone, Copy, Default, Deserialize, Serialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct Webhooks {
+    /// How long ago one last committed its heartbeat.
     pub heartbeat_age_seconds: Option<i64>,
+    /// How many have other settings in force than the process that answers.
+    pub with_other_settings: usize,
 }
 
 #[derive(Clone, Deserialize, Serialize)]
@@ -78,10 +87,7 @@ async fn status(State(context): State<Arc<Context>>) -> Json<FullStatus> {
     Json(FullStatus {
         config_file: context.snapshot.config_file(),
         unmatched_scopes: unmatched_scopes(&snapshot),
-        heartbeat_age_seconds: ledger
-            .as_ref()
-            .ok()
-            .and_then(|(_, heartbeat)| heartbeat.map(seconds_since)),
+        webhooks: ledger.as_ref().map(|(_, webhooks)| *webhooks).unwrap_or_default(),
         status: Status {
             version: env!("CARGO_PKG_VERSION").into(),
             config: without_addresses(config),
@@ -93,8 +99,7 @@ async fn status(State(context): State<Arc<Context>>) -> Json<FullStatus> {
     })
 }
 
-/// With the time of the last heartbeat.
-async fn ledger(context: &Context) -> ledger::Result<(LedgerStatus, Option<Timestamp>)> {
+async fn ledger(context: &Context) -> ledger::Result<(LedgerStatus, Webhooks)> {
     let Context { ledger, config, .. } = context;
     ledger.check(&config.cluster).await?;
     let oldest = ledger.oldest_unsettled(&config.cluster).await?;
@@ -102,9 +107,23 @@ async fn ledger(context: &Context) -> ledger::Result<(LedgerStatus, Option<Times
         is_shared: ledger.is_shared(),
         lag_seconds: oldest.map_or(0, seconds_since),
     };
-    let replicas = ledger.replicas(&config.cluster).await?;
-    let running = replicas.iter().filter(|replica| !replica.stopped);
-    Ok((status, running.map(|replica| replica.seen).max()))
+    let mut running = ledger.replicas(&config.cluster).await?;
+    running.retain(|replica| !replica.stopped);
+    let mut webhooks = Webhooks {
+        heartbeat_age_seconds: running.iter().map(|replica| seconds_since(replica.seen)).min(),
+        with_other_settings: 0,
+    };
+    let own_settings = context.settings_digest();
+    for replica in &running {
+        if ledger
+            .announced_settings(replica)
+            .await?
+            .is_some_and(|digest| digest != own_settings)
+        {
+            webhooks.with_other_settings += 1;
+        }
+    }
+    Ok((status, webhooks))
 }
 
 fn seconds_since(time: Timestamp) -> i64 {

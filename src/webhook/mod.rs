@@ -64,12 +64,6 @@ impl Webhook {
         if context.config.register {
             tokio::spawn(registration::run(context.clone(), certificates.clone()));
         }
-        tokio::spawn(
-            context
-                .ledger
-                .clone()
-                .replace_when_deleted(context.config.cluster.clone()),
-        );
         let router = connections::closing_from(draining, routes::router(context.clone()));
         let serving = connections::serve(listener, Some(certificates), router, context.shutdown.clone());
         heartbeat::run_with_heartbeat(&context, serving).await;

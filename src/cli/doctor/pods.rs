@@ -48,12 +48,10 @@ pub(super) async fn survey(api: &Api, config: &Config) -> Result<Pods> {
     let mut pods = forward::pods(api.client(), config).await?;
     pods.retain(|pod| pod.metadata.deletion_timestamp.is_none() && !has_ended(pod));
     let mut found = Pods::default();
-    if pods.is_empty() {
-        let deployments = kube::Api::<Deployment>::namespaced(api.client().clone(), &config.namespace);
-        let deployment = deployments.get_opt(&config.registration.name).await?;
-        found
-            .obstacles
-            .extend(deployment.map(|deployment| without_pod(&deployment, now)));
+    for deployment in deployments(api, config).await {
+        if refusal(&deployment).is_some() || !pods.iter().any(|pod| is_of(pod, &deployment)) {
+            found.obstacles.push(lacking_pods(&deployment, now));
+        }
     }
     for pod in &pods {
         if forward::is_ready(pod) {
@@ -66,6 +64,23 @@ pub(super) async fn survey(api: &Api, config: &Config) -> Result<Pods> {
         }
     }
     Ok(found)
+}
+
+/// The caller may lack the right to read Deployments, claims or Events. The findings then say less.
+async fn deployments(api: &Api, config: &Config) -> Vec<Deployment> {
+    let deployments = kube::Api::namespaced(api.client().clone(), &config.namespace);
+    let list = deployments.list(&forward::ours(config)).await;
+    list.map(|list| list.items).unwrap_or_default()
+}
+
+/// The webhook's selector matches the sidecar's pods too, so this goes by their containers.
+fn is_of(pod: &Pod, deployment: &Deployment) -> bool {
+    let template = deployment.spec.as_ref().and_then(|spec| spec.template.spec.as_ref());
+    let wanted = template
+        .and_then(|spec| spec.containers.first())
+        .map(|container| &container.name);
+    let mut containers = pod.spec.iter().flat_map(|spec| &spec.containers);
+    containers.any(|container| Some(&container.name) == wanted)
 }
 
 /// An evicted pod stays listed after its successor has come.
@@ -84,7 +99,6 @@ fn ready_since(pod: &Pod) -> Option<&Time> {
     ready.last_transition_time.as_ref()
 }
 
-/// The caller may lack the right to read claims or Events. The finding then says less.
 async fn unbound_claim(api: &Api, pod: &Pod) -> Option<PersistentVolumeClaim> {
     let volumes = pod.spec.as_ref()?.volumes.as_ref()?;
     let source = volumes
@@ -106,20 +120,22 @@ async fn last_warning(api: &Api, pod: &Pod) -> Option<String> {
         .message
 }
 
-fn without_pod(deployment: &Deployment, now: Timestamp) -> Obstacle {
-    let conditions = deployment
-        .status
+/// Why the API server will not have its next pod, as for a quota.
+fn refusal(deployment: &Deployment) -> Option<&str> {
+    let conditions = deployment.status.as_ref()?.conditions.as_ref()?;
+    let failure = conditions
         .iter()
-        .flat_map(|status| status.conditions.iter().flatten());
-    let failures = conditions.filter(|condition| condition.type_ == "ReplicaFailure");
-    let refusal = failures
-        .filter_map(|condition| condition.message.as_deref())
-        .next_back();
+        .find(|condition| condition.type_ == "ReplicaFailure")?;
+    failure.message.as_deref()
+}
+
+fn lacking_pods(deployment: &Deployment, now: Timestamp) -> Obstacle {
+    let refusal = refusal(deployment);
     let created = deployment.metadata.creation_timestamp.as_ref();
     let name = deployment.name_any();
     Obstacle {
         message: format!(
-            "the Deployment {name} has no pod: {}",
+            "the Deployment {name} lacks a pod: {}",
             refusal.unwrap_or("none has been made")
         ),
         fix: format!(

@@ -52,16 +52,12 @@ pub(super) async fn leader(installation: &Installation) -> Result<Vec<Finding>> 
 }
 
 pub(super) fn ledger(installation: &Installation) -> Vec<Finding> {
-    let FullStatus {
-        status,
-        heartbeat_age_seconds,
-        ..
-    } = match &installation.server {
+    let FullStatus { status, webhooks, .. } = match &installation.server {
         Ok((_, full)) => full,
         Err(_) if installation.cannot_start() => return Vec::new(),
         Err(error) => return vec![Finding::warning(format!("not checked: {error:#}"), "")],
     };
-    let silence = heartbeat_age_seconds.unwrap_or_default();
+    let silence = webhooks.heartbeat_age_seconds.unwrap_or_default();
     let mut findings = vec![match &status.ledger {
         Err(error) => Finding::warning(
             error,

@@ -20,6 +20,12 @@ pub(super) async fn check(installation: &Installation) -> Result<Vec<Finding>> {
     } else {
         findings.extend(not_yet_in_force(installation).await);
     }
+    if let lagging @ 1.. = status.webhooks.with_other_settings {
+        findings.push(Finding::warning(
+            format!("webhooks with other settings than the sidecar: {lagging}"),
+            "give the kubelet up to two minutes to reach each pod. Then read the webhooks' logs",
+        ));
+    }
     if file.is_empty {
         findings.push(Finding::warning(
             "the config file is empty, so every setting has its default",

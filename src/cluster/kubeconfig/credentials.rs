@@ -24,14 +24,14 @@ pub(super) async fn client(mut config: kube::Config) -> Result<kube::Client> {
         return Ok(config.try_into()?);
     };
     let credential = source.fetch().await?;
-    if !credential.client_certificate_data.is_empty() {
+    if let (Some(certificate), Some(key)) = (&credential.client_certificate_data, &credential.client_key_data) {
         let user = &mut config.auth_info;
-        user.client_certificate_data = Some(BASE64_STANDARD.encode(&credential.client_certificate_data));
-        user.client_key_data = Some(BASE64_STANDARD.encode(&credential.client_key_data).into());
+        user.client_certificate_data = Some(BASE64_STANDARD.encode(certificate));
+        user.client_key_data = Some(BASE64_STANDARD.encode(key).into());
     }
     let namespace = config.default_namespace.clone();
     let inner = kube::Client::try_from(config)?;
-    if credential.token.is_empty() {
+    if credential.token.is_none() {
         return Ok(inner);
     }
     let token = Arc::new(Token {
@@ -79,15 +79,16 @@ impl TokenSource {
     /// What is left in `user` never changes, and kube sends that.
     fn take_from(user: &mut AuthInfo) -> Option<Self> {
         let plugin = user.exec.take();
-        let has_token = user.token.is_some() || user.password.is_some() || user.auth_provider.is_some();
-        if has_token {
-            return None;
-        }
         if let Some(path) = user.token_file.take() {
-            return Some(Self::File(path));
+            // As with kubectl, the file wins over a token beside it.
+            if user.token.is_none() || std::path::Path::new(&path).exists() {
+                user.token = None;
+                return Some(Self::File(path));
+            }
         }
+        let has_token = user.token.is_some() || user.password.is_some() || user.auth_provider.is_some();
         let has_certificate = user.client_certificate.is_some() || user.client_certificate_data.is_some();
-        if has_certificate {
+        if has_token || has_certificate {
             return None;
         }
         plugin.map(|plugin| Self::Plugin(Box::new(plugin)))
@@ -99,7 +100,7 @@ impl TokenSource {
             Self::File(path) => {
                 let token = tokio::fs::read_to_string(path).await;
                 Ok(Credential {
-                    token: token.with_context(|| format!("cannot read the token file {path}"))?,
+                    token: Some(token.with_context(|| format!("cannot read the token file {path}"))?),
                     expiration_timestamp: Timestamp::now().checked_add(FILE_LIFETIME).ok(),
                     ..Credential::default()
                 })
@@ -126,7 +127,10 @@ impl Token {
                 (Err(error), TokenSource::Plugin(_)) => return Err(error),
             }
         }
-        let header = HeaderValue::try_from(format!("Bearer {}", current.token.trim()));
+        let header = HeaderValue::try_from(format!(
+            "Bearer {}",
+            current.token.as_deref().unwrap_or_default().trim()
+        ));
         let mut header = header.context("the kubeconfig's token is not one line")?;
         header.set_sensitive(true);
         Ok(header)

@@ -4,7 +4,8 @@ use std::env;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, Result, anyhow};
-use kube::config::{Kubeconfig, KubeconfigError};
+use kube::config::{AuthInfo, Kubeconfig, KubeconfigError};
+use secrecy::ExposeSecret;
 
 /// None if no file is named, and there is none in the usual place.
 pub(super) fn read(given: Option<&Path>) -> Result<Option<Kubeconfig>> {
@@ -47,5 +48,29 @@ fn read_one(path: &Path) -> Result<Kubeconfig> {
     })?;
     // kubectl writes an empty one into each file that does not set it.
     file.current_context.take_if(|name| name.is_empty());
+    // kube would refuse to merge files that differ in these.
+    file.kind = None;
+    file.api_version = None;
+    for user in file.auth_infos.iter_mut().filter_map(|named| named.auth_info.as_mut()) {
+        drop_empty_fields(user, path.parent().unwrap_or(path));
+    }
     Ok(file)
+}
+
+/// To kubectl, an empty string is the same as none. kube has made an empty path into that of the file's `folder`.
+fn drop_empty_fields(user: &mut AuthInfo, folder: &Path) {
+    for path in [&mut user.token_file, &mut user.client_certificate, &mut user.client_key] {
+        path.take_if(|path| Path::new(path) == folder);
+    }
+    for text in [
+        &mut user.username,
+        &mut user.client_certificate_data,
+        &mut user.impersonate,
+        &mut user.impersonate_uid,
+    ] {
+        text.take_if(|text| text.is_empty());
+    }
+    for secret in [&mut user.token, &mut user.password, &mut user.client_key_data] {
+        secret.take_if(|secret| secret.expose_secret().is_empty());
+    }
 }

@@ -16,12 +16,22 @@ const TIMEOUT: Duration = Duration::from_mins(5);
 
 /// The `status` of an ExecCredential: a token, a certificate in PEM, or both.
 #[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
+#[serde(rename_all = "camelCase")]
 pub(super) struct Credential {
-    pub token: String,
-    pub client_certificate_data: String,
-    pub client_key_data: String,
+    pub token: Option<String>,
+    pub client_certificate_data: Option<String>,
+    pub client_key_data: Option<String>,
     pub expiration_timestamp: Option<Timestamp>,
+}
+
+impl Credential {
+    /// Plugins in Go print what they leave unset as an empty string, or as a time in the year 1.
+    fn without_zero_values(mut self) -> Self {
+        self.token.take_if(|token| token.is_empty());
+        self.client_certificate_data.take_if(|pem| pem.is_empty());
+        self.expiration_timestamp.take_if(|time| *time < Timestamp::UNIX_EPOCH);
+        self
+    }
 }
 
 #[derive(Deserialize)]
@@ -49,8 +59,8 @@ pub(super) async fn run(plugin: &ExecConfig) -> Result<Credential> {
     );
     let printed = serde_saphyr::from_slice::<ExecCredential>(&output.stdout).ok();
     printed
-        .map(|printed| printed.status)
-        .filter(|credential| !credential.token.is_empty() || !credential.client_certificate_data.is_empty())
+        .map(|printed| printed.status.without_zero_values())
+        .filter(|credential| credential.token.is_some() || credential.client_certificate_data.is_some())
         .with_context(|| format!("the kubeconfig's exec plugin {program} printed no token and no certificate"))
 }
 

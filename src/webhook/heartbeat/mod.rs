@@ -56,6 +56,7 @@ pub(super) async fn run_with_heartbeat(context: &Context, serving: impl Future<O
 
 async fn send_heartbeats(context: &Context, name: &str, started: Timestamp) {
     let mut ledger_reachable_since = None;
+    let mut announced_settings = None;
     loop {
         let own = Replica {
             name: name.to_owned(),
@@ -74,6 +75,11 @@ async fn send_heartbeats(context: &Context, name: &str, started: Timestamp) {
         } else if let Err(error) = in_time(check_replicas(context, &own, observer)).await {
             tracing::warn!(%error, "cannot tell the ledger that the webhook is up");
             ledger_reachable_since = None;
+        }
+        let settings = context.settings_digest();
+        if ledger_reachable_since.is_some() && announced_settings != Some(settings) {
+            let announced = in_time(context.ledger.announce_settings(&own, settings)).await;
+            announced_settings = announced.ok().map(|()| settings);
         }
         sleep(HEARTBEAT_INTERVAL).await;
     }
