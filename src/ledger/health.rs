@@ -86,11 +86,8 @@ impl Ledger {
         if lock.is_none() || !file.is_missing() {
             return Ok(());
         }
-        // The newest entries are only in the write-ahead log, which a file that was moved has left behind.
-        if let Some(connection) = &mut lost.connection
-            && let Err(error) = sqlx::query(CHECKPOINT).execute(connection).await
-        {
-            tracing::warn!(%error, "cannot add the newest entries to the ledger's former file");
+        if let Err(error) = finish_former_file(lost, cluster).await {
+            tracing::warn!(%error, "cannot use the ledger's former file");
         }
 
         // The new file is made under another name, so that no process finds it half made.
@@ -118,6 +115,15 @@ impl Ledger {
         tracing::error!("the ledger's file was deleted or moved away: began a new one");
         Ok(())
     }
+}
+
+async fn finish_former_file(lost: &mut Remembered, cluster: &str) -> Result<()> {
+    remember(lost, cluster).await?;
+    // The newest entries are only in the write-ahead log, which a file that was moved has left behind.
+    if let Some(connection) = &mut lost.connection {
+        sqlx::query(CHECKPOINT).execute(connection).await?;
+    }
+    Ok(())
 }
 
 async fn remember(known: &mut Remembered, cluster: &str) -> Result<()> {
