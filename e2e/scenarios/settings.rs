@@ -96,7 +96,8 @@ fn a_scope_comes_into_force_and_is_recorded(stage: &Stage) {
         .driftgate
         .stored_entry("the change", |entry| entry.object.kind == "Settings");
     assert_eq!((entry.changes.len(), &entry.changes[0].before), (1, &json!([])));
-    assert_eq!(stage.driftgate.history(&["settings"]).len(), 1);
+    assert_eq!(stage.driftgate.history(&["settings.driftgate.io"]).len(), 1);
+    assert_eq!(entry.changes[0].after[0], json!({"apps": ["shpo"], "guard": "audit"}));
     finding(&stage.driftgate, "settings", "scopes[0] matches no Application");
     assert!(!stage.driftgate.cli(User::Admin, &["doctor"]).ok().contains("scopes[1]"));
 }

@@ -1,11 +1,15 @@
 //! Entries about driftgate's own settings. They are updates of an object of the kind `Settings`.
 
 use jiff::Timestamp;
+use serde_json::{Value, json};
 
 use super::redact::without_credentials;
 use super::{Action, Change, Entry, ObjectRef, Outcome, Verdict};
 use crate::config::{Config, FlatConfig};
 use crate::fields::Path;
+
+pub(crate) const GROUP: &str = "driftgate.io";
+pub(crate) const KIND: &str = "Settings";
 
 /// Never recorded: these differ between replicas, and a URL may hold a password.
 const ADDRESSES: [&str; 6] = [
@@ -21,6 +25,11 @@ const ADDRESSES: [&str; 6] = [
 pub(crate) fn recorded(config: &Config) -> FlatConfig {
     let mut flat = config.flat();
     flat.retain(|key, _| !ADDRESSES.contains(&key.as_str()));
+    // A scope is shown as it was written, without all that it leaves unset.
+    let scopes = flat.get_mut("scopes").and_then(Value::as_array_mut);
+    for scope in scopes.into_iter().flatten().filter_map(Value::as_object_mut) {
+        scope.retain(|_, value| ![Value::Null, json!([]), json!({})].contains(value));
+    }
     flat
 }
 
@@ -49,8 +58,8 @@ pub(crate) fn update(known: &mut FlatConfig, previous: Option<&FlatConfig>, curr
 pub(crate) fn changed(config: &Config, now: Timestamp, message: &str) -> Entry {
     Entry {
         object: ObjectRef {
-            group: "driftgate.io".into(),
-            kind: "Settings".into(),
+            group: GROUP.into(),
+            kind: KIND.into(),
             namespace: config.namespace.clone(),
             name: config.registration.name.clone(),
         },

@@ -44,6 +44,12 @@ impl Node {
         image::import(&runtime, Self::BUSYBOX, &runtime.busybox(), &["sleep", "infinity"]);
         programs.extend(worker::start_kubernetes(&cluster));
         until("the node to be ready", || {
+            // A kubelet exits if it comes before containerd is ready, and counts on a service manager to start it again.
+            for program in &mut programs {
+                if !program.is_running() {
+                    program.restart();
+                }
+            }
             let node = cluster.admin().find("/api/v1/nodes/node");
             node.is_some_and(|node| node["spec"]["taints"].is_null())
         });

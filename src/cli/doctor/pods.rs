@@ -59,7 +59,7 @@ pub(super) async fn survey(api: &Api, config: &Config) -> Result<Pods> {
             found.has_just_started |= is_recent(ready_since(pod), now);
         } else {
             let claim = unbound_claim(api, pod).await;
-            let warning = last_warning(api, pod).await;
+            let warning = last_failure(api, pod).await;
             found.obstacles.push(obstacle(pod, claim.as_ref(), warning, now));
         }
     }
@@ -110,12 +110,15 @@ async fn unbound_claim(api: &Api, pod: &Pod) -> Option<PersistentVolumeClaim> {
     if is_bound { None } else { Some(claim) }
 }
 
-async fn last_warning(api: &Api, pod: &Pod) -> Option<String> {
+async fn last_failure(api: &Api, pod: &Pod) -> Option<String> {
     let events = kube::Api::<Event>::namespaced(api.client().clone(), &pod.namespace()?);
     let warnings = ListParams::default().fields(&format!("involvedObject.uid={},type=Warning", pod.uid()?));
     let warnings = events.list(&warnings.limit(100)).await.ok()?.items;
+    // Such as `FailedScheduling` and `FailedMount`. Other warnings keep no pod from starting.
+    let is_failure = |event: &Event| event.reason.as_ref().is_some_and(|reason| reason.starts_with("Failed"));
     warnings
         .into_iter()
+        .filter(is_failure)
         .max_by_key(|event| event.last_timestamp.clone())?
         .message
 }

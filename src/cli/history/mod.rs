@@ -22,6 +22,7 @@ use self::printer::Printer;
 use super::connect::Server;
 use super::output::{Format, warn};
 use super::{Global, ObjectNamespace, kinds};
+use crate::entry::settings;
 use crate::web::params::{Edge, Params, moment};
 
 #[derive(clap::Args)]
@@ -142,6 +143,10 @@ async fn kind(global: &Global, word: &str) -> (String, bool) {
             format!("{kind}.{group}"),
             !matches!(kind, "Namespace" | "CustomResourceDefinition"),
         );
+    }
+    let own_settings = format!("{}.{}", settings::KIND, settings::GROUP);
+    if word.eq_ignore_ascii_case(&own_settings) {
+        return (own_settings, true);
     }
     let problem = match async { kinds::served(&global.api().await?).await }.await {
         Ok(served) => match kinds::find(&served, word) {
