@@ -5,8 +5,8 @@
 //! 3. A [`Feed`] follows `seq` for a loop, and a [`Filter`] searches by time for a person. Both read in batches.
 //! 4. Retention deletes the oldest.
 //!
-//! `pool` replaces connections that lead nowhere useful, `failure` says which errors will pass, and `health` tests the
-//! whole.
+//! `pool` replaces connections that lead nowhere useful, and `deleted_file` a file that has gone. `failure` says which
+//! errors will pass, and `health` tests the whole.
 //!
 //! The one risk is a reader that skips an entry. So ids become visible in order, and so do the values of `seq`.
 //!
@@ -14,6 +14,7 @@
 
 mod append;
 mod counters;
+mod deleted_file;
 mod failure;
 mod feed;
 mod health;

@@ -1,4 +1,4 @@
-//! Plays the kubelet for the chart's Deployment: its containers become processes, and its volumes folders.
+//! Plays the kubelet for the chart's Deployments: its containers become processes, and its volumes folders.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
@@ -8,7 +8,7 @@ use crate::cluster::required;
 use crate::{Port, Process, Scratch};
 
 const NAMESPACE: &str = "/api/v1/namespaces/driftgate";
-const DEPLOYMENT: &str = "/apis/apps/v1/namespaces/driftgate/deployments/driftgate";
+const DEPLOYMENTS: &str = "/apis/apps/v1/namespaces/driftgate/deployments";
 
 /// The ports that the chart is to give the pod, which has no network of its own here.
 pub struct PodPorts {
@@ -58,22 +58,21 @@ impl DriftgateBuilder {
     /// Runs the installed chart's containers, under its ServiceAccount. The builder's other settings play no part.
     #[track_caller]
     pub fn start_pod(self, ports: PodPorts) -> Driftgate {
-        let (pod, dir) = (
-            self.cluster.admin().get(DEPLOYMENT)["spec"]["template"]["spec"].take(),
-            Scratch::new("pod"),
-        );
+        let deployments = self.cluster.admin().get(DEPLOYMENTS);
+        let pods = items(&deployments, "items")
+            .iter()
+            .map(|it| &it["spec"]["template"]["spec"]);
+        let dir = Scratch::new("pod");
         let listeners = [
             ("webhook", Port::reserve(), ports.webhook_metrics),
             ("sidecar", ports.api, ports.sidecar_metrics),
         ];
         let containers = listeners.map(|(role, http_port, metrics_port)| {
-            let container = items(&pod, "containers")
-                .iter()
-                .find(|it| it["name"] == role)
-                .expect("no such container");
+            let with_container = |pod| Some((pod, items(pod, "containers").iter().find(|it| it["name"] == role)?));
+            let (pod, container) = pods.clone().find_map(with_container).expect("no such container");
             Container {
                 role,
-                process: self.spawn_as_kubelet(&pod, container, &dir),
+                process: self.spawn_as_kubelet(pod, container, &dir),
                 http_port,
                 metrics_port,
             }
