@@ -1,5 +1,6 @@
 //! The flags that several commands share, and how they become a [`Config`].
 
+use std::panic::AssertUnwindSafe;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
@@ -54,8 +55,9 @@ pub struct Global {
     #[arg(skip)]
     config_text: OnceLock<String>,
     /// Connecting may run an exec plugin, which can take seconds or ask for a login.
+    /// `Global` was released as unwind safe, and still is: a panic while connecting leaves the cell empty.
     #[arg(skip)]
-    api: tokio::sync::OnceCell<Api>,
+    api: AssertUnwindSafe<tokio::sync::OnceCell<Api>>,
 }
 
 impl Global {

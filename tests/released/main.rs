@@ -1,6 +1,7 @@
 //! What each release stored still opens whole. A folder here holds what that release's own binary wrote on a real API
 //! server: its ledger, an Application with both notes, and how its API and its `overrides` command gave them.
 
+use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::path::Path;
 use std::sync::Arc;
 
@@ -82,4 +83,12 @@ fn the_notes_still_hold_against_the_applications_owner() {
         json_patch::patch(&mut sent, &decision.patch.unwrap()).unwrap();
         assert_eq!(sent["spec"], old["spec"]);
     }
+}
+
+/// A private field can take an auto trait away from a public type. This test fails by not compiling.
+#[test]
+fn the_command_lines_types_keep_their_auto_traits() {
+    fn has_them<T: Send + Sync + Unpin + UnwindSafe + RefUnwindSafe>() {}
+    has_them::<driftgate::cli::Cli>();
+    has_them::<driftgate::cli::Global>();
 }
