@@ -1,5 +1,7 @@
-//! What each release stored still opens whole. A folder here holds what that release's own binary wrote on a real API
-//! server: its ledger, an Application with both notes, and how its API and its `overrides` command gave them.
+//! What each release stored still opens whole, and its public types keep their auto traits.
+//!
+//! A folder here holds what that release's own binary wrote on a real API server: its ledger, an Application with both
+//! notes, and how its API and its `overrides` command gave them.
 
 use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::path::Path;
