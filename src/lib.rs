@@ -31,6 +31,8 @@ mod entry;
 
 mod admission;
 
+mod drift;
+
 mod cures;
 
 pub mod decide;

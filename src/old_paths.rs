@@ -85,7 +85,7 @@ pub mod web {
     /// These were not generic when they were released.
     pub mod summary {
         pub use crate::entry::summary::{Tone, short_user, time};
-        use crate::entry::{Change, Entry, summary};
+        use crate::entry::{Change, DriftKinds, Entry, summary};
 
         pub fn who(entry: &Entry) -> Option<String> {
             summary::who(entry)
@@ -96,7 +96,7 @@ pub mod web {
         }
 
         pub fn badges(entry: &Entry) -> Vec<(Tone, String)> {
-            summary::badges(entry)
+            summary::badges(entry, DriftKinds::default())
         }
 
         pub fn circumstances(entry: &Entry) -> Vec<String> {

@@ -5,6 +5,7 @@
 #![allow(clippy::cast_precision_loss, reason = "no count here comes near 2^52")]
 
 mod apps;
+mod drift;
 mod ledger;
 mod load;
 mod measure;
@@ -17,11 +18,12 @@ use std::process::ExitCode;
 
 use driftgate_e2e::{Cluster, Driftgate, DriftgateBuilder};
 
-const PARTS: [(&str, fn()); 7] = [
+const PARTS: [(&str, fn()); 8] = [
     ("direct", reviews::direct),
     ("sizes", reviews::sizes),
     ("through", through::run),
     ("apps", apps::run),
+    ("drift", drift::run),
     ("ledger", ledger::run),
     ("million", million::run),
     ("namespace", namespace::run),

@@ -20,7 +20,12 @@ pub fn cpu(driftgate: &mut Driftgate) -> Duration {
 
 /// A line of `/proc/PID/status`, such as `VmRSS`.
 pub fn mebibytes(driftgate: &mut Driftgate, name: &str) -> f64 {
-    let status = fs::read_to_string(format!("/proc/{}/status", driftgate.process("serve").pid())).unwrap();
+    mebibytes_of(driftgate, "serve", name)
+}
+
+/// The same, for one of the two processes of a split pod.
+pub fn mebibytes_of(driftgate: &mut Driftgate, role: &str, name: &str) -> f64 {
+    let status = fs::read_to_string(format!("/proc/{}/status", driftgate.process(role).pid())).unwrap();
     let line = status.lines().find(|line| line.starts_with(name)).unwrap();
     line.split_whitespace().nth(1).unwrap().parse::<f64>().unwrap() / 1024.0
 }

@@ -234,6 +234,7 @@ impl Stage {
         let (object, alice) = (self.synced("blog", "settings"), self.cluster.client(User::Alice));
         let expected = [
             "Argo CD app argocd/blog declares data.colour",
+            r#"In git, colour is "blue""#,
             "Self-heal is off, so this stays until the next sync",
             "Make the change in https://git.example.com/deploy.git (blog)",
         ];

@@ -9,6 +9,7 @@ mod audit;
 mod chart;
 mod databases;
 mod dice;
+mod drift;
 mod explain;
 mod faults;
 mod guard;

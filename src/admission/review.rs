@@ -47,6 +47,7 @@ pub struct UserInfo {
 #[serde(default, rename_all = "camelCase")]
 struct Options {
     field_manager: Option<String>,
+    propagation_policy: Option<String>,
 }
 
 #[derive(Debug)]
@@ -157,6 +158,15 @@ impl<'a> Request<'a> {
             .field_manager
             .as_deref()
             .filter(|name| !name.is_empty())
+    }
+
+    /// Whether this deletion leaves the objects that its object owns.
+    pub(crate) fn orphans_dependents(&self) -> bool {
+        let policy = self
+            .options
+            .as_ref()
+            .and_then(|options| options.propagation_policy.as_deref());
+        policy == Some("Orphan")
     }
 
     /// The object as it stands, or as it will if it is new.

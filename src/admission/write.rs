@@ -4,11 +4,11 @@ use std::hash::Hash;
 
 use jiff::Timestamp;
 
-use super::Request;
+use super::{Request, Verb};
 use crate::argocd::{AppId, Application, Ignored, ResourceKey, Snapshot, Writer, names};
 use crate::config::Config;
-use crate::entry::{Action, Entry, Evidence, Redactor, Role, SyncOrigin};
-use crate::fields::{ManagedEntry, Object};
+use crate::entry::{Action, Entry, Evidence, LOCAL_REVISION, Redactor, Role, SyncOrigin};
+use crate::fields::{ManagedEntry, Object, Path};
 use crate::k8s::object_url;
 
 /// These are recorded even if no app manages them.
@@ -20,7 +20,7 @@ pub(crate) struct Write<'a> {
     pub now: Timestamp,
     /// The object as it stands, or as it will if it is new. For a Scale, the scaled object.
     pub subject: &'a Object<'a>,
-    /// The Application that manages it. Only Argo CD's own kinds get this far without one.
+    /// The Application that manages it. Only Argo CD's own kinds and some deletions get this far without one.
     pub app: Option<&'a Application>,
     pub writer: Writer,
     pub manager: Option<&'a str>,
@@ -48,6 +48,26 @@ fn writing_manager<'a>(request: &'a Request<'a>) -> Option<&'a str> {
         .find(|manager| *manager != names::STAMP_MANAGER)
 }
 
+/// A Scale has `managedFields` only in the mutating phase, and none for its count if that is zero.
+fn scaling_manager<'a>(request: &'a Request<'a>) -> Option<&'a str> {
+    let replicas = Path::of(["spec", "replicas"]);
+    let mut owners = request.object.as_ref()?.meta.managed_fields.iter();
+    owners
+        .find(|owner| owner.fields().contains(&replicas))
+        .map(|owner| &*owner.manager)
+}
+
+/// Whether it deletes a CRD, whose instances go without admission, or a Namespace that has managed objects in it.
+fn deletes_holder(request: &Request, subject: &Object, snapshot: &Snapshot) -> bool {
+    let has_managed_objects = || {
+        let mut listing = snapshot.apps.listing_in(&subject.meta.name);
+        listing.any(|app| app.deploys_here(&snapshot.config))
+    };
+    request.operation == Verb::Delete
+        && (subject.is("apiextensions.k8s.io", "CustomResourceDefinition")
+            || (subject.is("", "Namespace") && has_managed_objects()))
+}
+
 impl<'a> Write<'a> {
     /// None if the object is none of driftgate's business.
     pub fn new(
@@ -62,7 +82,12 @@ impl<'a> Write<'a> {
             _ => None,
         }?;
         let username = &request.user_info.username;
-        let manager = request.field_manager().or_else(|| writing_manager(request));
+        let inferred_manager = if request.is_scale() {
+            scaling_manager
+        } else {
+            writing_manager
+        };
+        let manager = request.field_manager().or_else(|| inferred_manager(request));
         let writer_for = |app: Option<&Application>| {
             let impersonated = app.is_some_and(|app| snapshot.impersonates(app, username));
             Writer::classify(&snapshot.config.writers, username, manager, impersonated)
@@ -73,9 +98,20 @@ impl<'a> Write<'a> {
                 .app_of(request.object.as_ref()?)
                 .filter(|app| writer_for(Some(app)).sends_git())
         };
-        let app = snapshot.app_of(subject).or_else(adopting_app);
+        // A sync whose mark names an app that the watch has yet to bring must not get another app's rules.
+        let listing_app = || {
+            let mark = |object| snapshot.settings.mark(object, &snapshot.config.argocd_namespace);
+            let is_marked = mark(request.object.as_ref().unwrap_or(subject)).is_some();
+            let app = snapshot.app_declaring(ResourceKey::of(subject))?;
+            if is_marked && writer_for(Some(app)).sends_git() {
+                None
+            } else {
+                Some(app)
+            }
+        };
+        let app = snapshot.app_of(subject).or_else(adopting_app).or_else(listing_app);
         let is_argocds_own = ARGOCD_KINDS.iter().any(|kind| subject.is(names::GROUP, kind));
-        if app.is_none() && !is_argocds_own {
+        if app.is_none() && !is_argocds_own && !deletes_holder(request, subject, snapshot) {
             return None;
         }
         Some(Self {
@@ -126,9 +162,54 @@ impl<'a> Write<'a> {
             || (self.manager == Some(names::SERVER_MANAGER) && writers.argocd.matches(self.username()))
     }
 
-    /// Whether somebody is likely to be reading the answer.
+    /// The object itself, if it is one of the Applications that driftgate serves.
+    pub fn own_app(&self) -> Option<&'a Application> {
+        if !self.is_application() {
+            return None;
+        }
+        let id = AppId::new(&self.subject.meta.namespace, &self.subject.meta.name);
+        self.snapshot
+            .apps
+            .get(&id)
+            .map(|app| &**app)
+            .filter(|app| !app.deleting)
+    }
+
+    /// The API server calls the manager `unknown` if the client has no user agent.
+    pub fn named_manager(&self) -> Option<&'a str> {
+        self.manager.filter(|manager| *manager != "unknown")
+    }
+
+    /// Whether it is a person's or a pipeline's, and not a controller's.
     pub fn is_by_person(&self) -> bool {
-        self.writer.is_person(self.username()) || (self.writer.may_be_person() && self.is_through_argocd_server())
+        let manager = if self.is_through_argocd_server() {
+            Some(names::SERVER_MANAGER)
+        } else {
+            self.manager
+        };
+        self.writer.is_person(self.username(), manager)
+    }
+
+    /// Like [`Self::is_by_person`], without the pipelines.
+    pub fn is_by_human(&self) -> bool {
+        self.is_by_person() && (self.is_through_argocd_server() || self.writer.is_person(self.username(), None))
+    }
+
+    /// Whether it is part of a sync whose manifests came with the request.
+    pub fn is_local_sync(&self) -> bool {
+        let running = self.app.and_then(Application::running);
+        self.is_sync_or_template() && running.is_some_and(|operation| operation.sync.is_local())
+    }
+
+    /// Whether it sets the object to what git or a template has.
+    pub fn comes_from_git(&self) -> bool {
+        self.is_sync_or_template() && !self.is_local_sync()
+    }
+
+    fn is_sync_or_template(&self) -> bool {
+        // Whatever Argo CD creates comes from git, under either of its field managers.
+        let manager = self.old().and(self.manager);
+        self.writer.renders(self.is_application(), manager)
     }
 
     pub fn ignored(&self) -> Ignored<'a> {
@@ -172,10 +253,13 @@ impl<'a> Write<'a> {
         }
         let app = self.app?;
         let started_by = app.running()?.started_by().to_owned();
-        Some(SyncOrigin {
-            revision: app.running_revisions().join(","),
-            started_by,
-        })
+        // Argo CD gives a local sync the revision that git happens to be at.
+        let revision = if self.is_local_sync() {
+            LOCAL_REVISION.into()
+        } else {
+            app.running_revisions().join(",")
+        };
+        Some(SyncOrigin { revision, started_by })
     }
 
     /// `intent` is whatever makes this request differ from the same user's others.

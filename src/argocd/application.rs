@@ -78,6 +78,9 @@ pub struct Application {
     pub comparison_error: bool,
     pub resources: Resources,
     controller_namespace: String,
+    /// The name of the ApplicationSet that generates it.
+    owning_set: Option<String>,
+    has_resources_finalizer: bool,
 }
 
 impl Application {
@@ -117,6 +120,15 @@ impl Application {
     pub fn may_lack_timers(&self) -> bool {
         // From 2.8, the controller names its namespace.
         self.multi_source && self.controller_namespace.is_empty()
+    }
+
+    pub(crate) fn owning_set(&self) -> Option<&str> {
+        self.owning_set.as_deref()
+    }
+
+    /// Whether the deletion of this ApplicationSet would delete the app's objects.
+    pub(crate) fn goes_with_set(&self, namespace: &str, name: &str) -> bool {
+        self.has_resources_finalizer && self.id.namespace() == namespace && self.owning_set() == Some(name)
     }
 
     /// Whether Argo CD is still acting on it.
@@ -192,6 +204,16 @@ struct WireMetadata {
     labels: BTreeMap<String, String>,
     #[serde(deserialize_with = "or_default")]
     annotations: BTreeMap<String, String>,
+    #[serde(deserialize_with = "or_default")]
+    owner_references: Vec<WireOwner>,
+    finalizers: Option<serde_json::Value>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct WireOwner {
+    kind: String,
+    name: String,
 }
 
 #[derive(Default, Deserialize)]
@@ -255,6 +277,10 @@ impl From<Wire> for Application {
             key.starts_with(names::DRIFTGATE_PREFIX)
                 || [names::REFRESH, names::COMPARE_OPTIONS, names::SKIP_RECONCILE].contains(&key)
         };
+        let owning_set = metadata
+            .owner_references
+            .into_iter()
+            .find(|owner| owner.kind == "ApplicationSet");
         let multi_source = !spec.sources.is_empty();
         Self {
             id: AppId::new(&metadata.namespace, &metadata.name),
@@ -296,6 +322,8 @@ impl From<Wire> for Application {
                 .any(|condition| condition.r#type == "ComparisonError"),
             resources: status.resources,
             controller_namespace: status.controller_namespace,
+            owning_set: owning_set.map(|owner| owner.name),
+            has_resources_finalizer: names::has_resources_finalizer(metadata.finalizers.as_ref()),
         }
     }
 }

@@ -78,11 +78,16 @@ impl Apps {
         self.by_id.size()
     }
 
+    /// The apps that list something in this namespace, of any cluster.
+    pub(crate) fn listing_in(&self, namespace: &str) -> impl Iterator<Item = &Arc<Application>> {
+        let from_namespace = self.namespaces.range((namespace.to_owned(), AppId::first())..);
+        let in_namespace = from_namespace.take_while(move |(other, _)| other == namespace);
+        in_namespace.filter_map(|(_, id)| self.get(id))
+    }
+
     /// The apps whose git has this object.
     pub(crate) fn declaring(&self, key: ResourceKey) -> impl Iterator<Item = &Arc<Application>> {
-        let from_namespace = self.namespaces.range((key.namespace.to_owned(), AppId::first())..);
-        let in_namespace = from_namespace.take_while(move |(namespace, _)| namespace == key.namespace);
-        let apps = in_namespace.filter_map(|(_, id)| self.get(id));
+        let apps = self.listing_in(key.namespace);
         apps.filter(move |app| app.resources.get(key).is_some_and(|listed| !listed.requires_pruning))
     }
 

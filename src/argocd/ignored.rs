@@ -70,6 +70,10 @@ impl<'a> Ignored<'a> {
             .any(|entry| self.names_manager(&entry.manager) && entry.fields().covers(path, shape))
     }
 
+    pub(crate) fn names_a_manager(&self) -> bool {
+        self.rules.iter().any(|rule| !rule.managed_fields_managers.is_empty())
+    }
+
     pub fn names_manager(&self, manager: &str) -> bool {
         self.rules
             .iter()

@@ -50,10 +50,11 @@ pub use project::Project;
 pub use resources::{Listed, ResourceKey, Resources, SyncStatus};
 pub use settings::{Settings, TrackingMethod};
 pub use snapshot::Snapshot;
-pub(crate) use tracking::is_hook;
 pub use tracking::{TrackingId, TrackingMark};
+pub(crate) use tracking::{hook_annotations, is_hook};
 pub use updater::{Declaration, ImageUpdater, Tool};
 pub use writer::Writer;
+pub(crate) use writer::is_persons_tool;
 
 #[doc(hidden)]
 #[deprecated]

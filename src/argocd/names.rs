@@ -27,6 +27,8 @@ pub const DRIFTGATE_MANAGER: &str = "driftgate";
 pub(crate) const STAMP_MANAGER: &str = "driftgate-stamp";
 
 pub const DRIFTGATE_PREFIX: &str = "driftgate.io/";
+/// Names the app of an object whose tracking mark was removed, so that the API server still sends its writes.
+pub(crate) const APP: &str = "driftgate.io/app";
 /// The override note, which only the webhook writes.
 pub const OVERRIDES: &str = "driftgate.io/overrides";
 /// The keys that a template lets other writers change.
@@ -53,4 +55,12 @@ pub fn is_bookkeeping(annotation: &str) -> bool {
 /// Whether a last-applied annotation that this manager owns can be taken as what git declares.
 pub fn may_write_records(manager: &str) -> bool {
     [SYNC_MANAGER, CONTROLLER_MANAGER, DRIFTGATE_MANAGER].contains(&manager)
+}
+
+/// Whether an Application with these finalizers has its objects deleted when it is.
+pub(crate) fn has_resources_finalizer(finalizers: Option<&serde_json::Value>) -> bool {
+    let finalizers = finalizers.and_then(serde_json::Value::as_array).into_iter().flatten();
+    finalizers
+        .filter_map(serde_json::Value::as_str)
+        .any(|name| name.starts_with("resources-finalizer.argocd.argoproj.io"))
 }

@@ -2,6 +2,7 @@
 
 use jiff::Timestamp;
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 
 use super::or_default;
 
@@ -15,9 +16,16 @@ pub struct SyncRequest {
     pub sync_options: Vec<String>,
     pub prune: bool,
     pub dry_run: bool,
+    #[serde(deserialize_with = "or_default")]
+    manifests: Vec<IgnoredAny>,
 }
 
 impl SyncRequest {
+    /// Whether it brings its own manifests, as `argocd app sync --local` does.
+    pub(crate) fn is_local(&self) -> bool {
+        !self.manifests.is_empty()
+    }
+
     /// One for each source.
     pub fn revisions(&self) -> &[String] {
         one_or_many(&self.revision, &self.revisions)

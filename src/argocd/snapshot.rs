@@ -54,6 +54,12 @@ impl Snapshot {
             .map(|app| &**app)
     }
 
+    /// An app whose git has this object of this cluster, whatever mark the object has.
+    pub(crate) fn app_declaring(&self, key: ResourceKey) -> Option<&Application> {
+        let mut declaring = self.apps.declaring(key);
+        declaring.find(|app| app.deploys_here(&self.config)).map(|app| &**app)
+    }
+
     /// An app other than `app` whose git has this object of this cluster.
     pub(crate) fn other_app_declaring(&self, key: ResourceKey, app: &AppId) -> Option<&AppId> {
         let mut declaring = self.apps.declaring(key);

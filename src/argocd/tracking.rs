@@ -47,16 +47,31 @@ impl<'a> TrackingId<'a> {
 pub struct TrackingMark {
     pub app: AppId,
     /// The mark counts only if the app lists the object. That is so for a label while `argocd-cm` names no tracking
-    /// method, since Helm charts set the same label.
+    /// method, since Helm charts set the same label, and for a label on an object that Argo CD has never written.
     pub needs_listing: bool,
 }
 
 /// Whether Argo CD runs the object as a hook, its own or Helm's, and so never compares it with git.
 pub(crate) fn is_hook(object: &Object) -> bool {
-    object.annotation(names::HOOK).is_some()
-        || object
-            .annotation(names::HELM_HOOK)
-            .is_some_and(|phases| phases != "crd-install")
+    hook_annotations(object).next().is_some()
+}
+
+/// The annotations that make a hook of the object.
+pub(crate) fn hook_annotations(object: &Object) -> impl Iterator<Item = Path> {
+    let is_hook = |key: &&str| {
+        let phases = object.annotation(key);
+        phases.is_some_and(|phases| *key == names::HOOK || phases != "crd-install")
+    };
+    [names::HOOK, names::HELM_HOOK]
+        .into_iter()
+        .filter(is_hook)
+        .map(Path::annotation)
+}
+
+/// Whether only others have written the object, as with a claim that a StatefulSet made from its template.
+fn is_others_work(object: &Object) -> bool {
+    let owners = &object.meta.managed_fields;
+    !owners.is_empty() && !owners.iter().any(|owner| names::may_write_records(&owner.manager))
 }
 
 impl Settings {
@@ -70,7 +85,12 @@ impl Settings {
             let id = TrackingId::parse(object.annotation(names::TRACKING_ID)?)?;
             let is_our_installation =
                 object.annotation(names::INSTALLATION_ID).unwrap_or_default() == self.installation_id;
-            if !is_our_installation || !id.identifies(ResourceKey::of(object)) {
+            let mut key = ResourceKey::of(object);
+            // Argo CD marks a hook before it makes a name from its `generateName`.
+            if id.resource.name.is_empty() && hook_annotations(object).next().is_some() {
+                key.name = "";
+            }
+            if !is_our_installation || !id.identifies(key) {
                 return None;
             }
             Some(mark(id.instance, false))
@@ -83,7 +103,7 @@ impl Settings {
         };
         match self.tracking {
             TrackingMethod::Annotation | TrackingMethod::AnnotationAndLabel => annotated(),
-            TrackingMethod::Label => label().map(|instance| mark(instance, false)),
+            TrackingMethod::Label => label().map(|instance| mark(instance, is_others_work(object))),
             TrackingMethod::Unnamed => annotated().or_else(|| label().map(|instance| mark(instance, true))),
         }
     }

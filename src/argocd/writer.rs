@@ -5,6 +5,12 @@ use serde::{Deserialize, Serialize};
 use super::names;
 use crate::config::Writers;
 
+/// Whether a field manager is a tool that people and pipelines run, and no controller does.
+pub(crate) fn is_persons_tool(manager: &str) -> bool {
+    const PREFIXES: [&str; 5] = ["kubectl", "k9s", "headlamp", "dashboard", "Terraform"];
+    PREFIXES.iter().any(|tool| manager.starts_with(tool)) || ["helm", "oc", names::SERVER_MANAGER].contains(&manager)
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Deserialize, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Writer {
@@ -95,15 +101,31 @@ impl Writer {
         }
     }
 
-    /// Whether this user is a person, going by the name alone. Kubernetes gives `system:` to all its own identities.
-    pub(crate) fn is_person(self, username: &str) -> bool {
-        self.may_be_person() && !username.starts_with("system:")
+    /// Whether this write sets an object to what git or a template has. The application controller also writes
+    /// Applications for its own reasons, under another field manager.
+    pub(crate) fn renders(self, is_application: bool, manager: Option<&str>) -> bool {
+        match self {
+            Self::ArgoCd => !is_application || manager != Some(names::CONTROLLER_MANAGER),
+            Self::ApplicationSet => is_application,
+            Self::Updater | Self::System | Self::Driftgate | Self::Other => false,
+        }
     }
 
-    pub(crate) fn may_be_person(self) -> bool {
+    /// Whether a write is a person's or a pipeline's, and not a controller's. This one answer serves the guard, folding
+    /// and `explain`.
+    pub(crate) fn is_person(self, username: &str, manager: Option<&str>) -> bool {
+        let is_pipeline = username.starts_with("system:serviceaccount:") && manager.is_some_and(is_persons_tool);
         match self {
-            Self::Other => true,
-            Self::ArgoCd | Self::ApplicationSet | Self::Updater | Self::System | Self::Driftgate => false,
+            // Kubernetes gives `system:` to all its own identities, and k3s and OpenShift to their first admin too.
+            Self::Other => {
+                !username.starts_with("system:")
+                    || username == "system:admin"
+                    || username.ends_with(names::SERVER_MANAGER)
+                    || is_pipeline
+            }
+            // An admin's token is often that of an account in `kube-system`.
+            Self::System => is_pipeline,
+            Self::ArgoCd | Self::ApplicationSet | Self::Updater | Self::Driftgate => false,
         }
     }
 }
@@ -143,6 +165,38 @@ mod tests {
             classify("", "tenant:argocd-application-controller", names::SYNC_MANAGER),
             Writer::Other
         );
+    }
+
+    #[test]
+    fn a_person_is_known_by_name_and_a_pipeline_by_its_tool() {
+        let writers = Config::load(None, []).unwrap().writers;
+        for (username, manager, expected) in [
+            ("alice@example.com", Some("curl"), true),
+            ("system:admin", None, true),
+            ("system:serviceaccount:argocd:argocd-server", None, true),
+            ("system:serviceaccount:ci:deployer", Some("kubectl-set"), true),
+            ("system:serviceaccount:ci:deployer", Some("helm"), true),
+            ("system:serviceaccount:kube-system:admin-user", Some("k9s"), true),
+            (
+                "system:serviceaccount:flux-system:helm-controller",
+                Some("helm-controller"),
+                false,
+            ),
+            ("system:serviceaccount:keda:keda-operator", None, false),
+            ("system:kube-controller-manager", Some("kubectl"), false),
+            (
+                "system:serviceaccount:argocd:argocd-application-controller",
+                Some("kubectl"),
+                false,
+            ),
+        ] {
+            let writer = Writer::classify(&writers, username, manager, false);
+            assert_eq!(
+                writer.is_person(username, manager),
+                expected,
+                "{username} with {manager:?}"
+            );
+        }
     }
 
     #[test]

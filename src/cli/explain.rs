@@ -41,7 +41,7 @@ pub async fn run(global: &Global, args: Args) -> anyhow::Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-async fn ask(server: &Server, app: &str, synced: bool) -> anyhow::Result<Explanation> {
+pub(super) async fn ask(server: &Server, app: &str, synced: bool) -> anyhow::Result<Explanation> {
     server
         .get(&format!(
             "/api/v1/explain?{}&synced={synced}",

@@ -2,14 +2,14 @@
 
 use std::panic::AssertUnwindSafe;
 use std::path::{Path, PathBuf};
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
 use anyhow::Context as _;
 use serde_json::{Value, json};
 
 use super::output::Format;
 use crate::cluster::{Api, Kubeconfig};
-use crate::config::{self, Config};
+use crate::config::{self, Config, FullConfig};
 use crate::runtime::reload::ConfigFile;
 
 #[derive(clap::Args)]
@@ -72,14 +72,21 @@ impl Global {
 
     /// `flags` are named as the file's keys are. One that is null was not given.
     pub fn config_with(&self, flags: impl IntoIterator<Item = (&'static str, Value)>) -> anyhow::Result<Config> {
+        Ok(Arc::unwrap_or_clone(self.full_config_with(flags)?.base))
+    }
+
+    pub(super) fn full_config_with(
+        &self,
+        flags: impl IntoIterator<Item = (&'static str, Value)>,
+    ) -> anyhow::Result<FullConfig> {
         if let (Some(path), None) = (&self.config, self.config_text.get()) {
             let _ = self.config_text.set(read_text(path)?);
         }
-        Config::load(self.config_text.get().map(String::as_str), self.with_own(flags)).with_context(|| {
-            match &self.config {
-                Some(path) => format!("bad setting in {} or the flags", path.display()),
-                None => "bad setting".into(),
-            }
+        FullConfig::load(self.config_text.get().map(String::as_str), self.with_own(flags)).with_context(|| match &self
+            .config
+        {
+            Some(path) => format!("bad setting in {} or the flags", path.display()),
+            None => "bad setting".into(),
         })
     }
 
@@ -171,7 +178,7 @@ pub struct ServerFlags {
     /// `sqlite://PATH` or `postgres://...` [default: `sqlite://driftgate.db`]
     #[arg(long, env = "DRIFTGATE_LEDGER", value_name = "URL", hide_env_values = true)]
     ledger: Option<String>,
-    /// What to do about drift: audit, warn or deny [default: warn]
+    /// What to do about drift: audit, warn, deny or strict [default: warn]
     #[arg(long, env = "DRIFTGATE_GUARD", value_name = "MODE")]
     guard: Option<String>,
     #[command(flatten)]
@@ -187,6 +194,10 @@ pub struct ServerFlags {
 impl ServerFlags {
     pub fn config(&self, global: &Global) -> anyhow::Result<Config> {
         global.config_with(self.settings())
+    }
+
+    pub(super) fn full_config(&self, global: &Global) -> anyhow::Result<FullConfig> {
+        global.full_config_with(self.settings())
     }
 
     /// The file that [`Self::config`] has read, if there is one.

@@ -13,6 +13,7 @@ mod blame;
 mod completions;
 pub mod connect;
 mod doctor;
+mod drift;
 mod explain;
 mod flags;
 mod forward;
@@ -23,8 +24,10 @@ mod manifests;
 pub mod output;
 mod overrides;
 mod repair;
+mod revert;
 mod review;
 mod serve;
+mod status;
 mod switch;
 mod ui;
 mod unlock;
@@ -48,6 +51,12 @@ pub struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Show every app's guard, open drift, overrides and unlock
+    Status(status::Args),
+    /// List what departs from git now
+    Drift(drift::Args),
+    /// Undo an app's open drift
+    Revert(revert::Args),
     /// Show who changed or deleted what
     History(history::Args),
     /// Show a live object with the user behind each field
@@ -90,10 +99,18 @@ impl Cli {
         // These print only after they have written to the cluster, so `-o csv` has to be refused before they start.
         let writes = matches!(
             self.command,
-            Command::Repair(_) | Command::Release(_) | Command::Unlock(_) | Command::Off(_) | Command::On(_)
+            Command::Repair(_)
+                | Command::Revert(_)
+                | Command::Release(_)
+                | Command::Unlock(_)
+                | Command::Off(_)
+                | Command::On(_)
         );
         anyhow::ensure!(!writes || global.output != output::Format::Csv, output::NO_CSV);
         match self.command {
+            Command::Status(args) => status::run(global, args).await,
+            Command::Drift(args) => drift::run(global, args).await,
+            Command::Revert(args) => revert::run(global, args).await,
             Command::History(args) => history::run(global, args).await,
             Command::Blame(args) => blame::run(global, args).await,
             Command::Explain(args) => explain::run(global, args).await,

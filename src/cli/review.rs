@@ -16,9 +16,10 @@ use super::{Global, ServerFlags};
 use crate::admission::{Decision, Request};
 use crate::argocd::{AppId, Application, Project, ResourceKey, Settings, Snapshot};
 use crate::cluster;
-use crate::config::parse_yaml;
-use crate::decide;
-use crate::entry::Entry;
+use crate::config::{FullConfig, parse_yaml};
+use crate::decide::{self, Background, FullDecision};
+use crate::drift::ObjectDrift;
+use crate::entry::{Entry, EntryDrift};
 use crate::fields::{DigestKey, Object, SchemaNode};
 use crate::k8s::Resource;
 
@@ -42,10 +43,13 @@ struct Replay {
     allowed: bool,
     #[serde(flatten)]
     decision: Decision,
+    #[serde(flatten)]
+    drift: EntryDrift,
 }
 
 pub fn run(global: &Global, args: &Args) -> anyhow::Result<ExitCode> {
-    let mut snapshot = Snapshot::new(Arc::new(args.flags.config(global)?), DigestKey::default());
+    let config = args.flags.full_config(global)?;
+    let mut snapshot = Snapshot::new(Arc::clone(&config.base), DigestKey::default());
     snapshot.updaters_known = true;
     let mut parent = None;
     let mut crds = Vec::new();
@@ -75,15 +79,10 @@ pub fn run(global: &Global, args: &Args) -> anyhow::Result<ExitCode> {
         ),
     };
     let parent = parent.as_deref().and_then(|text| Object::parse(text).ok());
-    let decision =
-        replay(review, parent.as_ref(), &crds, &mut snapshot).with_context(|| args.file.display().to_string())?;
-    global.output.print(
-        &Replay {
-            allowed: decision.denial.is_none(),
-            decision,
-        },
-        text,
-    )?;
+    let replay = replay(review, parent.as_ref(), &crds, &config, &mut snapshot);
+    global
+        .output
+        .print(&replay.with_context(|| args.file.display().to_string())?, text)?;
     Ok(ExitCode::SUCCESS)
 }
 
@@ -136,8 +135,9 @@ fn replay(
     mut review: Value,
     parent: Option<&Object>,
     crds: &[Value],
+    config: &FullConfig,
     snapshot: &mut Snapshot,
-) -> anyhow::Result<Decision> {
+) -> anyhow::Result<Replay> {
     let sent = review.to_string();
     let now = Timestamp::now();
     let request = Request::parse(sent.as_bytes())?;
@@ -150,26 +150,40 @@ fn replay(
             parent.into_iter().chain(&request.old_object).chain(&request.object),
         );
     }
-    let mut mutation = decide::mutate_with(&request, schema(crds, &request.resource).as_ref(), snapshot, now);
+    let crd = crd_of(crds, &request.resource).map(Value::to_string);
+    let version = &request.resource.version;
+    let schema = crd.as_deref().and_then(|crd| cluster::schema_text(crd, version));
+    let schema: Option<SchemaNode> = schema.and_then(|text| serde_json::from_str(text).ok());
+    let mut mutation = decide::mutate_with(&request, schema.as_ref(), snapshot, now);
     if let (Some(patch), Some(object)) = (&mutation.patch, review.pointer_mut("/request/object")) {
         json_patch::patch(object, patch)?;
     }
     let mutated = review.to_string();
-    let validation = decide::validate(&Request::parse(mutated.as_bytes())?, parent, snapshot, now);
-    mutation.warnings.extend(validation.warnings);
-    mutation.entries.extend(validation.entries);
-    Ok(Decision {
-        denial: validation.denial,
-        ..mutation
+    let replicas_path = crd.and_then(|crd| cluster::replicas_path(&crd, version));
+    let background = Background {
+        config,
+        drift: &ObjectDrift::default(),
+        parent,
+        replicas_path: replicas_path.as_ref(),
+    };
+    let FullDecision { base, drift, .. } =
+        decide::validate_with(&Request::parse(mutated.as_bytes())?, &background, snapshot, now);
+    mutation.warnings.extend(base.warnings);
+    mutation.entries.extend(base.entries);
+    Ok(Replay {
+        allowed: base.denial.is_none(),
+        decision: Decision {
+            denial: base.denial,
+            ..mutation
+        },
+        drift,
     })
 }
 
-fn schema(crds: &[Value], resource: &Resource) -> Option<SchemaNode> {
+fn crd_of<'c>(crds: &'c [Value], resource: &Resource) -> Option<&'c Value> {
     let name = format!("{}.{}", resource.resource, resource.group);
-    let crd = crds
-        .iter()
-        .find(|crd| crd.pointer("/metadata/name").is_some_and(|found| *found == name))?;
-    serde_json::from_str(cluster::schema_text(&crd.to_string(), &resource.version)?).ok()
+    crds.iter()
+        .find(|crd| crd.pointer("/metadata/name").is_some_and(|found| *found == name))
 }
 
 /// Adds the Application that the first marked object names, as if it listed that object.

@@ -2,7 +2,6 @@
 
 use std::net::SocketAddr;
 use std::process::ExitCode;
-use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context as _;
@@ -39,7 +38,7 @@ pub enum Roles {
 }
 
 pub async fn run(global: &Global, args: Args, roles: Roles) -> anyhow::Result<ExitCode> {
-    let config = Arc::new(args.flags.config(global)?);
+    let config = args.flags.full_config(global)?;
     logging::start(&config);
     let metrics = Metrics::default();
     let readiness = Readiness::waiting("starting: the log says what it waits for");
@@ -54,7 +53,7 @@ pub async fn run(global: &Global, args: Args, roles: Roles) -> anyhow::Result<Ex
     let shutdown = asked_to_stop.child_token();
 
     let start = async {
-        let context = Context::start(config.clone(), &global.kubeconfig(), metrics, shutdown.clone()).await?;
+        let context = Context::start_with(config.clone(), &global.kubeconfig(), metrics, shutdown.clone()).await?;
         reload::start(&context, args.flags.config_file(global), roles != Roles::Sidecar);
         if roles != Roles::Webhook {
             serve_http(config.http_listen, "--http-listen", web::router(context.clone())?).await?;
@@ -71,7 +70,7 @@ pub async fn run(global: &Global, args: Args, roles: Roles) -> anyhow::Result<Ex
     };
     let (context, webhook) = started?;
     readiness.set_ready();
-    tracing::info!(version = env!("CARGO_PKG_VERSION"), ?roles, guard = %config.guard.mode, "ready");
+    tracing::info!(version = env!("CARGO_PKG_VERSION"), ?roles, guard = %config.default_guard_mode(), "ready");
 
     let webhook = webhook.map(|webhook| tokio::spawn(webhook.run_draining_from(draining)));
     let sidecar = if roles == Roles::Webhook {

@@ -10,7 +10,7 @@ use serde_json::value::RawValue;
 use tokio::sync::Semaphore;
 
 use super::{Api, ApiError, ApiResult};
-use crate::fields::SchemaNode;
+use crate::fields::{Path, SchemaNode};
 use crate::k8s::{Resource, object_url};
 
 /// Long enough for a sync that writes many objects of one kind, and short since the next sync may change the CRD.
@@ -25,7 +25,14 @@ struct CachedSchema {
     name: String,
     fetched: Instant,
     bytes: usize,
+    version: CrdVersion,
+}
+
+/// What a CRD says of one of its versions. It is all None if there is no such CRD.
+#[derive(Clone, Default)]
+struct CrdVersion {
     schema: Option<Arc<SchemaNode>>,
+    replicas_path: Option<Path>,
 }
 
 pub(crate) struct Crds {
@@ -46,6 +53,15 @@ impl Default for Crds {
 impl Crds {
     /// None if no CRD defines this resource.
     pub async fn schema(&self, resource: &Resource<'_>, api: &Api) -> ApiResult<Option<Arc<SchemaNode>>> {
+        Ok(self.version(resource, api).await?.schema)
+    }
+
+    /// The field that its `scale` subresource sets.
+    pub async fn replicas_path(&self, resource: &Resource<'_>, api: &Api) -> ApiResult<Option<Path>> {
+        Ok(self.version(resource, api).await?.replicas_path)
+    }
+
+    async fn version(&self, resource: &Resource<'_>, api: &Api) -> ApiResult<CrdVersion> {
         let crd = format!("{}.{}", resource.resource, resource.group);
         let name = format!("{crd}/{}", resource.version);
         let _permit = self.fetching.acquire().await;
@@ -55,7 +71,7 @@ impl Crds {
             .iter()
             .find(|cached| cached.name == name && cached.fetched.elapsed() < MAX_AGE)
         {
-            return Ok(cached.schema.clone());
+            return Ok(cached.version.clone());
         }
         let crds = Resource {
             group: "apiextensions.k8s.io".into(),
@@ -69,14 +85,17 @@ impl Crds {
             .map(serde_json::from_str)
             .transpose()
             .map_err(|_| ApiError::Unreadable(url))?;
-        let schema = schema.map(Arc::new);
+        let version = CrdVersion {
+            schema: schema.map(Arc::new),
+            replicas_path: text.as_deref().and_then(|text| replicas_path(text, &resource.version)),
+        };
         self.cache(CachedSchema {
             name,
             fetched: Instant::now(),
             bytes: schema_text.map_or(0, str::len),
-            schema: schema.clone(),
+            version: version.clone(),
         });
-        Ok(schema)
+        Ok(version)
     }
 
     fn cache(&self, newest: CachedSchema) {
@@ -91,36 +110,46 @@ impl Crds {
     }
 }
 
+#[derive(Deserialize)]
+struct Crd<'t> {
+    #[serde(borrow)]
+    spec: Spec<'t>,
+}
+
+#[derive(Deserialize)]
+struct Spec<'t> {
+    #[serde(borrow)]
+    versions: Vec<Version<'t>>,
+}
+
+#[derive(Deserialize)]
+struct Version<'t> {
+    name: String,
+    #[serde(borrow)]
+    schema: Option<Validation<'t>>,
+    #[serde(default)]
+    subresources: serde_json::Value,
+}
+
+#[derive(Deserialize)]
+struct Validation<'t> {
+    #[serde(borrow, rename = "openAPIV3Schema")]
+    schema: &'t RawValue,
+}
+
+fn find_version<'t>(crd: &'t str, version: &str) -> Option<Version<'t>> {
+    let versions = serde_json::from_str::<Crd>(crd).ok()?.spec.versions;
+    versions.into_iter().find(|served| served.name == version)
+}
+
 /// The schema that a CRD gives one of its versions.
 pub(crate) fn schema_text<'t>(crd: &'t str, version: &str) -> Option<&'t str> {
-    #[derive(Deserialize)]
-    struct Crd<'t> {
-        #[serde(borrow)]
-        spec: Spec<'t>,
-    }
-    #[derive(Deserialize)]
-    struct Spec<'t> {
-        #[serde(borrow)]
-        versions: Vec<Version<'t>>,
-    }
-    #[derive(Deserialize)]
-    struct Version<'t> {
-        name: String,
-        #[serde(borrow)]
-        schema: Option<Validation<'t>>,
-    }
-    #[derive(Deserialize)]
-    struct Validation<'t> {
-        #[serde(borrow, rename = "openAPIV3Schema")]
-        schema: &'t RawValue,
-    }
-    let versions = serde_json::from_str::<Crd>(crd).ok()?.spec.versions;
-    Some(
-        versions
-            .into_iter()
-            .find(|served| served.name == version)?
-            .schema?
-            .schema
-            .get(),
-    )
+    Some(find_version(crd, version)?.schema?.schema.get())
+}
+
+/// Where that version has the field which its `scale` subresource sets.
+pub(crate) fn replicas_path(crd: &str, version: &str) -> Option<Path> {
+    let subresources = find_version(crd, version)?.subresources;
+    let dotted = subresources.pointer("/scale/specReplicasPath")?.as_str()?;
+    Some(Path::of(dotted.trim_start_matches('.').split('.')))
 }

@@ -20,7 +20,7 @@ mod repair_inputs;
 pub use crate::old_paths::cluster::*;
 pub(crate) use api::is_safe_in_url;
 pub use api::{Api, ApiError, ApiResult, Patch, application_path, describe};
-pub(crate) use crds::{Crds, schema_text};
+pub(crate) use crds::{Crds, replicas_path, schema_text};
 pub use kubeconfig::Kubeconfig;
 pub use random::random;
 pub(crate) use random::random_id;

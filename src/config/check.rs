@@ -3,9 +3,11 @@
 use std::time::Duration;
 
 use super::settings::IN_CLUSTER;
-use super::{Config, ConfigError, Ledger};
+use super::{AllowRule, Config, ConfigError, FullConfig, FullGuard, Ledger};
 
 const SECOND: Duration = Duration::from_secs(1);
+/// The API server cuts a warning at 256 characters.
+const MAX_LINK_BYTES: usize = 200;
 
 /// The first problem, with its key and its fix.
 pub(super) fn check(config: &Config) -> Result<(), ConfigError> {
@@ -61,6 +63,32 @@ pub(super) fn check(config: &Config) -> Result<(), ConfigError> {
         )?;
     }
     Ok(())
+}
+
+pub(super) fn check_guards(config: &FullConfig) -> Result<(), ConfigError> {
+    check_guard("guard", &config.guard)?;
+    for (index, scope) in config.scopes.iter().enumerate() {
+        if let Some(guard) = &scope.guard {
+            check_guard(&format!("scopes[{index}].guard"), guard)?;
+        }
+    }
+    Ok(())
+}
+
+fn check_guard(key: &str, guard: &FullGuard) -> Result<(), ConfigError> {
+    for (index, rule) in guard.allow.iter().enumerate() {
+        require(
+            &format!("{key}.allow[{index}]"),
+            *rule != AllowRule::default(),
+            "it would allow every write: give it users, groups, kinds or paths",
+        )?;
+    }
+    let is_link = |link: &String| has_scheme(link, &["https://", "http://"]) && link.len() <= MAX_LINK_BYTES;
+    require(
+        &format!("{key}.link"),
+        guard.link.iter().all(is_link),
+        "give a URL of up to 200 characters that begins with https:// or http://",
+    )
 }
 
 fn check_ledger(ledger: &Ledger) -> Result<(), ConfigError> {

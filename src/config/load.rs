@@ -1,10 +1,15 @@
 //! From a file's text and the flags to one checked [`Config`].
 
+use std::sync::Arc;
+
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
 use serde_json::{Map, Value, json};
 
-use super::check::check;
+use super::check::{check, check_guards};
+use super::scope::FullScope;
 use super::writers::fill_default_writers;
-use super::{Config, ConfigError, parse_yaml};
+use super::{Config, ConfigError, FullConfig, FullGuard, parse_yaml};
 
 /// A section that may be written as just its main value: `guard: deny` means `guard: {mode: deny}`.
 pub(super) const SHORTHANDS: [(&str, &str); 7] = [
@@ -34,6 +39,27 @@ fn expand_shorthands(settings: &mut Map<String, Value>) {
     }
 }
 
+/// In a scope too, `guard: deny` means `guard: {mode: deny}`.
+fn expand_scopes(settings: &mut Map<String, Value>) -> Result<(), ConfigError> {
+    let scopes = settings.get_mut("scopes").and_then(Value::as_array_mut);
+    for (index, scope) in scopes.into_iter().flatten().enumerate() {
+        let Value::Object(scope) = scope else { continue };
+        if let Some(key) = ["allow", "breakGlassGroups", "link"]
+            .into_iter()
+            .find(|key| scope.contains_key(*key))
+        {
+            let fix = format!("write it as guard: {{{key}: …}}");
+            return Err(ConfigError::at_key(&format!("scopes[{index}].{key}"), fix));
+        }
+        match scope.get_mut("guard") {
+            Some(Value::Object(section)) => drop_nulls(section),
+            None | Some(Value::Null) => {}
+            Some(mode) => *mode = json!({"mode": mode.take()}),
+        }
+    }
+    Ok(())
+}
+
 fn overlay(settings: &mut Map<String, Value>, more: Map<String, Value>) {
     for (key, value) in more {
         match (settings.get_mut(&key), value) {
@@ -61,8 +87,31 @@ fn describe(error: &serde_json::Error) -> String {
     }
 }
 
+fn read<T: DeserializeOwned>(settings: Map<String, Value>) -> Result<T, ConfigError> {
+    serde_path_to_error::deserialize(Value::Object(settings))
+        .map_err(|error| ConfigError::at_key(&error.path().to_string(), describe(error.inner())))
+}
+
+/// The sections that have more keys than [`Config`] has room for.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct FullSections {
+    guard: FullGuard,
+    scopes: Vec<FullScope>,
+}
+
 impl Config {
     /// Lays `flags`, named as the file's keys are, over the file, and that over the defaults.
+    pub fn load<'k>(
+        file: Option<&str>,
+        flags: impl IntoIterator<Item = (&'k str, Value)>,
+    ) -> Result<Self, ConfigError> {
+        Ok(Arc::unwrap_or_clone(FullConfig::load(file, flags)?.base))
+    }
+}
+
+impl FullConfig {
+    /// Like [`Config::load`].
     pub fn load<'k>(
         file: Option<&str>,
         flags: impl IntoIterator<Item = (&'k str, Value)>,
@@ -78,10 +127,16 @@ impl Config {
             expand_shorthands(&mut layer);
             overlay(&mut settings, layer);
         }
-        let mut config: Self = serde_path_to_error::deserialize(Value::Object(settings))
-            .map_err(|error| ConfigError::at_key(&error.path().to_string(), describe(error.inner())))?;
-        fill_default_writers(&mut config);
+        expand_scopes(&mut settings)?;
+        let full_sections = ["guard", "scopes"]
+            .into_iter()
+            .filter_map(|key| settings.remove_entry(key));
+        let FullSections { guard, scopes } = read(full_sections.collect())?;
+        let mut base = read(settings)?;
+        fill_default_writers(&mut base);
+        let config = Self::new(base, guard, scopes);
         check(&config)?;
+        check_guards(&config)?;
         Ok(config)
     }
 }
@@ -147,7 +202,7 @@ mod tests {
         );
         assert_eq!(
             error("guard: block"),
-            "guard.mode: \"block\" is not one of audit, warn, deny"
+            "guard.mode: \"block\" is not one of audit, warn, deny, strict"
         );
         assert_eq!(
             error("scopes: [{rescue: 2}]"),

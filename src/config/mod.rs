@@ -1,9 +1,10 @@
 //! driftgate's own settings. `docs/configuration.md` describes each key.
 //!
-//! [`Config::load`] builds them at the start, and again when the file changes:
+//! [`FullConfig::load`] builds them at the start, and again when the file changes:
 //! 1. The file's bytes become text, and the text becomes YAML documents (`file`).
 //! 2. The documents and then the flags are laid over each other (`load`).
-//! 3. The result is read as a [`Config`], with a default for each missing key (`settings`, `values`, `writers`).
+//! 3. The result is read with a default for each missing key: the guard's section and the scopes as a [`FullConfig`]
+//!    (`full`, `guard`), and the rest as the [`Config`] inside that (`settings`, `values`, `writers`).
 //! 4. Values that have the right type but cannot work are refused (`check`).
 //!
 //! Afterwards, `scope` says which mode holds for one Application, and `reload` which new settings need no restart.
@@ -14,6 +15,8 @@
 mod check;
 mod error;
 mod file;
+mod full;
+mod guard;
 mod load;
 mod reload;
 #[cfg(test)]
@@ -26,9 +29,11 @@ mod writers;
 pub(crate) use check::is_dns_label;
 pub use error::ConfigError;
 pub use file::{decode_text, parse_yaml};
+pub(crate) use full::{FullConfig, ScopedGuard};
+pub use guard::Guard;
+pub(crate) use guard::{AllowRule, FullGuard};
 pub(crate) use reload::{FlatConfig, is_reloaded};
 pub use scope::{Cure, Scope, Subject};
-pub use settings::{
-    Config, Guard, Ledger, Overrides, Redact, Refresh, Registration, Removals, Settle, Switchable, Writers,
-};
+pub use settings::{Config, Ledger, Overrides, Redact, Refresh, Registration, Removals, Settle, Switchable, Writers};
+pub(crate) use values::FullGuardMode;
 pub use values::{ByteSize, CureMode, Globs, GuardMode, LogFormat, LogLevel, Period};

@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use super::Config;
+use super::{Config, FullConfig};
 
 /// Each setting under its dotted key, such as `guard.mode`. A list is one value.
 pub(crate) type FlatConfig = BTreeMap<String, Value>;
@@ -33,17 +33,15 @@ pub(crate) fn is_reloaded(key: &str) -> bool {
     RELOADED.contains(&key) || RELOADED.contains(&section)
 }
 
-impl Config {
+impl FullConfig {
     /// These settings, with those of `wanted` that need no restart.
     pub(crate) fn reloaded(&self, wanted: &Self) -> Self {
-        let mut config = self.clone();
-        config.guard = wanted.guard.clone();
+        let mut config = Config::clone(self);
         config.refresh.mode = wanted.refresh.mode;
         config.rescue = wanted.rescue.clone();
         config.overrides = wanted.overrides.clone();
         config.removals = wanted.removals.clone();
         config.explain = wanted.explain.clone();
-        config.scopes.clone_from(&wanted.scopes);
         config.redact = wanted.redact.clone();
         config.ledger.retention = wanted.ledger.retention;
         config.ledger.max_size = wanted.ledger.max_size;
@@ -52,7 +50,7 @@ impl Config {
         if self.has_same_default_writers(wanted) {
             config.writers = wanted.writers.clone();
         }
-        config
+        Self::new(config, wanted.guard.clone(), wanted.scopes.clone())
     }
 
     fn has_same_default_writers(&self, other: &Self) -> bool {
@@ -64,7 +62,7 @@ impl Config {
 
     pub(crate) fn flat(&self) -> FlatConfig {
         let mut flat = FlatConfig::new();
-        flatten("", json!(self), &mut flat);
+        flatten("", self.to_json(), &mut flat);
         flat
     }
 
@@ -92,15 +90,15 @@ fn flatten(key: &str, value: Value, flat: &mut FlatConfig) {
 mod tests {
     use super::*;
 
-    fn load(file: &str) -> Config {
-        Config::load(Some(file), []).unwrap()
+    fn load(file: &str) -> FullConfig {
+        FullConfig::load(Some(file), []).unwrap()
     }
 
     #[test]
     fn exactly_the_listed_keys_are_taken() {
         let wanted = load(
             "
-            guard: {mode: deny, breakGlassGroups: sre}
+            guard: {mode: strict, breakGlassGroups: sre, allow: [{users: a}], link: 'https://example.com'}
             refresh: {mode: off, grace: 1s, every: 1m, rate: 1}
             rescue: off
             overrides: {mode: off, failClosed: false, trustArgocdServer: true}

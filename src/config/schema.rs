@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 
 use super::load::SHORTHANDS;
 use super::values::{NO, YES};
-use super::{ByteSize, Config, CureMode, Globs, GuardMode, LogFormat, LogLevel, Period};
+use super::{ByteSize, Config, CureMode, FullGuardMode, Globs, LogFormat, LogLevel, Period};
 
 const FILE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/charts/driftgate/values.schema.json");
 
@@ -31,7 +31,7 @@ macro_rules! schemas {
 
 schemas! {
     CureMode => one_of(CureMode::SPELLINGS),
-    GuardMode => one_of(GuardMode::SPELLINGS),
+    FullGuardMode => one_of(FullGuardMode::SPELLINGS),
     LogLevel => one_of(LogLevel::SPELLINGS),
     LogFormat => one_of(LogFormat::SPELLINGS),
     Period => json!({"type": ["string", "integer"], "pattern": period_pattern(), "minimum": 0, "maximum": 0}),
@@ -87,6 +87,12 @@ fn loosen(schema: &mut Value) {
     }
 }
 
+fn allow_shorthand(section: &mut Value, main: &str) {
+    let main = section["properties"][main].clone();
+    allow_type(section, &main["type"]);
+    section["pattern"] = main["pattern"].clone();
+}
+
 fn config_schema() -> Value {
     let settings = SchemaSettings::draft07().with(|settings| settings.inline_subschemas = true);
     let mut schema = settings.into_generator().into_root_schema_for::<Config>().to_value();
@@ -96,11 +102,12 @@ fn config_schema() -> Value {
         schema["properties"][section]["type"] = "object".into();
     }
     for (section, main) in SHORTHANDS.into_iter().filter(|(section, _)| *section != "ledger") {
-        let section = &mut schema["properties"][section];
-        let main = section["properties"][main].clone();
-        allow_type(section, &main["type"]);
-        section["pattern"] = main["pattern"].clone();
+        allow_shorthand(&mut schema["properties"][section], main);
     }
+    allow_shorthand(
+        &mut schema["properties"]["scopes"]["items"]["properties"]["guard"],
+        "mode",
+    );
     schema
 }
 

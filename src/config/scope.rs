@@ -2,9 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, Serializer};
 
-use super::{CureMode, Globs, GuardMode};
+use super::guard::FullGuard;
+use super::{CureMode, FullGuardMode, Globs, GuardMode};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Cure {
@@ -28,7 +29,6 @@ pub struct Subject<'a> {
 
 /// Modes for whatever meets every condition that is given.
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
-#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields)]
 pub struct Scope {
     pub projects: Globs,
@@ -41,6 +41,68 @@ pub struct Scope {
     pub overrides: Option<CureMode>,
     pub removals: Option<CureMode>,
     pub explain: Option<CureMode>,
+}
+
+/// A scope as the config file has it, where `guard` can be a whole section.
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct FullScope {
+    projects: Globs,
+    apps: Globs,
+    labels: BTreeMap<String, Globs>,
+    namespaces: Globs,
+    #[serde(serialize_with = "as_written")]
+    pub guard: Option<FullGuard>,
+    refresh: Option<CureMode>,
+    rescue: Option<CureMode>,
+    overrides: Option<CureMode>,
+    removals: Option<CureMode>,
+    explain: Option<CureMode>,
+}
+
+#[expect(clippy::ref_option, reason = "serde passes the field by reference")]
+fn as_written<S: Serializer>(guard: &Option<FullGuard>, output: S) -> Result<S::Ok, S::Error> {
+    match guard {
+        Some(guard) if guard.is_only_a_mode() => guard.mode.serialize(output),
+        other => other.serialize(output),
+    }
+}
+
+impl FullScope {
+    pub fn released(&self) -> Scope {
+        let mode = self.guard.as_ref().and_then(|guard| guard.mode);
+        Scope {
+            projects: self.projects.clone(),
+            apps: self.apps.clone(),
+            labels: self.labels.clone(),
+            namespaces: self.namespaces.clone(),
+            guard: mode.map(FullGuardMode::released),
+            refresh: self.refresh,
+            rescue: self.rescue,
+            overrides: self.overrides,
+            removals: self.removals,
+            explain: self.explain,
+        }
+    }
+
+    pub fn from_released(scope: &Scope) -> Self {
+        Self {
+            projects: scope.projects.clone(),
+            apps: scope.apps.clone(),
+            labels: scope.labels.clone(),
+            namespaces: scope.namespaces.clone(),
+            guard: scope.guard.map(|mode| FullGuard {
+                mode: Some(FullGuardMode::from_released(mode)),
+                ..FullGuard::default()
+            }),
+            refresh: scope.refresh,
+            rescue: scope.rescue,
+            overrides: scope.overrides,
+            removals: scope.removals,
+            explain: scope.explain,
+        }
+    }
 }
 
 impl Scope {

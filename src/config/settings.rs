@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use super::values::switch;
-use super::{ByteSize, Cure, CureMode, Globs, GuardMode, LogFormat, LogLevel, Period, Scope, Subject};
+use super::{ByteSize, Cure, CureMode, Globs, Guard, GuardMode, LogFormat, LogLevel, Period, Scope, Subject};
 
 /// How Argo CD names the cluster that it runs in.
 pub(super) const IN_CLUSTER: [&str; 2] = ["in-cluster", "https://kubernetes.default.svc"];
@@ -45,12 +45,14 @@ pub struct Config {
     pub ledger: Ledger,
     pub redact: Redact,
     pub settle: Settle,
+    #[cfg_attr(test, schemars(with = "super::FullGuard"))]
     pub guard: Guard,
     pub refresh: Refresh,
     pub rescue: Switchable,
     pub overrides: Overrides,
     pub removals: Removals,
     pub explain: Switchable,
+    #[cfg_attr(test, schemars(with = "Vec<super::scope::FullScope>"))]
     pub scopes: Vec<Scope>,
 }
 
@@ -232,14 +234,6 @@ impl Default for Settle {
             rate: const { NonZeroU16::new(100).unwrap() },
         }
     }
-}
-
-#[derive(Clone, Debug, Default, Deserialize, Serialize)]
-#[cfg_attr(test, derive(schemars::JsonSchema))]
-#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
-pub struct Guard {
-    pub mode: GuardMode,
-    pub break_glass_groups: Globs,
 }
 
 #[derive(Clone, Debug, Deserialize, Serialize)]

@@ -47,13 +47,14 @@ macro_rules! serde_as_text {
 
 /// An enum that is written as one word, in any case.
 macro_rules! words {
-    ($(#[$doc:meta])* $type:ident { $($(#[$meta:meta])* $variant:ident = $word:literal $(| $alias:literal)*),+ }) => {
+    ($(#[$doc:meta])* $visibility:vis $type:ident { $($(#[$meta:meta])* $variant:ident = $word:literal $(| $alias:literal)*),+ }) => {
         $(#[$doc])*
         #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-        pub enum $type { $($(#[$meta])* $variant),+ }
+        $visibility enum $type { $($(#[$meta])* $variant),+ }
 
         #[cfg(test)]
         impl $type {
+            #[allow(dead_code, reason = "the schema has `FullGuardMode` in place of `GuardMode`")]
             pub(super) const SPELLINGS: &[&str] = &[$($word $(, $alias)*),+];
         }
 
@@ -80,14 +81,19 @@ macro_rules! words {
 
 words! {
     /// Whether a cure acts, only records what it would have done, or does neither.
-    CureMode { #[default] On = "on" | "true" | "yes", Observe = "observe", Off = "off" | "false" | "no" }
+    pub CureMode { #[default] On = "on" | "true" | "yes", Observe = "observe", Off = "off" | "false" | "no" }
 }
 words! {
-    /// What the guard does about drift besides recording it.
-    GuardMode { Audit = "audit", #[default] Warn = "warn", Deny = "deny" }
+    /// What the guard does about drift besides recording it. The mode `strict` reads as `Deny` here.
+    pub GuardMode { Audit = "audit", #[default] Warn = "warn", Deny = "deny" }
 }
-words! { LogLevel { Error = "error", Warn = "warn" | "warning", #[default] Info = "info", Debug = "debug" } }
-words! { LogFormat { #[default] Json = "json", Text = "text" } }
+words! {
+    /// Each mode does all that the one before it does.
+    #[derive(PartialOrd, Ord)]
+    pub(crate) FullGuardMode { Audit = "audit", #[default] Warn = "warn", Deny = "deny", Strict = "strict" }
+}
+words! { pub LogLevel { Error = "error", Warn = "warn" | "warning", #[default] Info = "info", Debug = "debug" } }
+words! { pub LogFormat { #[default] Json = "json", Text = "text" } }
 
 /// A length of time, such as `300ms`, `1h30m` or `90d`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -203,6 +209,11 @@ impl Globs {
 
     pub fn matches(&self, text: &str) -> bool {
         self.0.iter().any(|pattern| pattern.matches(text))
+    }
+
+    pub(super) fn matches_in_any_case(&self, text: &str) -> bool {
+        self.patterns()
+            .any(|pattern| WildMatch::new_case_insensitive(&pattern).matches(text))
     }
 
     pub fn patterns(&self) -> impl Iterator<Item = String> {

@@ -4,11 +4,12 @@ use std::borrow::Cow;
 
 use serde_json::Value;
 
+use super::Background;
 use super::owner_changes::{self, is_noise};
 use crate::admission::{Verb, Write};
 use crate::argocd::{Declared, names};
 use crate::entry::OwnerChange;
-use crate::fields::{self, Difference, Object, Path, Shape};
+use crate::fields::{self, Difference, FieldSet, ManagedEntry, Object, Path, Shape};
 
 #[derive(Clone, Copy)]
 pub(super) enum Operation<'a> {
@@ -36,6 +37,17 @@ pub(super) struct ChangedPath<'a> {
     pub is_declared: bool,
 }
 
+impl<'a> ChangedPath<'a> {
+    pub fn new(Difference { path, before, after }: Difference<'a>, is_declared: bool) -> Self {
+        Self {
+            path,
+            before,
+            after,
+            is_declared,
+        }
+    }
+}
+
 /// What git declares, going by Argo CD's two records: the last-applied annotation and its Apply entry in
 /// `managedFields`. Reading them is most of a review's cost, so each side is read only as far as the verdict needs it.
 #[derive(Default)]
@@ -61,9 +73,24 @@ pub(super) struct Changes<'a> {
 
 impl<'a> Changes<'a> {
     /// None if the write changes nothing. If it `may_be_denied`, what only settling needs is not read yet.
-    pub fn of(write: &Write<'a>, may_be_denied: bool) -> Option<Self> {
+    pub fn of(write: &Write<'a>, background: &Background, may_be_denied: bool) -> Option<Self> {
+        let mut changes = Self::by_records(write, background, may_be_denied)?;
+        if !background.drift.is_empty() {
+            for changed in &mut changes.paths {
+                changed.is_declared &= write.comes_from_git() || !background.drift.has_dropped(&changed.path);
+                changed.is_declared |= background.drift.declares(&changed.path, &changes.shape);
+            }
+        }
+        Some(changes)
+    }
+
+    fn by_records(write: &Write<'a>, background: &Background, may_be_denied: bool) -> Option<Self> {
         match (write.request.operation, write.old(), write.request.object.as_ref()) {
-            (Verb::Update, Some(old), Some(new)) if write.request.is_scale() => Self::of_scale(write.subject, old, new),
+            // In the mutating phase, a Scale is seen before it fails with a conflict.
+            (Verb::Update, ..) if write.request.is_scale() && write.is_stale() => None,
+            (Verb::Update, Some(old), Some(new)) if write.request.is_scale() => {
+                Self::of_scale(write.subject, old, new, background.replicas_path)
+            }
             (Verb::Update, Some(old), Some(new)) => Self::of_update(write, old, new, may_be_denied),
             (Verb::Create, _, Some(new)) => Some(Self::of_creation(new)),
             // The first deletion set the timestamp. A later one changes nothing that a writer set.
@@ -81,7 +108,7 @@ impl<'a> Changes<'a> {
         let declared = Declared::of(new);
         Self {
             operation: Operation::Create { new },
-            paths: marked_declared(differences(None, new, &shape), |path| declared.covers(path, &shape)),
+            paths: marked_declared(differences(None, new, &shape), |it| declared.covers(&it.path, &shape)),
             owners: Vec::new(),
             records: Records {
                 is_before_whole: true,
@@ -114,7 +141,8 @@ impl<'a> Changes<'a> {
         let changed_paths = || differences.iter().map(|difference| &difference.path);
         let may_have_new_keys = owners.iter().any(|change| names::may_write_records(&change.manager));
         let changes_records = changed_paths().any(|path| path.as_annotation() == Some(names::LAST_APPLIED))
-            || (may_have_new_keys && (is_sync || !Declared::has_same_records(old, new)));
+            || (may_have_new_keys && is_sync)
+            || !Declared::has_same_records(old, new);
         let is_before_whole = changes_records || !may_be_denied;
         let before = if is_before_whole {
             Declared::of(old)
@@ -125,11 +153,18 @@ impl<'a> Changes<'a> {
 
         // A sync declares what it adds. For anybody else, only what Argo CD declared before counts.
         let is_added_by_sync = |path: &Path| is_sync && after.as_ref().is_some_and(|after| after.covers(path, &shape));
+        // Which of this version's fields stand for the declared ones is not known, so any that had a value may.
+        let is_converted = !is_sync && takes_declared_in_other_version(old, new, &differences);
         Some(Self {
             operation: Operation::Update { old, new },
-            paths: marked_declared(differences, |path| {
-                before.covers(path, &shape) || is_added_by_sync(path)
-            }),
+            paths: marked_declared(
+                differences,
+                |Difference {
+                     path, before: value, ..
+                 }| {
+                    before.covers(path, &shape) || is_added_by_sync(path) || (is_converted && value.is_some())
+                },
+            ),
             owners,
             records: Records {
                 before,
@@ -141,7 +176,12 @@ impl<'a> Changes<'a> {
         })
     }
 
-    fn of_scale(parent: &'a Object<'a>, old_scale: &'a Object<'a>, new_scale: &Object) -> Option<Self> {
+    fn of_scale(
+        parent: &'a Object<'a>,
+        old_scale: &'a Object<'a>,
+        new_scale: &Object,
+        path: Option<&Path>,
+    ) -> Option<Self> {
         let in_scale = Path::of(["spec", "replicas"]);
         let replicas = |scale: &Object| scale.get(&in_scale).cloned().unwrap_or(Value::from(0));
         let before = replicas(old_scale);
@@ -149,7 +189,7 @@ impl<'a> Changes<'a> {
         if before == after {
             return None;
         }
-        let path = replicas_path(parent).unwrap_or(in_scale);
+        let path = path.cloned().or_else(|| replicas_path(parent)).unwrap_or(in_scale);
         let shape = Shape::of([parent]);
         let declared = Declared::of(parent);
         let changed = ChangedPath {
@@ -178,17 +218,43 @@ fn differences<'a>(old: Option<&'a Object<'a>>, new: &'a Object<'a>, shape: &Sha
     found
 }
 
-fn marked_declared(differences: Vec<Difference<'_>>, is_declared: impl Fn(&Path) -> bool) -> Vec<ChangedPath<'_>> {
-    let changed = |Difference { path, before, after }| ChangedPath {
-        is_declared: is_declared(&path),
-        path,
-        before,
-        after,
+fn marked_declared(
+    differences: Vec<Difference<'_>>,
+    is_declared: impl Fn(&Difference) -> bool,
+) -> Vec<ChangedPath<'_>> {
+    let changed = |difference| {
+        let is_declared = is_declared(&difference);
+        ChangedPath::new(difference, is_declared)
     };
     differences.into_iter().map(changed).collect()
 }
 
-/// A custom resource may keep its replicas anywhere. Whoever scaled it before owns just that path.
+/// Whether the write changes a field that git declares under another name, in another version of the API. An
+/// autoscaler's `targetCPUUtilizationPercentage` in `v1` is its `metrics` in `v2`.
+///
+/// The API server converts the object to tell who loses what, so Argo CD's entry then loses a path that did not change.
+fn takes_declared_in_other_version(old: &Object, new: &Object, differences: &[Difference]) -> bool {
+    let is_argocds_in_other_version = |entry: &ManagedEntry| {
+        names::may_write_records(&entry.manager) && ![&old.api_version, &"".into()].contains(&&entry.api_version)
+    };
+    if !old.meta.managed_fields.iter().any(is_argocds_in_other_version) {
+        return false;
+    }
+    let changed: FieldSet = differences.iter().map(|difference| difference.path.clone()).collect();
+    let declared = Declared::of(old).union().into_owned();
+    let pairs = ManagedEntry::paired(&old.meta.managed_fields, &new.meta.managed_fields);
+    let argocds = pairs
+        .into_iter()
+        .filter(|(old, _)| old.is_some_and(is_argocds_in_other_version));
+    argocds
+        .map(|(old, new)| ManagedEntry::moves(old, new))
+        .any(|[lost, _]| {
+            let mut lost = lost.outline().into_iter();
+            lost.any(|path| declared.touches(&path) && !changed.overlaps(&path))
+        })
+}
+
+/// For a custom resource whose CRD could not be read. Whoever scaled it before owns just the path of its replicas.
 fn replicas_path(parent: &Object) -> Option<Path> {
     let scaler = parent
         .meta

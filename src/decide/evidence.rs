@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::changes::{ChangedPath, Changes, Operation, Records};
 use crate::admission::Write;
-use crate::argocd::{Declared, names};
+use crate::argocd::{Declared, is_persons_tool, names};
 use crate::entry::{Evidence, MAX_MARKS, Mark, Role, State};
 use crate::fields::{Digest, Object, Path};
 
@@ -131,7 +131,17 @@ fn storable_part(write: &Write, path: &Path) -> Path {
 
 /// Some if a controller rewrites fields that git is known to leave alone. One entry then stands for all such writes.
 fn fold_key(write: &Write, changes: &Changes, declared_before: &Declared) -> Option<Digest> {
-    let is_controller = write.writer.may_be_folded() && !write.is_by_person();
+    // A scale to zero names no manager, so it may be a pipeline's unless a controller made the one before it.
+    let may_be_pipeline = write.request.is_scale()
+        && write.writer.is_guarded()
+        && write.named_manager().is_none()
+        && !write
+            .subject
+            .meta
+            .managed_fields
+            .iter()
+            .any(|owner| owner.subresource == "scale" && !is_persons_tool(&owner.manager));
+    let is_controller = write.writer.may_be_folded() && !write.is_by_person() && !may_be_pipeline;
     if !is_controller || write.is_application() || !declared_before.is_known() || changes.changes_a_declared_path() {
         return None;
     }

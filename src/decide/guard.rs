@@ -1,15 +1,17 @@
 //! The guard: whether to allow drift, warn of it or deny it. See `docs/guard.md`.
 
 use super::drift::Drift;
-use super::guard_messages::{addition_warning, denial, drift_warnings};
+use super::guard_messages::{self, Message};
+use super::guards::{AppGuard, Guards, namespace};
+use super::holders;
 use crate::admission::Write;
-use crate::argocd::Application;
-use crate::config::GuardMode;
+use crate::config::{FullConfig, FullGuardMode};
 use crate::cures::unlock::Unlock;
+use crate::entry::{DriftKind, DriftKinds};
 
 pub(super) enum Judgement {
     Allowed {
-        /// On whose authority it passes `deny`, for the record.
+        /// On whose authority it passes `deny` or `strict`, for the record.
         exemption: Option<String>,
         warnings: Vec<String>,
     },
@@ -18,80 +20,121 @@ pub(super) enum Judgement {
     },
 }
 
-pub(super) fn judge(write: &Write, drift: &Drift) -> Judgement {
-    let Some((app, mode)) = mode(write).filter(|(_, mode)| *mode != GuardMode::Audit) else {
-        return Judgement::Allowed {
-            exemption: None,
-            warnings: Vec::new(),
-        };
-    };
-    let unlock = Unlock::active(app, write.now);
+pub(super) fn judge(write: &Write, drift: &Drift, guards: &Guards, config: &FullConfig) -> Judgement {
     let mut exemption = None;
-    if mode == GuardMode::Deny && drift.is_drift() && !must_pass(write, drift) {
-        exemption = find_exemption(write, unlock.as_ref());
-        if exemption.is_none() {
-            return Judgement::Denied {
-                why: denial(write, app, drift),
-            };
+    if !write.writer.is_guarded() {
+        let warnings = Vec::new();
+        return Judgement::Allowed { exemption, warnings };
+    }
+    let kinds = drift.kinds();
+    let message = |guard| Message {
+        write,
+        drift,
+        guards,
+        guard,
+    };
+    if !must_pass(write, drift, guards) {
+        for guard in objecting(guards, kinds) {
+            match find_exemption(write, guard, guards) {
+                Some(found) => exemption = Some(found),
+                None => {
+                    return Judgement::Denied {
+                        why: message(guard).denial(),
+                    };
+                }
+            }
+        }
+        match judge_holder(write, config) {
+            Ok(found) => exemption = exemption.or(found),
+            Err(why) => return Judgement::Denied { why },
         }
     }
 
-    let mut warnings = Vec::new();
-    if drift.is_drift() {
-        warnings.extend(drift_warnings(write, app, drift, unlock.as_ref()));
-    }
-    // An operator that adds fields would only fill its own log with this.
-    if write.is_by_person() && !drift.additions.is_empty() {
-        warnings.push(addition_warning(write, app, drift));
-    }
+    let mut warning = guards.manager.iter().chain(&guards.own);
+    let warning = warning.find(|guard| guard.settings.mode() >= FullGuardMode::Warn && is_about(guard, guards, kinds));
+    let warnings = warning.map(|guard| message(guard).warnings()).unwrap_or_default();
     Judgement::Allowed { exemption, warnings }
 }
 
-pub(super) fn may_deny(write: &Write) -> bool {
-    matches!(mode(write), Some((_, GuardMode::Deny)))
+pub(super) fn may_deny(write: &Write, guards: &Guards) -> bool {
+    let mut all = guards.manager.iter().chain(&guards.own);
+    write.writer.is_guarded() && all.any(|guard| guard.settings.mode() >= FullGuardMode::Deny)
 }
 
-/// None if the guard has no say in this write.
-fn mode<'a>(write: &Write<'a>) -> Option<(&'a Application, GuardMode)> {
-    if !write.writer.is_guarded() {
-        return None;
-    }
-    let app = write.app?;
-    Some((app, write.config().guard_mode(&app.subject(namespace(write)))))
+fn is_own(guard: &AppGuard, guards: &Guards) -> bool {
+    guards.own.as_ref().is_some_and(|own| std::ptr::eq(own, guard))
 }
 
-/// For scopes, a Namespace lies in itself.
-fn namespace<'a>(write: &Write<'a>) -> &'a str {
-    let meta = &write.subject.meta;
-    if write.subject.is("", "Namespace") {
-        &meta.name
-    } else {
-        &meta.namespace
-    }
+/// A parent does not mind how its child is synced. And a child's own mode counts for what its parent declares only if
+/// that mode is `strict`.
+fn is_about(guard: &AppGuard, guards: &Guards, kinds: DriftKinds) -> bool {
+    let others = match (is_own(guard, guards), guard.settings.mode()) {
+        (false, _) => DriftKind::LocalSync.into(),
+        (true, FullGuardMode::Strict) => DriftKinds::default(),
+        (true, _) => DriftKinds::from_iter([DriftKind::Changed, DriftKind::Added, DriftKind::Deleted]),
+    };
+    !kinds.without(others).is_empty()
+}
+
+/// The guards whose mode refuses drift of these kinds.
+fn objecting<'g, 'a>(guards: &'g Guards<'a>, kinds: DriftKinds) -> impl Iterator<Item = &'g AppGuard<'a>> {
+    guards
+        .manager
+        .iter()
+        .chain(&guards.own)
+        .filter(move |guard| match guard.settings.mode() {
+            FullGuardMode::Audit | FullGuardMode::Warn => false,
+            FullGuardMode::Deny => kinds.has_any_of(DriftKinds::DECLARED) && !is_own(guard, guards),
+            FullGuardMode::Strict => is_about(guard, guards, kinds),
+        })
 }
 
 /// Denying these could lock a cluster, or leave it unable to delete something.
-fn must_pass(write: &Write, drift: &Drift) -> bool {
-    let only_finalizers = !drift.is_deletion
-        && drift.tracking_and_records.is_empty()
+fn must_pass(write: &Write, drift: &Drift, guards: &Guards) -> bool {
+    let own_namespace = &write.config().namespace;
+    let only_finalizers = drift.whole.is_none()
+        && drift.records.is_empty()
+        && !drift.paths.is_empty()
         && drift
-            .declared
+            .paths
             .iter()
-            .all(|path| path.is_under(&["metadata", "finalizers"]));
-    only_finalizers || write.subject.meta.terminating || namespace(write) == write.config().namespace
+            .all(|departure| departure.path.is_under(&["metadata", "finalizers"]));
+    // The parameters of the app that installs driftgate are how it is mended.
+    let installs_driftgate = guards
+        .own
+        .as_ref()
+        .is_some_and(|own| own.app.destination.namespace == *own_namespace);
+    only_finalizers
+        || write.subject.meta.terminating
+        || namespace(write) == own_namespace
+        || (installs_driftgate && !drift.kinds().has_any_of(DriftKinds::DECLARED))
 }
 
-/// The app's unlock, or the user's break-glass group.
-fn find_exemption(write: &Write, unlock: Option<&Unlock>) -> Option<String> {
-    if let Some(Unlock { by, reason, .. }) = unlock {
+/// An unlock, or the user's break-glass group. A child's unlock lifts its parent's guard from that one child.
+fn find_exemption(write: &Write, guard: &AppGuard, guards: &Guards) -> Option<String> {
+    let mut apps = [guard].into_iter().chain(&guards.own).map(|guard| guard.app);
+    if let Some(Unlock { by, reason, .. }) = apps.find_map(|app| Unlock::active(app, write.now)) {
         return Some(format!("Allowed by the unlock of {by}: {reason}"));
     }
-    let break_glass = &write.config().guard.break_glass_groups;
-    let group = write
-        .request
-        .user_info
-        .groups
-        .iter()
-        .find(|group| break_glass.matches(group))?;
+    let mut groups = write.request.user_info.groups.iter();
+    let group = groups.find(|group| guard.settings.is_break_glass_group(group))?;
     Some(format!("Allowed for the break-glass group {group}"))
+}
+
+/// `strict` refuses a person's deletion of what holds an app's objects. Gives the exemption, or else the denial.
+fn judge_holder(write: &Write, config: &FullConfig) -> Result<Option<String>, String> {
+    let mut exemption = None;
+    // A deletion names no field manager, so a pipeline cannot be told from an operator.
+    if !write.is_by_person() {
+        return Ok(None);
+    }
+    for held in holders::held(write) {
+        let guard = AppGuard::new(held.app, held.namespace, config);
+        let is_allowed = guard.rules_for(write).any(|rule| rule.paths.is_empty());
+        if guard.settings.mode() == FullGuardMode::Strict && !is_allowed {
+            let found = find_exemption(write, &guard, &Guards::default());
+            exemption = Some(found.ok_or_else(|| guard_messages::holder_denial(&guard, held.count))?);
+        }
+    }
+    Ok(exemption)
 }

@@ -138,7 +138,7 @@ fn messages_fit_on_a_terminal_and_hold_no_password() {
         let text = decision.denial.unwrap_or(decision.warnings.join("\n"));
         assert!(text.contains("and 49 more") && !text.contains("hunter2"), "{text}");
         assert!(
-            text.lines().count() <= 5 && text.lines().all(|line| line.chars().count() <= 120),
+            text.lines().count() <= 6 && text.lines().all(|line| line.chars().count() <= 120),
             "{text}"
         );
     }

@@ -2,10 +2,11 @@
 
 use jiff::Timestamp;
 
-use super::record;
+use super::{Background, FullDecision, record};
 use crate::admission::{Decision, Draft, Request, Write, notes};
 use crate::argocd::Snapshot;
-use crate::cures::{overrides, removals, unlock};
+use crate::cures::{marks, overrides, removals, unlock};
+use crate::drift::ObjectDrift;
 use crate::fields::{Object, SchemaNode};
 
 /// Applies the cures that change a write. It knows no CRD, so it removes nothing but metadata from a custom resource.
@@ -31,8 +32,9 @@ pub(crate) fn mutate_with(
         return Decision::default();
     };
     let removals = removals::decide(&write, schema);
+    let mark = marks::decide(&write);
     // Most writes end here, before their object has been parsed.
-    if removals.is_none() && !write.is_application() {
+    if removals.is_none() && mark.is_none() && !write.is_application() {
         return Decision::default();
     }
     let Some(mut draft) = Draft::new(object) else {
@@ -40,6 +42,9 @@ pub(crate) fn mutate_with(
     };
     if let Some(edits) = removals {
         edits.apply(&mut draft);
+    }
+    if let Some(edit) = mark {
+        edit.apply(&mut draft);
     }
     if write.is_application() {
         unlock::apply(&write, &mut draft);
@@ -49,7 +54,32 @@ pub(crate) fn mutate_with(
 }
 
 /// Records the final object's changes and gives the guard's verdict. A Scale needs its `parent`, the scaled object.
+///
+/// It knows of no open drift, so it goes by the object's own records.
 pub fn validate(request: &Request, parent: Option<&Object>, snapshot: &Snapshot, now: Timestamp) -> Decision {
-    let decision = Write::new(request, parent, snapshot, now).and_then(|write| record::decide(&write));
-    decision.unwrap_or_default().for_request(request)
+    let background = Background {
+        config: &snapshot.config.clone().into(),
+        drift: &ObjectDrift::default(),
+        parent,
+        replicas_path: None,
+    };
+    validate_with(request, &background, snapshot, now).base
+}
+
+/// Like [`validate`], with all that the webhook knows.
+pub(crate) fn validate_with(
+    request: &Request,
+    background: &Background,
+    snapshot: &Snapshot,
+    now: Timestamp,
+) -> FullDecision {
+    let write = Write::new(request, background.parent, snapshot, now);
+    let decision = write
+        .and_then(|write| record::decide(&write, background))
+        .unwrap_or_default();
+    if request.is_dry_run() {
+        decision.base.for_request(request).into()
+    } else {
+        decision
+    }
 }

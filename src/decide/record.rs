@@ -1,28 +1,33 @@
 //! From a validated write to its verdict and its entry.
 
 use super::changes::{ChangedPath, Changes, Operation};
-use super::drift::Drift;
-use super::evidence;
+use super::drift::{Departure, Drift};
 use super::guard::{self, Judgement};
+use super::guards::Guards;
+use super::{Background, FullDecision, evidence};
 use crate::admission::{Decision, Write};
-use crate::entry::{Action, Change, Entry, Outcome, Verdict};
+use crate::entry::{Action, Change, DriftKinds, DriftPath, Entry, EntryDrift, Evidence, Outcome, Verdict};
 
 const MAX_CHANGES: usize = 1000;
+const MAX_DRIFT_PATHS: usize = 100;
+const MAX_DRIFT_PATH_BYTES: usize = 2 << 10;
 
 /// None if the write changes nothing.
-pub(super) fn decide(write: &Write) -> Option<Decision> {
-    let changes = Changes::of(write, guard::may_deny(write))?;
-    let drift = Drift::of(write, &changes);
-    let judgement = guard::judge(write, &drift);
+pub(super) fn decide(write: &Write, background: &Background) -> Option<FullDecision> {
+    let guards = Guards::of(write, background.config);
+    let changes = Changes::of(write, background, guard::may_deny(write, &guards))?;
+    let mut drift = Drift::of(write, &changes, &guards, background.drift);
+    let judgement = guard::judge(write, &drift, &guards, background.config);
 
     let mut entry = entry(write, &changes);
-    entry.drift = drift.is_drift();
+    entry.drift = drift.kinds().has_any_of(DriftKinds::DECLARED);
     let mut decision = Decision::default();
     match judgement {
         Judgement::Denied { why } => {
             entry.verdict = Verdict::Denied;
             entry.outcome = Outcome::Denied;
             decision.denial = Some(why);
+            drift.record = None;
         }
         Judgement::Allowed { exemption, warnings } => {
             if !warnings.is_empty() {
@@ -30,14 +35,38 @@ pub(super) fn decide(write: &Write) -> Option<Decision> {
             }
             entry.message = exemption.unwrap_or_default();
             // The API server may yet refuse it, so settling has to find out whether it was stored.
-            entry.evidence = Some(evidence::of(write, &changes));
+            let evidence = evidence::of(write, &changes);
+            entry.evidence = Some(Evidence {
+                // Folding would delete the entry, and its record with it.
+                routine: evidence.routine.filter(|_| drift.record.is_none()),
+                ..evidence
+            });
             decision.warnings = warnings;
         }
     }
     entry.owners = changes.owners;
     write.redactor().paths_of(&mut entry);
     decision.entries.push(entry);
-    Some(decision)
+    Some(FullDecision {
+        base: decision,
+        drift: entry_drift(&drift),
+        record: drift.record,
+    })
+}
+
+fn entry_drift(drift: &Drift) -> EntryDrift {
+    let paths = drift
+        .paths
+        .iter()
+        .filter(|departure| departure.path.bytes() <= MAX_DRIFT_PATH_BYTES);
+    let listed = |Departure { kind, path, .. }: &Departure| DriftPath {
+        kind: *kind,
+        path: path.clone(),
+    };
+    EntryDrift {
+        kinds: drift.kinds(),
+        paths: paths.take(MAX_DRIFT_PATHS).map(listed).collect(),
+    }
 }
 
 /// Who did what, with the values redacted.

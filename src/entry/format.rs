@@ -12,8 +12,9 @@ use super::{Evidence, JsonValue};
 use crate::argocd::{AppId, ResourceKey, Writer, names};
 use crate::fields::Path;
 
-/// An entry whose values are still JSON text. Parsed, a value can take eighty times as much memory.
-pub(crate) type RawEntry = Entry<Box<RawValue>>;
+/// Stands in a [`SyncOrigin`] for manifests that came with the request.
+pub(crate) const LOCAL_REVISION: &str = "local";
+
 pub(crate) type RawChange = Change<Box<RawValue>>;
 
 /// What an entry is about.
@@ -96,6 +97,10 @@ impl ObjectRef {
             name: app.name(),
         }
         .into()
+    }
+
+    pub(crate) fn is_application(&self) -> bool {
+        self.group == names::GROUP && self.kind == "Application"
     }
 
     pub fn key(&self) -> ResourceKey<'_> {
@@ -205,6 +210,7 @@ pub struct Entry<V = Value> {
     pub outcome: Outcome,
     #[serde(deserialize_with = "default_if_unknown")]
     pub verdict: Verdict,
+    /// It changes a field that git declares, or deletes such an object.
     pub drift: bool,
     pub object: ObjectRef,
     #[serde(skip_serializing_if = "is_default")]
@@ -243,6 +249,21 @@ pub struct Entry<V = Value> {
 }
 
 impl<V> Entry<V> {
+    pub(crate) fn is_by_person(&self) -> bool {
+        let username = self.user.as_deref().unwrap_or_default();
+        self.writer
+            .is_some_and(|writer| writer.is_person(username, self.manager.as_deref()))
+    }
+
+    /// Whether the write set its object to what git or a template has.
+    pub(crate) fn comes_from_git(&self) -> bool {
+        let is_application = self.object.is_application();
+        // Whatever Argo CD creates comes from git, under either of its field managers.
+        let manager = self.manager.as_deref().filter(|_| self.action != Action::Create);
+        self.writer
+            .is_some_and(|writer| writer.renders(is_application, manager))
+    }
+
     pub(crate) fn empty() -> Self {
         Self {
             id: 0,
@@ -284,7 +305,7 @@ impl Default for Entry {
     }
 }
 
-impl RawEntry {
+impl Entry<Box<RawValue>> {
     /// About how much memory its values take once they are parsed.
     pub(crate) fn parsed_bytes(&self) -> usize {
         let values = self.changes.iter().flat_map(|change| [&change.before, &change.after]);

@@ -7,16 +7,20 @@
 //! The one risk is a credential in a value, a path or a message. Nothing downstream redacts again.
 
 pub(crate) mod csv;
+mod drift;
 mod evidence;
 mod format;
+mod full;
 pub(crate) mod line_diff;
 pub(crate) mod redact;
 pub(crate) mod settings;
 pub(crate) mod summary;
 mod value;
 
+pub(crate) use drift::{DriftKind, DriftKinds, DriftPath, EntryDrift};
 pub use evidence::{Evidence, MAX_MARKS, Mark, Role, State};
 pub use format::{Action, Change, Entry, ObjectRef, Outcome, OwnerChange, SyncOrigin, Verdict};
-pub(crate) use format::{RawChange, RawEntry, is_default};
+pub(crate) use format::{LOCAL_REVISION, RawChange, is_default};
+pub(crate) use full::{FullEntry, RawEntry};
 pub use redact::Redactor;
 pub use value::JsonValue;

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::redact::without_credentials;
 use super::{Action, Change, Entry, ObjectRef, Outcome, Verdict};
-use crate::config::{Config, FlatConfig};
+use crate::config::{Config, FlatConfig, FullConfig};
 use crate::fields::Path;
 
 pub(crate) const GROUP: &str = "driftgate.io";
@@ -22,7 +22,7 @@ const ADDRESSES: [&str; 6] = [
 ];
 
 /// The settings whose changes are recorded.
-pub(crate) fn recorded(config: &Config) -> FlatConfig {
+pub(crate) fn recorded(config: &FullConfig) -> FlatConfig {
     let mut flat = config.flat();
     flat.retain(|key, _| !ADDRESSES.contains(&key.as_str()));
     // A scope is shown as it was written, without all that it leaves unset.
@@ -81,7 +81,7 @@ mod tests {
     use super::*;
 
     fn load(file: &str) -> FlatConfig {
-        recorded(&Config::load(Some(file), []).unwrap())
+        recorded(&FullConfig::load(Some(file), []).unwrap())
     }
 
     fn shown(changes: &[Change]) -> String {

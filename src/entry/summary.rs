@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 
-use super::{Action, Change, Entry, JsonValue, Outcome};
+use super::{Action, Change, DriftKinds, Entry, JsonValue, LOCAL_REVISION, Outcome};
 use crate::argocd::names;
 
 pub fn time(time: Timestamp) -> String {
@@ -39,11 +39,14 @@ pub enum Tone {
 }
 
 /// What sets the entry apart from an ordinary stored write.
-pub fn badges<V>(entry: &Entry<V>) -> Vec<(Tone, String)> {
+pub fn badges<V>(entry: &Entry<V>, kinds: DriftKinds) -> Vec<(Tone, String)> {
     let mut badges = Vec::new();
     if entry.drift && entry.outcome != Outcome::Denied {
         badges.push((Tone::Drift, "drift".into()));
     }
+    // A denial's own badge says that it was drift, but not of which kind.
+    let others = kinds.without(DriftKinds::DECLARED);
+    badges.extend(others.iter().map(|kind| (Tone::Drift, format!("drift: {kind}"))));
     match entry.outcome {
         Outcome::Stored | Outcome::Gap => {}
         Outcome::Denied => badges.push((Tone::Denied, entry.outcome.to_string())),
@@ -72,11 +75,12 @@ pub fn circumstances<V>(entry: &Entry<V>) -> Vec<String> {
     }
     if let Some(sync) = &entry.sync {
         let revisions: Vec<_> = sync.revision.split(',').map(short_revision).collect();
-        phrases.push(format!(
-            "sync of {}, started by {}",
-            revisions.join(", "),
-            sync.started_by
-        ));
+        let source = if sync.revision == LOCAL_REVISION {
+            "local manifests".into()
+        } else {
+            revisions.join(", ")
+        };
+        phrases.push(format!("sync of {source}, started by {}", sync.started_by));
     }
     if let Some(since) = entry.since {
         phrases.push(format!("since {}", time(since)));

@@ -10,6 +10,7 @@
 //! The mistake to avoid is naming a list item by its index, which means another item once one is inserted before it.
 //! A path names items by key, and a list that has no usable keys is one value.
 
+mod builtin;
 mod content_digest;
 mod cursor;
 mod diff;
@@ -32,6 +33,7 @@ mod tree;
 #[cfg(test)]
 pub(crate) mod arbitrary;
 
+pub(crate) use builtin::{default_at, is_map, is_map_key, last_field, parent_field};
 pub use diff::{Difference, diff, diff_values};
 pub use digest::{Digest, DigestKey};
 pub(crate) use managed::MAX_MANAGERS;

@@ -2,12 +2,13 @@
 
 use std::time::Duration;
 
+use jiff::Timestamp;
 use sqlx::any::AnyRow;
 use sqlx::{AssertSqlSafe, Row as _};
 use tokio::time::{sleep, timeout};
 
 use super::{BATCH_BYTES, Ledger, Result, in_time, row};
-use crate::entry::{Entry, JsonValue, RawEntry};
+use crate::entry::{Entry, FullEntry, JsonValue, RawEntry};
 
 const PAGE: i64 = 500;
 /// How soon a feed sees what another process has settled.
@@ -21,7 +22,12 @@ impl Ledger {
         let columns = self.dialect.entry_columns();
         let sql = format!("SELECT {columns} FROM entries WHERE seq > $1 {wanted} ORDER BY seq LIMIT $2");
         let query = sqlx::query(AssertSqlSafe(sql)).bind(seq).bind(i64::from(limit));
-        query.fetch_all(&self.reader).await?.iter().map(row::entry).collect()
+        query
+            .fetch_all(&self.reader)
+            .await?
+            .iter()
+            .map(|row| Ok(row::entry(row)?.base))
+            .collect()
     }
 
     /// The `seq` of the entry that was settled last.
@@ -29,8 +35,17 @@ impl Ledger {
         self.cursor("seq").await
     }
 
+    /// The time of the oldest settled entry.
+    pub(crate) async fn oldest_time(&self) -> Result<Option<Timestamp>> {
+        let query = sqlx::query_scalar("SELECT time FROM entries WHERE seq IS NOT NULL ORDER BY time LIMIT 1");
+        Ok(query
+            .fetch_optional(&self.reader)
+            .await?
+            .map(row::timestamp_from_micros))
+    }
+
     /// The `seq` at which the batch after `seq` ends. Zero if there is none.
-    async fn end_of_batch(&self, seq: i64) -> Result<i64> {
+    pub(super) async fn end_of_batch(&self, seq: i64) -> Result<i64> {
         let bytes = self.dialect.body_bytes();
         let page = format!("SELECT seq, {bytes} AS bytes FROM entries WHERE seq > $1 ORDER BY seq LIMIT {PAGE}");
         let summed = format!("SELECT seq, sum(bytes) OVER (ORDER BY seq) - bytes AS earlier FROM ({page}) AS page");
@@ -104,7 +119,7 @@ impl Feed {
 
     /// Waits for more entries, through any outage of the database. Cancelling it loses none.
     pub async fn next(&mut self) -> Vec<Entry> {
-        self.next_batch().await
+        self.next_batch().await.into_iter().map(|entry| entry.base).collect()
     }
 
     /// Like [`Self::next`], with the values left as text.
@@ -112,7 +127,7 @@ impl Feed {
         self.next_batch().await
     }
 
-    async fn next_batch<V: JsonValue>(&mut self) -> Vec<Entry<V>> {
+    async fn next_batch<V: JsonValue>(&mut self) -> Vec<FullEntry<V>> {
         loop {
             let settled = self.ledger.settled.clone();
             let woken = settled.notified();
@@ -154,7 +169,7 @@ impl Feed {
     }
 
     /// What is of interest in the next batch. None if there is no next batch yet.
-    async fn read<V: JsonValue>(&mut self) -> Result<Option<Vec<Entry<V>>>> {
+    async fn read<V: JsonValue>(&mut self) -> Result<Option<Vec<FullEntry<V>>>> {
         let position = match self.position {
             Some(position) => position,
             None => *self.position.insert(self.ledger.cursor(&self.name).await?),

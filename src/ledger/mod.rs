@@ -3,7 +3,8 @@
 //! 1. The [`Recorder`] queues entries and commits them in groups. Each gets an `id`, and is pending.
 //! 2. The settle loop reads those, and writes back each one's outcome and its `seq`, the order of settling.
 //! 3. A [`Feed`] follows `seq` for a loop, and a [`Filter`] searches by time for a person. Both read in batches.
-//! 4. Retention deletes the oldest.
+//! 4. `drift` keeps what the settled entries have left open.
+//! 5. Retention deletes the oldest.
 //!
 //! `pool` replaces connections that lead nowhere useful, and `deleted_file` a file that has gone. `failure` says which
 //! errors will pass, and `health` tests the whole.
@@ -15,6 +16,7 @@
 mod append;
 mod counters;
 mod deleted_file;
+mod drift;
 mod failure;
 mod feed;
 mod health;
@@ -40,12 +42,14 @@ use tokio::sync::Notify;
 #[doc(hidden)]
 #[deprecated]
 pub use crate::old_paths::ledger::*;
+pub(crate) use drift::{DriftCount, DriftFilter, DriftHead, DriftUpdate, DriftedObject};
 pub use feed::Feed;
 pub(crate) use feed::Interest;
 pub use presence::Replica;
-pub(crate) use query::Matches;
 pub use query::{Filter, Stretch, Tally};
+pub(crate) use query::{FullFilter, Matches};
 pub use recorder::Recorder;
+pub(crate) use retention::EMPTIED_ROWS_KEPT;
 pub use retention::Trimmed;
 
 /// A reader takes this much JSON at a time, and the entry that crosses it.
@@ -100,6 +104,11 @@ impl Ledger {
     /// Whether several replicas can use it at once.
     pub fn is_shared(&self) -> bool {
         self.dialect == Dialect::Postgres
+    }
+
+    /// Resolves when this process next settles something, even if that is before it is awaited.
+    pub(crate) fn next_settlement(&self) -> impl Future<Output = ()> {
+        self.settled.notified()
     }
 
     /// On SQLite, the last connection to close folds the write-ahead log into the file.

@@ -15,6 +15,11 @@ use super::{Dialect, Error, Ledger, Result, failure, pool};
 const ENTRIES: (i64, &str, &str) = (1, "entries", include_str!("migrations/1_entries.sql"));
 const COMPRESSED_BODY: (i64, &str, &str) = (2, "compressed body", include_str!("migrations/2_compressed_body.sql"));
 
+/// These only add what an earlier release can ignore. They are listed in a table of their own, where that release does
+/// not look, so it goes on opening the ledger: in a rolling upgrade, or on a spoke that is upgraded later.
+const ADDITIONS: [(i64, &str, &str); 1] = [(1, "open drift", include_str!("migrations/addition_1_open_drift.sql"))];
+const ADDITIONS_TABLE: &str = "_sqlx_additions";
+
 /// The driver's own lock belongs to the session, and would stay taken after a failure.
 const ONE_MIGRATOR_AT_A_TIME: &str = "SELECT 1 FROM pg_advisory_xact_lock(hashtext('driftgate migrations'))";
 const MAX_TRIES: u32 = 4;
@@ -97,7 +102,7 @@ impl Ledger {
         // The pool would hide why it cannot connect, behind its timeout.
         let mut connection = self.connect().await?;
         sqlx::raw_sql(pool::SQLITE_SETUP).execute(&mut connection).await?;
-        let outcome = migrator(self.dialect).run_direct(None, &mut connection, false).await;
+        let outcome = run_migrations(self.dialect, &mut connection).await;
         connection.close().await?;
         outcome
     }
@@ -105,9 +110,11 @@ impl Ledger {
     async fn migrate_postgres(&self) -> std::result::Result<(), MigrateError> {
         let mut transaction = self.writer.begin().await?;
         sqlx::raw_sql(ONE_MIGRATOR_AT_A_TIME).execute(&mut *transaction).await?;
-        let mut migrator = migrator(self.dialect);
-        migrator.set_locking(false);
-        migrator.run_direct(None, &mut *transaction, false).await?;
+        // An index on a large ledger takes longer to build than any other statement may.
+        sqlx::raw_sql("SET LOCAL statement_timeout = '10min'")
+            .execute(&mut *transaction)
+            .await?;
+        run_migrations(self.dialect, &mut transaction).await?;
         transaction.commit().await?;
         Ok(self.refuse_shared_sessions().await?)
     }
@@ -153,7 +160,21 @@ impl Ledger {
     }
 }
 
-fn migrator(dialect: Dialect) -> Migrator {
+async fn run_migrations(dialect: Dialect, connection: &mut AnyConnection) -> std::result::Result<(), MigrateError> {
+    let versions: &[_] = match dialect {
+        Dialect::Sqlite => &[ENTRIES, COMPRESSED_BODY],
+        Dialect::Postgres => &[ENTRIES],
+    };
+    migrator(dialect, versions)
+        .run_direct(None, &mut *connection, false)
+        .await?;
+    let mut additions = migrator(dialect, &ADDITIONS);
+    additions.dangerous_set_table_name(ADDITIONS_TABLE);
+    additions.set_ignore_missing(true);
+    additions.run_direct(None, connection, false).await
+}
+
+fn migrator(dialect: Dialect, migrations: &[(i64, &'static str, &str)]) -> Migrator {
     // Neither reuses an id, so a reader's place stays valid after deletions.
     let serial = match dialect {
         Dialect::Sqlite => "INTEGER PRIMARY KEY AUTOINCREMENT",
@@ -163,11 +184,9 @@ fn migrator(dialect: Dialect) -> Migrator {
         let sql = AssertSqlSafe(sql.replace("{serial primary key}", serial)).into_sql_str();
         Migration::new(version, name.into(), MigrationType::Simple, sql, false)
     };
-    let migrations = match dialect {
-        Dialect::Sqlite => vec![ENTRIES, COMPRESSED_BODY],
-        Dialect::Postgres => vec![ENTRIES],
-    };
-    Migrator::with_migrations(migrations.into_iter().map(migration).collect())
+    let mut migrator = Migrator::with_migrations(migrations.iter().copied().map(migration).collect());
+    migrator.set_locking(false);
+    migrator
 }
 
 /// The URL without its user, password and options.

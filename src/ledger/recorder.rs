@@ -12,7 +12,8 @@ use tokio::time::{Instant, sleep, timeout, timeout_at};
 use super::row::{MAX_ROWS, Row};
 use super::{Dialect, Ledger, in_time};
 use crate::config::Config;
-use crate::entry::Entry;
+use crate::drift::DriftRecord;
+use crate::entry::{Entry, EntryDrift};
 use crate::metrics::{Counter, Gauge, Metrics, gauge_value};
 
 const MAX_GROUP: usize = 1024;
@@ -110,6 +111,16 @@ impl Recorder {
             .into_iter()
             .map(|entry| Row::new(entry, self.0.dialect))
             .collect();
+        self.record_rows(rows).await;
+    }
+
+    /// Like [`Self::record`], for the entry of a write with what it has of drift.
+    pub(crate) async fn record_write(&self, entry: Entry, drift: EntryDrift, record: Option<&DriftRecord>) {
+        self.record_rows(vec![Row::with_drift(entry, drift, record, self.0.dialect)])
+            .await;
+    }
+
+    async fn record_rows(&self, rows: Vec<Row>) {
         let Some(ticket) = self.join(rows) else { return };
         if !self.wait_for(ticket, self.0.config.ledger.wait.0).await {
             let mut queue = self.0.queue.lock();

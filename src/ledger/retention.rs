@@ -15,6 +15,14 @@ const ROW_OVERHEAD: i64 = 300;
 /// A short retention must not reset the caps.
 const COUNTERS_KEPT: Duration = Duration::from_hours(90 * 24);
 
+/// For this long, a webhook can still learn that an object's drift is over.
+pub(crate) const EMPTIED_ROWS_KEPT: Duration = Duration::from_hours(1);
+
+const OLD_ENDED_DRIFT: &str =
+    "DELETE FROM ended_drifts WHERE id IN (SELECT id FROM ended_drifts WHERE time < $1 LIMIT $2)";
+/// The outer test is for a row that has new drift by the time that it is deleted.
+const OLD_EMPTIED_OBJECTS: &str = "DELETE FROM drifted_objects WHERE summary = '' \
+    AND id IN (SELECT id FROM drifted_objects WHERE summary = '' AND time < $1 LIMIT $2)";
 const OLD_SETTLED: &str =
     "DELETE FROM entries WHERE id IN (SELECT id FROM entries WHERE seq IS NOT NULL AND time < $1 LIMIT $2)";
 /// Such as those of a spoke that has gone.
@@ -43,6 +51,12 @@ impl Ledger {
 
         let max_bytes = i64::try_from(limits.max_size.0).unwrap_or(i64::MAX);
         let by_size = self.free(in_time(self.size_past(max_bytes)).await? - max_bytes).await?;
+
+        // Open drift stays however old it is. What has ended goes with the entries of its time.
+        let oldest = in_time(self.oldest_time()).await?.filter(|_| by_size > 0);
+        self.delete_all(OLD_ENDED_DRIFT, oldest.map_or(cutoff, Timestamp::as_microsecond))
+            .await?;
+        self.delete_all(OLD_EMPTIED_OBJECTS, ago(EMPTIED_ROWS_KEPT)).await?;
         Ok(Trimmed { by_age, by_size })
     }
 

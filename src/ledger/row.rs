@@ -7,7 +7,8 @@ use sqlx::query::Query;
 use sqlx::{Any, Row as _};
 
 use super::{Dialect, Result};
-use crate::entry::{Entry, JsonValue};
+use crate::drift::DriftRecord;
+use crate::entry::{Entry, EntryDrift, FullEntry, JsonValue};
 
 /// A smaller body stays text, which SQL can search.
 const COMPRESSED_FROM: usize = 16 << 10;
@@ -19,7 +20,8 @@ pub(super) const MAX_ROWS: usize = 32;
 pub(super) struct Row {
     pub time: Timestamp,
     drift: bool,
-    texts: [String; 11],
+    drift_kinds: i64,
+    texts: [String; 12],
     /// None where the database compresses by itself.
     compressed: Option<Compressed>,
 }
@@ -48,7 +50,17 @@ impl Compressed {
 
 impl Row {
     pub fn new(entry: Entry, dialect: Dialect) -> Self {
-        let mut body = json(&entry);
+        Self::with_drift(entry, EntryDrift::default(), None, dialect)
+    }
+
+    pub fn with_drift(base: Entry, drift_detail: EntryDrift, record: Option<&DriftRecord>, dialect: Dialect) -> Self {
+        let drift_kinds = drift_detail.kinds.bits();
+        let entry = FullEntry { base, drift_detail };
+        let mut body = if entry.has_drift() {
+            json(&entry)
+        } else {
+            json(&entry.base)
+        };
         let compressed = match dialect {
             Dialect::Sqlite => Some(Compressed::take(&mut body).unwrap_or_default()),
             Dialect::Postgres => None,
@@ -64,7 +76,7 @@ impl Row {
             action,
             outcome,
             ..
-        } = entry;
+        } = entry.base;
         let texts = [
             cluster,
             indexable_text(user.unwrap_or_default()),
@@ -77,10 +89,12 @@ impl Row {
             outcome.to_string(),
             body,
             evidence,
+            record.map(json).unwrap_or_default(),
         ];
         Self {
             time,
             drift,
+            drift_kinds,
             texts,
             compressed,
         }
@@ -92,7 +106,10 @@ impl Row {
     }
 
     pub fn bind<'q>(&self, query: Query<'q, Any, AnyArguments>) -> Query<'q, Any, AnyArguments> {
-        let query = query.bind(self.time.as_microsecond()).bind(i64::from(self.drift));
+        let query = query
+            .bind(self.time.as_microsecond())
+            .bind(i64::from(self.drift))
+            .bind(self.drift_kinds);
         let query = self.texts.iter().fold(query, |query, text| query.bind(text.as_str()));
         self.compressed.iter().fold(query, |query, it| {
             query.bind(it.uncompressed_bytes).bind(it.body.as_slice())
@@ -128,8 +145,8 @@ impl Dialect {
             ""
         };
         format!(
-            "time, drift, cluster, username, app, api_group, kind, namespace, name, operation, outcome, body, \
-            evidence{compressed}"
+            "time, drift, drift_kinds, cluster, username, app, api_group, kind, namespace, name, operation, outcome, \
+            body, evidence, drift_record{compressed}"
         )
     }
 
@@ -181,25 +198,31 @@ pub(super) fn enum_from_text<T: DeserializeOwned + Default>(text: String) -> T {
     serde_json::from_value(text.into()).unwrap_or_default()
 }
 
-fn body<V: JsonValue>(row: &AnyRow) -> Option<Entry<V>> {
+fn body<V: JsonValue>(row: &AnyRow) -> Option<FullEntry<V>> {
     match row.try_get("body").ok()? {
-        "" => serde_json::from_slice(&zstd::decode_all(row.try_get::<&[u8], _>("compressed_body").ok()?).ok()?).ok(),
-        text => serde_json::from_str(text).ok(),
+        "" => {
+            let bytes = zstd::decode_all(row.try_get::<&[u8], _>("compressed_body").ok()?).ok()?;
+            FullEntry::from_json(str::from_utf8(&bytes).ok()?).ok()
+        }
+        text => FullEntry::from_json(text).ok(),
     }
 }
 
 /// A body that cannot be read still gives an entry, which says so.
-pub(super) fn entry<V: JsonValue>(row: &AnyRow) -> Result<Entry<V>> {
+pub(super) fn entry<V: JsonValue>(row: &AnyRow) -> Result<FullEntry<V>> {
     let unreadable = || Entry {
         message: "This entry's body cannot be read".into(),
         ..Entry::empty()
     };
-    let entry = body(row).unwrap_or_else(unreadable);
+    let FullEntry {
+        base: entry,
+        drift_detail,
+    } = body(row).unwrap_or_else(|| unreadable().into());
     let number = |name| {
         row.try_get::<i64, _>(name)
             .map(|number| Some(number).filter(|number| *number != 0))
     };
-    Ok(Entry {
+    let base = Entry {
         id: row.try_get("id")?,
         seq: row.try_get("seq")?,
         outcome: enum_from_text(row.try_get("outcome")?),
@@ -208,5 +231,6 @@ pub(super) fn entry<V: JsonValue>(row: &AnyRow) -> Result<Entry<V>> {
         since: number("since")?.map(timestamp_from_micros).or(entry.since),
         inferred_user: Some(row.try_get("inferred")?).filter(|user: &String| !user.is_empty()),
         ..entry
-    })
+    };
+    Ok(FullEntry { base, drift_detail })
 }

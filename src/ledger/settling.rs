@@ -96,13 +96,14 @@ async fn gaps(dialect: Dialect, connection: &mut AnyConnection, found: &[(i64, T
         else {
             continue;
         };
-        let RawEntry {
+        let entry: RawEntry = row::entry(&row)?;
+        let Entry {
             cluster,
             time,
             app,
             object,
             ..
-        } = row::entry(&row)?;
+        } = entry.base;
         let gap = Entry::gap(
             &cluster,
             *since,

@@ -278,7 +278,7 @@ async fn large_entries_come_whole_and_in_batches(ledger: &Ledger) {
         limit: Some(4),
         ..Filter::default()
     };
-    let mut matches = ledger.find(&filter).await.unwrap();
+    let mut matches = ledger.find(&filter.into()).await.unwrap();
     ledger
         .settle(&Settlement {
             folded: vec![ids[3]],

@@ -6,7 +6,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::Shared;
 use crate::cluster::Api;
-use crate::config::{self, Config};
+use crate::config::{self, Config, FullConfig};
 use crate::ledger::{Ledger, Recorder};
 use crate::metrics::Metrics;
 
@@ -26,14 +26,14 @@ pub struct Context {
 
 impl Context {
     /// The settings in force, with whatever has been reloaded.
-    pub(crate) fn current_config(&self) -> Arc<Config> {
-        self.snapshot.read().config.clone()
+    pub(crate) fn current_config(&self) -> Arc<FullConfig> {
+        self.snapshot.config()
     }
 
     /// The same in each process that has made the same of its config file.
     pub(crate) fn settings_digest(&self) -> i64 {
         let snapshot = self.snapshot.read();
-        let mut reloaded = snapshot.config.flat();
+        let mut reloaded = self.current_config().flat();
         reloaded.retain(|key, _| config::is_reloaded(key));
         let is_refused = self.snapshot.config_file().refusal.is_some();
         snapshot.digest_key.of((reloaded, is_refused)).0.cast_signed()

@@ -12,7 +12,7 @@ use tokio::sync::mpsc;
 use tokio::time::sleep;
 
 use super::{ConfigFileState, Context};
-use crate::config::{self, Config, FlatConfig};
+use crate::config::{self, FlatConfig, FullConfig};
 use crate::entry::redact::without_credentials;
 use crate::entry::{Entry, settings};
 use crate::ledger::in_time;
@@ -42,12 +42,12 @@ impl ConfigFile {
         config::decode_text(&bytes).map_err(|error| error.to_string())
     }
 
-    fn load(&self, text: &str) -> Result<Config, String> {
+    fn load(&self, text: &str) -> Result<FullConfig, String> {
         // More likely a failed write than a wish for the defaults, which would lift `deny`.
         if is_empty(text) && !is_empty(&self.text) {
             return Err("it is empty: write {} to ask for the defaults".into());
         }
-        Config::load(Some(text), self.flags.clone()).map_err(|error| error.to_string())
+        FullConfig::load(Some(text), self.flags.clone()).map_err(|error| error.to_string())
     }
 }
 
@@ -72,7 +72,10 @@ pub(crate) fn start(context: &Arc<Context>, file: Option<ConfigFile>, records: b
         let (sender, receiver) = mpsc::channel(MAX_UNRECORDED);
         tokio::spawn(record_changes(context.clone(), receiver));
         reloader.unrecorded = Some(sender);
-        reloader.record(settings::recorded(&context.config), "Started with other settings");
+        reloader.record(
+            settings::recorded(&context.current_config()),
+            "Started with other settings",
+        );
     }
     let Some(file) = file else { return };
     context.snapshot.set_config_file(ConfigFileState {
@@ -119,13 +122,13 @@ impl Reloader {
         }
     }
 
-    fn apply(&self, wanted: &Config, is_empty: bool) {
+    fn apply(&self, wanted: &FullConfig, is_empty: bool) {
         let before = self.context.current_config();
         let config = Arc::new(before.reloaded(wanted));
         let awaiting_restart = config.differing_keys(wanted);
         tracing::info!(changed = ?before.differing_keys(&config), ?awaiting_restart, "reloaded the settings");
         let shared = &self.context.snapshot;
-        shared.change(|snapshot| snapshot.config = config.clone());
+        shared.set_config(config.clone());
         shared.set_config_file(ConfigFileState {
             refusal: None,
             is_empty,

@@ -8,10 +8,13 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::broadcast;
 
 use crate::argocd::{AppId, Application, Snapshot};
+use crate::config::FullConfig;
 
 pub struct Shared {
     /// A change copies it only while a reader has that version, and the copy shares the Applications.
     snapshot: RwLock<Arc<Snapshot>>,
+    /// The snapshot has only the `base` of this.
+    config: RwLock<Arc<FullConfig>>,
     app_changes: broadcast::Sender<AppId>,
     config_file: RwLock<ConfigFileState>,
 }
@@ -30,6 +33,7 @@ pub(crate) struct ConfigFileState {
 impl Shared {
     pub fn new(snapshot: Snapshot) -> Self {
         Self {
+            config: RwLock::new(Arc::new(snapshot.config.clone().into())),
             snapshot: RwLock::new(Arc::new(snapshot)),
             app_changes: broadcast::Sender::new(4096),
             config_file: RwLock::default(),
@@ -53,6 +57,15 @@ impl Shared {
     /// Names each Application that was added, changed or removed. A reader that lags must look at them all.
     pub fn app_changes(&self) -> broadcast::Receiver<AppId> {
         self.app_changes.subscribe()
+    }
+
+    pub(super) fn config(&self) -> Arc<FullConfig> {
+        self.config.read().clone()
+    }
+
+    pub(super) fn set_config(&self, config: Arc<FullConfig>) {
+        self.change(|snapshot| snapshot.config = config.base.clone());
+        *self.config.write() = config;
     }
 
     pub(crate) fn config_file(&self) -> ConfigFileState {

@@ -8,7 +8,7 @@ use tokio_util::sync::CancellationToken;
 use super::{Context, Shared, watch};
 use crate::argocd::Snapshot;
 use crate::cluster::{Api, Kubeconfig, digest_key};
-use crate::config::Config;
+use crate::config::{Config, FullConfig};
 use crate::ledger::{self, Ledger, Recorder};
 use crate::metrics::Metrics;
 
@@ -20,6 +20,17 @@ impl Context {
         metrics: Metrics,
         shutdown: CancellationToken,
     ) -> anyhow::Result<Arc<Self>> {
+        Self::start_with(config.into(), kubeconfig, metrics, shutdown).await
+    }
+
+    /// Like [`Self::start`], with every setting.
+    pub(crate) async fn start_with(
+        full_config: FullConfig,
+        kubeconfig: &Kubeconfig,
+        metrics: Metrics,
+        shutdown: CancellationToken,
+    ) -> anyhow::Result<Arc<Self>> {
+        let config = full_config.base.clone();
         let local = Api::connect(kubeconfig).await?;
         let hub = local.hub(&config).await?;
         let ledger = open_ledger(&config.ledger.url, &shutdown).await?;
@@ -27,6 +38,7 @@ impl Context {
         tokio::spawn(shutdown.clone().run_until_cancelled_owned(watching));
         let recorder = Recorder::start(ledger.clone(), config.clone(), &metrics);
         let snapshot = Shared::new(Snapshot::new(config.clone(), digest_key::load(&local, &config).await?));
+        snapshot.set_config(Arc::new(full_config));
         let context = Arc::new(Self {
             config,
             metrics,

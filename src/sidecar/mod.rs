@@ -2,7 +2,7 @@
 //!
 //! They run in the one replica that holds the Lease:
 //! 1. `settle` finds out which of the writes that the webhook admitted were stored.
-//! 2. `refresh`, `events` and `export` follow the settled entries, each with its own cursor in the ledger.
+//! 2. `drift`, `refresh`, `events` and `export` follow the settled entries, each with its own cursor in the ledger.
 //! 3. `rescue`, `explain` and `unlock` follow the Applications in the snapshot.
 //! 4. `canary` and `retention` run by the clock.
 //!
@@ -12,6 +12,7 @@
 mod app_writes;
 mod attribution;
 pub mod canary;
+mod drift;
 mod events;
 pub mod explain;
 mod export;
@@ -38,6 +39,7 @@ pub async fn run(context: Arc<Context>) {
 async fn lead(context: Arc<Context>) {
     let mut loops = JoinSet::new();
     loops.spawn(settle::run(context.clone()));
+    loops.spawn(drift::run(context.clone()));
     loops.spawn(canary::run(context.clone()));
     // A spoke may not write to Applications. The hub does all this for it, from the ledger that they share.
     if !context.config.is_spoke() {

@@ -11,9 +11,9 @@ use jiff::Timestamp;
 
 use super::Problem;
 use super::listing::Listing;
-use super::params::Params;
+use super::params::FullParams;
 use crate::entry::{RawEntry, csv};
-use crate::ledger::{Filter, Matches, Stretch, in_time};
+use crate::ledger::{FullFilter, Matches, Stretch, in_time};
 use crate::runtime::Context;
 
 pub const HISTORY: &str = "/api/v1/history";
@@ -36,8 +36,8 @@ pub(super) fn routes() -> Router<Arc<Context>> {
 }
 
 /// The query as a filter, and its cursor.
-fn search(context: &Context, RawQuery(query): RawQuery) -> Result<(Filter, Option<i64>), Problem> {
-    let params = Params::parse(query.as_deref()).map_err(Problem::bad_request)?;
+fn search(context: &Context, RawQuery(query): RawQuery) -> Result<(FullFilter, Option<i64>), Problem> {
+    let params = FullParams::parse(query.as_deref()).map_err(Problem::bad_request)?;
     let filter = params
         .filter(&context.snapshot.read(), Timestamp::now())
         .map_err(Problem::bad_request)?;
@@ -103,7 +103,7 @@ async fn history_csv(
     let listing = |matches| Listing {
         head: csv::HEADER.into(),
         matches,
-        show: csv::rows,
+        show: |entry| csv::rows(entry),
         separator: "",
         tail: String::new(),
     };

@@ -1,5 +1,7 @@
 //! A search of the history as it stands in a URL. The page, the API and the CLI share it.
 
+use std::ops::{Deref, DerefMut};
+
 use jiff::civil::{Date, DateTime};
 use jiff::tz::TimeZone;
 use jiff::{SignedDuration, Timestamp};
@@ -7,8 +9,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::argocd::{AppId, Snapshot};
 use crate::config::Period;
-use crate::entry::{Action, is_default};
-use crate::ledger::Filter;
+use crate::entry::{Action, DriftKinds, is_default};
+use crate::ledger::{Filter, FullFilter};
 
 #[doc(hidden)]
 #[deprecated]
@@ -109,6 +111,79 @@ impl Params {
             (Some(since), Some(until)) if until < since => Err("`since` is later than `until`: swap them".into()),
             _ => Ok(filter),
         }
+    }
+}
+
+/// [`Params`], which is public and so cannot grow, with what came after it.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct FullParams {
+    pub base: Params,
+    /// Given as `drift=all` or `drift=added,parameters`. They take the place of `drift=true`.
+    pub drift_kinds: DriftKinds,
+}
+
+impl FullParams {
+    pub fn parse(query: Option<&str>) -> Result<Self, String> {
+        let names_kinds = |pair: &&str| pair.starts_with("drift=") && !["drift=true", "drift=false"].contains(pair);
+        let (kinds, rest): (Vec<_>, Vec<_>) = query.unwrap_or_default().split('&').partition(names_kinds);
+        let kinds: Vec<(String, String)> = serde_urlencoded::from_str(&kinds.join("&")).unwrap_or_default();
+        Ok(Self {
+            base: Params::parse(Some(&rest.join("&")))?,
+            drift_kinds: kinds
+                .last()
+                .map(|(_, words)| words.parse())
+                .transpose()?
+                .unwrap_or_default(),
+        })
+    }
+
+    pub fn url(&self, path: &str) -> String {
+        if self.drift_kinds.is_empty() {
+            return self.base.url(path);
+        }
+        let url = Params {
+            drift: false,
+            ..self.base.clone()
+        }
+        .url(path);
+        format!("{url}{}drift={}", if url == path { '?' } else { '&' }, self.drift_kinds)
+    }
+
+    pub fn filter(&self, snapshot: &Snapshot, now: Timestamp) -> Result<FullFilter, String> {
+        let mut filter = FullFilter::from(self.base.filter(snapshot, now)?);
+        if !self.drift_kinds.is_empty() {
+            filter.drift_kinds = self.drift_kinds;
+        }
+        Ok(filter)
+    }
+
+    pub fn edited(&self, edit: impl FnOnce(&mut Self)) -> Self {
+        let mut params = self.clone();
+        edit(&mut params);
+        params
+    }
+}
+
+impl From<Params> for FullParams {
+    fn from(base: Params) -> Self {
+        Self {
+            base,
+            ..Self::default()
+        }
+    }
+}
+
+impl Deref for FullParams {
+    type Target = Params;
+
+    fn deref(&self) -> &Params {
+        &self.base
+    }
+}
+
+impl DerefMut for FullParams {
+    fn deref_mut(&mut self) -> &mut Params {
+        &mut self.base
     }
 }
 

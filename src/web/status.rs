@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use tokio::time::timeout;
 
 use crate::argocd::{Application, Snapshot};
-use crate::config::{Config, Scope};
+use crate::config::{FullConfig, Scope};
 use crate::ledger;
 use crate::runtime::{ConfigFileState, Context};
 
@@ -90,7 +90,7 @@ async fn status(State(context): State<Arc<Context>>) -> Json<FullStatus> {
         webhooks: ledger.as_ref().map(|(_, webhooks)| *webhooks).unwrap_or_default(),
         status: Status {
             version: env!("CARGO_PKG_VERSION").into(),
-            config: without_addresses(config),
+            config: without_addresses(&context.current_config()),
             user,
             ledger: ledger.map(|(status, _)| status).map_err(|error| error.to_string()),
             applications: snapshot.apps.count(),
@@ -158,8 +158,12 @@ async fn user(context: &Context) -> Option<User> {
     .ok()
 }
 
-fn without_addresses(config: &Config) -> Value {
-    let mut config = json!(config);
+fn without_addresses(config: &FullConfig) -> Value {
+    let mut config = config.to_json();
+    // An earlier release's `doctor` refuses a key that it does not know, so those are given only when they are set.
+    if let Some(Value::Object(guard)) = config.get_mut("guard") {
+        guard.retain(|key, value| !value.is_null() && (key != "allow" || *value != json!([])));
+    }
     json_patch::merge(&mut config, &json!({"ledger": {"url": null}, "argocdUrl": null}));
     config
 }
@@ -171,8 +175,8 @@ mod tests {
     #[test]
     fn the_config_reads_back_and_holds_no_password() {
         let file = "{ledger: 'postgres://a:hunter2@db/x', argocdUrl: 'https://a:hunter2@cd', argocdNamespace: cd}";
-        let shown = without_addresses(&Config::load(Some(file), []).unwrap()).to_string();
+        let shown = without_addresses(&FullConfig::load(Some(file), []).unwrap()).to_string();
         assert!(!shown.contains("hunter2"));
-        assert_eq!(Config::load(Some(&shown), []).unwrap().argocd_namespace, "cd");
+        assert_eq!(FullConfig::load(Some(&shown), []).unwrap().argocd_namespace, "cd");
     }
 }

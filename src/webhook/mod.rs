@@ -4,7 +4,7 @@
 //! review goes through the same steps:
 //! 1. It arrives over TLS (`connections`), and its body is read within limits (`body`).
 //! 2. `routes` parses it, and fetches what it lacks: a Scale's parent (`parents`), or a CRD's schema.
-//! 3. `decide` makes the decision, from the review and the snapshot.
+//! 3. `decide` makes the decision, from the review, the snapshot and the object's open drift (`known_drift`).
 //! 4. The decision's entries go to the recorder, and its verdict and patch back to the API server.
 //!
 //! The risk is a write that nobody saw, since the API server admits it when the webhook fails. So such times are
@@ -16,6 +16,7 @@ pub mod canary;
 pub mod certs;
 pub mod connections;
 mod heartbeat;
+mod known_drift;
 mod parents;
 pub mod registration;
 mod routes;
@@ -27,6 +28,7 @@ use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
 use self::certs::Certificates;
+use self::known_drift::SharedDrift;
 use crate::runtime::Context;
 
 /// A webhook that is listening, and has yet to answer.
@@ -34,11 +36,13 @@ pub struct Webhook {
     context: Arc<Context>,
     certificates: Certificates,
     listener: TcpListener,
+    known_drift: SharedDrift,
 }
 
 impl Webhook {
     pub async fn bind(context: Arc<Context>) -> anyhow::Result<Self> {
         let certificates = Certificates::start(&context).await?;
+        let known_drift = known_drift::start(&context).await;
         let address = context.config.listen;
         let listener = TcpListener::bind(address).await;
         let listener = listener.with_context(|| format!("cannot listen on {address}: choose another with --listen"))?;
@@ -46,6 +50,7 @@ impl Webhook {
             context,
             certificates,
             listener,
+            known_drift,
         })
     }
 
@@ -60,11 +65,12 @@ impl Webhook {
             context,
             certificates,
             listener,
+            known_drift,
         } = self;
         if context.config.register {
             tokio::spawn(registration::run(context.clone(), certificates.clone()));
         }
-        let router = connections::closing_from(draining, routes::router(context.clone()));
+        let router = connections::closing_from(draining, routes::router(context.clone(), known_drift));
         let serving = connections::serve(listener, Some(certificates), router, context.shutdown.clone());
         heartbeat::run_with_heartbeat(&context, serving).await;
     }

@@ -16,13 +16,16 @@ use prometheus_client::metrics::histogram::exponential_buckets;
 
 use super::body::BodyBudget;
 use super::canary;
+use super::known_drift::SharedDrift;
 use super::parents::Parents;
 use crate::admission::{Decision, Request, Response};
 use crate::argocd::ResourceKey;
 use crate::cluster::Crds;
-use crate::decide;
+use crate::decide::{self, Background, FullDecision};
+use crate::drift::object_key;
 use crate::entry::Entry;
-use crate::fields::{Object, SchemaNode};
+use crate::fields::{Object, Path, SchemaNode};
+use crate::k8s;
 use crate::metrics::{Counter, Histogram, Labelled};
 use crate::runtime::{Context, aside};
 
@@ -50,6 +53,7 @@ struct Reviewer {
     budget: BodyBudget,
     parents: Parents,
     crds: Crds,
+    known_drift: SharedDrift,
     /// The end of the last gap that was recorded.
     covered_until: Mutex<Timestamp>,
     reviews: Labelled<Counter, 2>,
@@ -57,7 +61,7 @@ struct Reviewer {
     duration: Histogram,
 }
 
-pub(super) fn router(context: Arc<Context>) -> Router {
+pub(super) fn router(context: Arc<Context>, known_drift: SharedDrift) -> Router {
     let metrics = &context.metrics;
     let buckets = exponential_buckets(0.000_1, 3.0, 10);
     let reviewer = Reviewer {
@@ -74,6 +78,7 @@ pub(super) fn router(context: Arc<Context>) -> Router {
         budget: BodyBudget::new(),
         parents: Parents::new(),
         crds: Crds::default(),
+        known_drift,
         covered_until: Mutex::default(),
         context,
     };
@@ -100,7 +105,11 @@ impl Reviewer {
             Ok(request) => request,
             Err(bad) => return self.refuse(StatusCode::BAD_REQUEST, "malformed", &bad),
         };
-        let decision = self.decide(phase, &request, body.is_large()).await;
+        let FullDecision {
+            base: decision,
+            drift,
+            record,
+        } = self.decide(phase, &request, body.is_large()).await;
         self.reviews
             .get_or_create(&[phase.label(), ("verdict", verdict_label(&decision))])
             .inc();
@@ -109,7 +118,7 @@ impl Reviewer {
             denial,
             warnings,
             patch,
-            entries,
+            mut entries,
         } = decision;
         let mut response = match (denial, patch) {
             (Some(why), _) => Response::deny(&request.uid, why),
@@ -118,7 +127,12 @@ impl Reviewer {
         };
         if !entries.is_empty() {
             response = response.recorded();
-            self.context.recorder.record(entries).await;
+            match (phase, entries.pop()) {
+                (Phase::Validate, Some(entry)) => {
+                    self.context.recorder.record_write(entry, drift, record.as_ref()).await
+                }
+                (_, last) => self.context.recorder.record(entries.into_iter().chain(last)).await,
+            }
         }
         let answer = response.with_warnings(warnings).to_body();
         self.duration.observe(start.elapsed().as_secs_f64());
@@ -126,17 +140,23 @@ impl Reviewer {
         (headers, answer).into_response()
     }
 
-    async fn decide(&self, phase: Phase, request: &Request<'_>, is_large: bool) -> Decision {
+    async fn decide(&self, phase: Phase, request: &Request<'_>, is_large: bool) -> FullDecision {
         if phase == Phase::Validate
             && let Some(answer) = canary::answer(request)
         {
             return Decision {
                 warnings: vec![answer],
                 ..Decision::default()
-            };
+            }
+            .into();
         }
         let parent = if phase == Phase::Validate && request.is_scale() {
             self.parent(request).await
+        } else {
+            None
+        };
+        let replicas_path = if parent.is_some() {
+            self.replicas_path(request).await
         } else {
             None
         };
@@ -146,12 +166,16 @@ impl Reviewer {
             None
         };
         let decide = || {
-            let snapshot = self.context.snapshot.read();
-            let now = Timestamp::now();
             let parent = parent.as_deref().and_then(|text| Object::parse(text).ok());
             match phase {
-                Phase::Mutate => decide::mutate_with(request, schema.as_deref(), &snapshot, now),
-                Phase::Validate => decide::validate(request, parent.as_ref(), &snapshot, now),
+                Phase::Mutate => decide::mutate_with(
+                    request,
+                    schema.as_deref(),
+                    &self.context.snapshot.read(),
+                    Timestamp::now(),
+                )
+                .into(),
+                Phase::Validate => self.validate(request, parent.as_ref(), replicas_path.as_ref()),
             }
         };
         catch_panic(|| aside(is_large, decide), request, &self.context.config.cluster).unwrap_or_else(|admission| {
@@ -160,8 +184,38 @@ impl Reviewer {
                 review = &*request.uid,
                 "a decision failed, so the write was admitted unchanged"
             );
-            *admission
+            (*admission).into()
         })
+    }
+
+    /// The next review of the object may come before this one's entry is in the ledger, so its drift is noted at once.
+    fn validate(&self, request: &Request, parent: Option<&Object>, replicas_path: Option<&Path>) -> FullDecision {
+        let object = parent
+            .or(request.subject())
+            .map(|object| object_key(ResourceKey::of(object)));
+        let object = object.unwrap_or_default();
+        let drift = self.known_drift.read().of(&object);
+        let background = Background {
+            config: &self.context.current_config(),
+            drift: &drift,
+            parent,
+            replicas_path,
+        };
+        let now = Timestamp::now();
+        let decision = decide::validate_with(request, &background, &self.context.snapshot.read(), now);
+        if let Some(record) = &decision.record {
+            self.known_drift.write().admit(&object, now, record);
+        }
+        decision
+    }
+
+    /// Where a custom resource has its replicas. Without its CRD, the decision has to guess.
+    async fn replicas_path(&self, request: &Request<'_>) -> Option<Path> {
+        if k8s::is_built_in(&request.resource.group) {
+            return None;
+        }
+        let fetch = self.crds.replicas_path(&request.resource, &self.context.local);
+        tokio::time::timeout(CRD_TIMEOUT, fetch).await.ok()?.ok()?
     }
 
     /// A custom resource's schema, if the decision needs it. Without one, no field that git dropped is removed.
@@ -220,7 +274,7 @@ impl Reviewer {
 }
 
 /// If `decide` panics, the error admits the write unchanged, and records that it went unseen.
-fn catch_panic(decide: impl FnOnce() -> Decision, request: &Request, cluster: &str) -> Result<Decision, Box<Decision>> {
+fn catch_panic<T>(decide: impl FnOnce() -> T, request: &Request, cluster: &str) -> Result<T, Box<Decision>> {
     catch_unwind(AssertUnwindSafe(decide)).map_err(|_| {
         let mut admission = Decision::default();
         if let Some(object) = request.subject()

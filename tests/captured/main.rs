@@ -202,7 +202,7 @@ fn image_updaters_latest_image_is_kept() {
 }
 
 #[test]
-fn an_edit_or_a_deletion_in_the_ui_is_drift_and_a_parameter_is_not() {
+fn an_edit_a_deletion_or_a_parameter_in_the_ui_is_warned_of() {
     on_each_version("ui", |capture| {
         for step in ["a person edits a resource", "a person deletes a resource"] {
             let decision = &capture.all(step, Phase::Validate, "ConfigMap")[0].decision;
@@ -211,6 +211,7 @@ fn an_edit_or_a_deletion_in_the_ui_is_drift_and_a_parameter_is_not() {
         let step = "a person changes a parameter";
         assert_untouched(&capture.all(step, Phase::Mutate, "Application"));
         let decision = &capture.all(step, Phase::Validate, "Application")[0].decision;
-        assert!(!decision.entries[0].drift && decision.warnings.is_empty());
+        // The field `drift` stands for `changed` and `deleted` alone.
+        assert!(!decision.entries[0].drift && decision.warnings[0].contains("outside git"));
     });
 }

@@ -15,6 +15,7 @@ const PURE: &[&str] = &[
     "argocd",
     "entry",
     "admission",
+    "drift",
     "cures",
     "decide",
     "settle",

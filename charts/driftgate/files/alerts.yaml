@@ -70,3 +70,17 @@ groups:
         annotations:
           summary: driftgate's certificate expires within two weeks
           description: Run `driftgate doctor`.
+      - alert: DriftgateOpenDrift
+        expr: max by (project) (driftgate_open_drift) > 0
+        for: 1h
+        labels: {severity: info}
+        annotations:
+          summary: Live objects have departed from git for an hour
+          description: "`driftgate drift --project {{ $labels.project }}` lists them. Commit them, or revert them."
+      - alert: DriftgateTooMuchDrift
+        expr: max(driftgate_known_drift_incomplete) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: There is more open drift than driftgate's webhook can hold
+          description: Fields that were edited before may be unguarded. `driftgate drift --would-deny` shows who writes.

@@ -4,8 +4,9 @@ use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::Value;
 
-use crate::argocd::{Declared, ResourceKey, Writer, has_stamp, names};
-use crate::entry::{Action, Change, Entry, ObjectRef, Outcome, Redactor};
+use crate::argocd::{Declared, ResourceKey, Writer, has_stamp, last_applied, names};
+use crate::drift::{Drift, Ending};
+use crate::entry::{Action, Change, DriftKind, Entry, ObjectRef, Outcome, Redactor};
 use crate::fields::{Object, Path, Shape, Step};
 
 #[derive(Debug, Serialize)]
@@ -31,6 +32,10 @@ pub struct BlamedField {
     pub time: Option<Timestamp>,
     pub entry: Option<i64>,
     pub drift: bool,
+    /// The kind of the open drift that it is part of.
+    pub drift_kind: Option<DriftKind>,
+    /// The value is known to be git's. A field may be declared and still hold another, as after an edit in a gap.
+    pub from_git: bool,
     /// `path` before redaction. Hidden members of a set all look alike, so the ledger cannot say who added which.
     #[serde(skip)]
     live_path: Path,
@@ -51,6 +56,7 @@ impl Blame {
     pub fn new(live: &Object, redactor: Redactor) -> Self {
         let shape = Shape::of([live]);
         let declared = Declared::of(live);
+        let manifest = last_applied(live).filter(|_| declared.last_applied.is_some());
         let mut content = live.content();
         Path::annotation(names::LAST_APPLIED).remove(&mut content);
         let mut found = Vec::new();
@@ -63,8 +69,12 @@ impl Blame {
                 .managed_fields
                 .iter()
                 .filter(|entry| entry.fields().covers(&path, &shape));
+            let is_argocds = owners.clone().any(|entry| entry.manager == names::SYNC_MANAGER);
+            let is_last_applied = manifest.as_ref().and_then(|manifest| path.get(manifest)) == Some(value);
             let owner = owners.max_by_key(|entry| entry.time);
             BlamedField {
+                // Whoever changes a value takes it from its owner, so Argo CD owns only what it has set.
+                from_git: declared.covers(&path, &shape) && (is_argocds || is_last_applied),
                 value: redactor.value(&path, Some(value)),
                 declared: Some(declared.covers(&path, &shape)).filter(|covers| *covers || is_record_whole),
                 manager: owner.map(|entry| entry.manager.to_string()),
@@ -100,6 +110,23 @@ impl Blame {
             for field in self.report.fields.iter_mut().filter(|field| !field.is_final) {
                 field.consider(entry);
                 field.is_final |= is_predecessor;
+            }
+        }
+    }
+
+    /// Takes the object's drift, after its entries: first the ended, then the open.
+    pub fn consider_drift(&mut self, drifts: &[Drift]) {
+        for drift in drifts
+            .iter()
+            .filter(|drift| !drift.path.steps().is_empty() && !drift.order)
+        {
+            for field in self
+                .report
+                .fields
+                .iter_mut()
+                .filter(|field| field.path.overlaps(&drift.path))
+            {
+                field.consider_drift(drift);
             }
         }
     }
@@ -160,6 +187,27 @@ impl BlamedField {
         }
     }
 
+    fn consider_drift(&mut self, drift: &Drift) {
+        let Some(ending) = drift.ending else {
+            self.drift_kind = Some(drift.kind);
+            self.drift |= drift.kind == DriftKind::Changed;
+            self.declared = self
+                .declared
+                .map(|declared| declared || self.drift)
+                .or(self.drift.then_some(true));
+            self.from_git = false;
+            return;
+        };
+        // Drift from before the write that set this value says nothing of it.
+        if self.entry.is_some_and(|entry| drift.entries.contains(&entry)) {
+            self.drift = false;
+            if ending == Ending::Adopted || (ending == Ending::Reverted && !drift.git.is_null()) {
+                self.declared = Some(true);
+                self.from_git = true;
+            }
+        }
+    }
+
     /// Under server-side apply, only the first of several edits since a sync still finds the field declared.
     fn look_for_earlier_drift(&mut self, entry: &Entry) {
         if entry.outcome != Outcome::Stored {
@@ -194,6 +242,7 @@ impl BlamedField {
         // An edit takes its field out of Argo CD's Apply entry, though git still declares it.
         if self.drift {
             self.declared = Some(true);
+            self.from_git = false;
         }
     }
 }
@@ -282,6 +331,15 @@ mod tests {
             ["a", "b"].map(|key| blamed(&live, &[], key).declared),
             [Some(true), None]
         );
+    }
+
+    #[test]
+    fn a_declared_field_is_from_git_only_while_it_has_gits_value() {
+        let mut live = with(&json!({"a": "2"}));
+        let fields = json!({"f:data": {"f:a": {}}});
+        live["metadata"]["managedFields"] = json!([{"manager": "kubectl-edit", "fieldsV1": fields}]);
+        let [a, password] = ["a", "password"].map(|key| blamed(&live, &[], key));
+        assert_eq!((a.declared, a.from_git, password.from_git), (Some(true), false, true));
     }
 
     #[test]

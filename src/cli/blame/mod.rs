@@ -2,6 +2,7 @@
 //!
 //! 1. The live object is read with the caller's credentials, and `managedFields` give each field a manager.
 //! 2. `fields` goes through the object's entries, newest first, until each field has its user or can have none.
+//!    The object's drift then says which values depart from git.
 //! 3. `text` prints the object with that in a margin.
 //!
 //! The mistake to avoid is to name a user for a value that the ledger did not see them write, as after a gap.
@@ -17,15 +18,18 @@ use self::fields::Blame;
 use super::connect::Server;
 use super::history::Pages;
 use super::output::warn;
-use super::{Global, ObjectNamespace, kinds};
+use super::{Global, ObjectNamespace, drift, kinds};
 use crate::argocd::ResourceKey;
+use crate::drift::object_key;
 use crate::entry::Redactor;
 use crate::fields::Object;
 use crate::k8s::{Resource, object_url};
+use crate::web::drift::DriftQuery;
 use crate::web::params::Params;
 
 /// How far back the ledger is read, for an object that a controller keeps rewriting.
 const MAX_ENTRIES: usize = 20_000;
+const MAX_DRIFTS: usize = 1000;
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -96,11 +100,20 @@ async fn consult_ledger(global: &Global, blame: &mut Blame, key: ResourceKey<'_>
         ..Params::default()
     };
     let server = Server::connect(global).await?;
-    let mut pages = Pages::new(params, MAX_ENTRIES);
+    let mut pages = Pages::new(params.into(), MAX_ENTRIES);
     while blame.wants_more()
         && let Some(page) = pages.next(&server).await?
     {
-        blame.consider(&page);
+        blame.consider(&Vec::from_iter(page.into_iter().map(|entry| entry.base)));
+    }
+    for ended in [true, false] {
+        let query = DriftQuery {
+            cluster: Params::THIS_CLUSTER.into(),
+            object: object_key(key),
+            ended,
+            ..DriftQuery::default()
+        };
+        blame.consider_drift(&drift::fetch(&server, query, MAX_DRIFTS).await?.drifts);
     }
     Ok(())
 }

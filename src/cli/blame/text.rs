@@ -5,6 +5,7 @@ use serde_json::Value;
 
 use super::fields::{BlameReport, BlamedField};
 use crate::cli::output::{DIM, YELLOW, aligned};
+use crate::entry::DriftKind;
 use crate::entry::summary::short_user;
 use crate::fields::{Object, Step};
 use crate::text::{clipped, printable};
@@ -59,7 +60,11 @@ fn rows(live: &Object, report: &BlameReport) -> Vec<Row> {
     for field in &report.fields {
         let (headings, lines) = lines_of(field, above);
         rows.extend(headings.into_iter().map(Row::without_margin));
-        let margin_style = if field.drift { YELLOW } else { DIM };
+        let margin_style = if field.drift || field.drift_kind.is_some() {
+            YELLOW
+        } else {
+            DIM
+        };
         let margins = std::iter::once(margin(field)).chain(std::iter::repeat_with(Default::default));
         rows.extend(margins.zip(lines).map(|(margin, yaml)| Row {
             margin,
@@ -80,11 +85,12 @@ fn margin(field: &BlamedField) -> [String; 4] {
         .user
         .as_deref()
         .map(|user| clipped(&short_user(user), MAX_CELL_CHARS + 8)));
-    let git = match (field.drift, field.declared) {
-        (true, _) => "drift",
-        (_, Some(true)) => "yes",
-        (_, Some(false)) => "no",
-        (_, None) => "?",
+    let git = match field.drift_kind {
+        Some(DriftKind::Added) if !field.drift => "added",
+        _ if field.drift || field.drift_kind.is_some() => "drift",
+        _ if field.from_git => "yes",
+        _ if field.declared == Some(false) => "no",
+        _ => "?",
     };
     let manager = field.manager.as_deref().map(|manager| clipped(manager, MAX_CELL_CHARS));
     let time = field.time.map(|time| time.strftime("%F %R").to_string());

@@ -28,7 +28,7 @@ pub(super) async fn check(installation: &Installation) -> Result<Vec<Finding>> {
             deploying(installation, status.applications, status.applications_here)
         })));
     }
-    let mut snapshot = Snapshot::new(Arc::new(config.clone()), DigestKey(Default::default()));
+    let mut snapshot = Snapshot::new(Arc::clone(&config.base), DigestKey(Default::default()));
     let mut children = Vec::new();
     let mut ignored_namespaces = BTreeSet::new();
     let add = |text: &str| match serde_json::from_str::<Application>(text) {

@@ -10,7 +10,7 @@ use super::pods::{self, Obstacle, Pods};
 use crate::cli::Global;
 use crate::cli::connect::Server;
 use crate::cluster::Api;
-use crate::config::Config;
+use crate::config::{Config, FullConfig};
 use crate::time::between;
 use crate::web::status::{self, FullStatus, Status};
 use crate::webhook::canary;
@@ -22,7 +22,7 @@ const CHECK_TIMEOUT: Duration = Duration::from_secs(20);
 pub(super) struct Installation {
     pub api: Api,
     /// The server's, as far as they could be found.
-    pub config: Config,
+    pub config: FullConfig,
     pub server: Result<(Server, FullStatus)>,
     /// The version that answered the canary.
     pub canary: Result<String, canary::Lost>,
@@ -31,7 +31,7 @@ pub(super) struct Installation {
 
 impl Installation {
     pub async fn find(global: &Global) -> Result<Self> {
-        let given = global.config()?;
+        let given = global.full_config_with([])?;
         let api = global.api().await?;
         let server = in_time(async {
             let server = Server::connect(global).await?;
@@ -44,7 +44,7 @@ impl Installation {
             Err(_) => charts_config(&api, &given).await,
         };
         let config = file
-            .and_then(|file| Config::load(Some(&file), []).ok())
+            .and_then(|file| FullConfig::load(Some(&file), []).ok())
             .unwrap_or(given);
         let canary = canary::send(api.client(), &config.namespace, &config.registration.name).await;
         let pods = in_time(pods::survey(&api, &config)).await;

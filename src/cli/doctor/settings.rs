@@ -4,7 +4,7 @@ use anyhow::Result;
 
 use super::finding::Finding;
 use super::installation::{Installation, charts_config};
-use crate::config::{self, Config};
+use crate::config::{self, FullConfig};
 
 pub(super) async fn check(installation: &Installation) -> Result<Vec<Finding>> {
     let Ok((_, status)) = &installation.server else {
@@ -48,8 +48,8 @@ pub(super) async fn check(installation: &Installation) -> Result<Vec<Finding>> {
         let config = &installation.config;
         findings.push(Finding::ok(format!(
             "guard: {}; scopes: {}",
-            config.guard.mode,
-            config.scopes.len()
+            config.default_guard_mode(),
+            config.base.scopes.len()
         )));
     }
     Ok(findings)
@@ -57,7 +57,7 @@ pub(super) async fn check(installation: &Installation) -> Result<Vec<Finding>> {
 
 /// After `helm upgrade`, the kubelet takes a while to update the file from its ConfigMap.
 async fn not_yet_in_force(Installation { api, config, .. }: &Installation) -> Option<Finding> {
-    let wanted = Config::load(Some(&charts_config(api, config).await?), []).ok()?;
+    let wanted = FullConfig::load(Some(&charts_config(api, config).await?), []).ok()?;
     let mut keys = config.differing_keys(&wanted);
     keys.retain(|key| config::is_reloaded(key));
     if keys.is_empty() {

@@ -9,7 +9,7 @@ use crate::cli::connect::Server;
 use crate::cli::output::warn;
 use crate::entry::RawEntry;
 use crate::web::api;
-use crate::web::params::{MAX_PAGE, Params};
+use crate::web::params::{FullParams, MAX_PAGE};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(500);
 /// How many times in a row it tries to reach a server that has gone.
@@ -33,7 +33,7 @@ fn sort_key(entry: &RawEntry) -> (i64, i64) {
 /// it walks back to find where each page starts, and then reads them again from the oldest.
 async fn print_past(
     server: &Server,
-    params: &Params,
+    params: &FullParams,
     mut pages: Pages,
     cursor: i64,
     printer: &mut Printer,
@@ -45,13 +45,7 @@ async fn print_past(
         before = pages.next_before();
     }
     for (before, oldest) in starts.into_iter().rev() {
-        let mut again = Pages::new(
-            Params {
-                before,
-                ..params.clone()
-            },
-            0,
-        );
+        let mut again = Pages::new(params.edited(|params| params.before = before), 0);
         let mut entries = Vec::new();
         // Entries that have come since can push the oldest onto a later page.
         while entries.last().is_none_or(|last| sort_key(last) > oldest)
@@ -69,7 +63,7 @@ async fn print_past(
 pub(super) async fn follow(
     global: &Global,
     mut server: Server,
-    params: Params,
+    params: FullParams,
     pages: Pages,
     mut printer: Printer,
 ) -> anyhow::Result<()> {
@@ -78,12 +72,11 @@ pub(super) async fn follow(
 
     let mut failures = 0;
     loop {
-        let url = Params {
-            cursor: Some(cursor),
-            limit: Some(MAX_PAGE),
-            ..params.clone()
-        }
-        .url(api::FEED);
+        let next = params.edited(|params| {
+            params.cursor = Some(cursor);
+            params.limit = Some(MAX_PAGE);
+        });
+        let url = next.url(api::FEED);
         match server.get::<FeedPage>(&url).await {
             Ok(page) => {
                 page.entries.iter().try_for_each(|entry| printer.entry(entry))?;

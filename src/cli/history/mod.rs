@@ -22,8 +22,8 @@ use self::printer::Printer;
 use super::connect::Server;
 use super::output::{Format, warn};
 use super::{Global, ObjectNamespace, kinds};
-use crate::entry::settings;
-use crate::web::params::{Edge, Params, moment};
+use crate::entry::{DriftKinds, settings};
+use crate::web::params::{Edge, FullParams, Params, moment};
 
 #[derive(clap::Args)]
 #[allow(clippy::struct_excessive_bools)]
@@ -32,7 +32,7 @@ use crate::web::params::{Edge, Params, moment};
   driftgate history --app shop --drift --since 90m
   driftgate history cm --operation delete --full
   driftgate history --since 2027-01-01 --until 2027-03-31 --limit 0 -o csv > q1.csv
-  driftgate history --drift --follow")]
+  driftgate history --drift=all --follow")]
 pub struct Args {
     /// As kubectl takes it: deploy/web, cm settings, or a kind alone
     #[arg(value_name = "KIND[/NAME]")]
@@ -59,9 +59,9 @@ pub struct Args {
     /// Up to this time, or to the end of this day
     #[arg(long, value_name = "TIME", conflicts_with = "follow")]
     until: Option<String>,
-    /// Only what departs from git
-    #[arg(long)]
-    drift: bool,
+    /// Only changes to what git declares, and its deletions. Or only these kinds: all, added, parameters, local-sync
+    #[arg(long, value_name = "KINDS", num_args = 0..=1, require_equals = true, default_missing_value = "changed,deleted")]
+    drift: Option<DriftKinds>,
     /// Also the attempts that were not stored
     #[arg(long)]
     all: bool,
@@ -100,7 +100,7 @@ pub async fn run(global: &Global, args: Args) -> anyhow::Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-async fn params(global: &Global, args: &Args) -> anyhow::Result<Params> {
+async fn params(global: &Global, args: &Args) -> anyhow::Result<FullParams> {
     // Fixed here, so that `90m` means the same for each page.
     let time = |text: &Option<String>, edge| match text {
         Some(text) => moment(text, edge, Timestamp::now())
@@ -117,7 +117,7 @@ async fn params(global: &Global, args: &Args) -> anyhow::Result<Params> {
         operation: text(&args.operation),
         since: time(&args.since, Edge::Start)?,
         until: time(&args.until, Edge::End)?,
-        drift: args.drift,
+        drift: args.drift.is_some(),
         all: args.all,
         before: args.before,
         ..Params::default()
@@ -131,7 +131,14 @@ async fn params(global: &Global, args: &Args) -> anyhow::Result<Params> {
             params.namespace.clear();
         }
     }
-    Ok(params)
+    Ok(FullParams {
+        base: params,
+        // A server of an earlier release knows only `drift=true`, which stands for these.
+        drift_kinds: args
+            .drift
+            .filter(|kinds| *kinds != DriftKinds::DECLARED)
+            .unwrap_or_default(),
+    })
 }
 
 /// `Kind.group`, and whether it may have a namespace.

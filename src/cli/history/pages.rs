@@ -1,19 +1,19 @@
 //! Walks back through the history, a page at a time.
 
 use crate::cli::connect::Server;
-use crate::entry::{Entry, JsonValue};
+use crate::entry::{FullEntry, JsonValue};
 use crate::web::api;
-use crate::web::params::{MAX_PAGE, Params};
+use crate::web::params::{FullParams, MAX_PAGE};
 
 pub struct Pages {
-    params: Params,
+    params: FullParams,
     left: usize,
     has_more: bool,
 }
 
 impl Pages {
     /// A `limit` of zero is none.
-    pub fn new(params: Params, limit: usize) -> Self {
+    pub fn new(params: FullParams, limit: usize) -> Self {
         Self {
             params,
             left: if limit == 0 { usize::MAX } else { limit },
@@ -26,7 +26,7 @@ impl Pages {
         if self.has_more { self.params.before } else { None }
     }
 
-    pub async fn next<V: JsonValue>(&mut self, server: &Server) -> anyhow::Result<Option<Vec<Entry<V>>>> {
+    pub async fn next<V: JsonValue>(&mut self, server: &Server) -> anyhow::Result<Option<Vec<FullEntry<V>>>> {
         if self.left == 0 || !self.has_more {
             return Ok(None);
         }
@@ -34,7 +34,7 @@ impl Pages {
         let wanted = self.left.min(MAX_PAGE as usize - 1);
         self.params.limit = Some(u32::try_from(wanted + 1)?);
         let answer = server
-            .get_response::<Vec<Entry<V>>>(&self.params.url(api::HISTORY))
+            .get_response::<Vec<FullEntry<V>>>(&self.params.url(api::HISTORY))
             .await?;
         self.has_more = answer.body().len() > wanted || answer.headers().contains_key(api::CUT_SHORT);
         let mut page = answer.into_body();

@@ -5,14 +5,14 @@ use anstyle::Style;
 use crate::cli::output::{BOLD, DIM, GREEN, RED, YELLOW};
 use crate::entry::line_diff::{Diff, Line, Side};
 use crate::entry::summary::{self, Tone};
-use crate::entry::{Entry, JsonValue};
+use crate::entry::{FullEntry, JsonValue};
 use crate::text::{clipped, listed, printable};
 
 const MAX_CHANGES: usize = 12;
 const MAX_LINES: usize = 40;
 const MAX_LINE_CHARS: usize = 200;
 
-pub(super) fn entry(entry: &Entry<impl JsonValue>, full: bool) -> String {
+pub(super) fn entry(entry: &FullEntry<impl JsonValue>, full: bool) -> String {
     let limit = |usual: usize| if full { usize::MAX } else { usual };
     let diff = |diff: Diff| {
         diff.lines(limit(MAX_LINES))
@@ -73,7 +73,7 @@ fn styled(style: Style, text: &str) -> String {
     format!("{style}{}{style:#}", printable(text))
 }
 
-fn headline(entry: &Entry<impl JsonValue>) -> String {
+fn headline(entry: &FullEntry<impl JsonValue>) -> String {
     let what = [Some(entry.action.to_string()), summary::object(entry)]
         .into_iter()
         .flatten()
@@ -81,14 +81,18 @@ fn headline(entry: &Entry<impl JsonValue>) -> String {
     let mut parts = vec![styled(DIM, &format!("#{} {}", entry.id, summary::time(entry.time)))];
     parts.push(styled(BOLD, &what.join(" ")));
     parts.extend(summary::who(entry).map(|who| format!("by {}", styled(BOLD, &who))));
-    parts.extend(summary::badges(entry).into_iter().map(|(tone, word)| {
-        let style = match tone {
-            Tone::Drift => YELLOW,
-            Tone::Denied => RED,
-            Tone::Quiet => DIM,
-        };
-        styled(style, &format!("[{word}]"))
-    }));
+    parts.extend(
+        summary::badges(entry, entry.drift_detail.kinds)
+            .into_iter()
+            .map(|(tone, word)| {
+                let style = match tone {
+                    Tone::Drift => YELLOW,
+                    Tone::Denied => RED,
+                    Tone::Quiet => DIM,
+                };
+                styled(style, &format!("[{word}]"))
+            }),
+    );
     parts.join(" ")
 }
 
@@ -119,7 +123,8 @@ mod tests {
                 id: 7,
                 outcome: Outcome::Stored,
                 ..recorded
-            },
+            }
+            .into(),
             false,
         )
     }

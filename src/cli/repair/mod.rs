@@ -8,6 +8,7 @@
 //! The mistake to avoid is to write something other than what was shown. So an object that has changed meanwhile is
 //! written only if its plan is still the same.
 
+mod examiner;
 mod planner;
 mod print;
 mod removal;
@@ -17,6 +18,8 @@ use std::process::ExitCode;
 
 use futures::{StreamExt, stream};
 use indicatif::{ProgressBar, ProgressStyle};
+
+pub(super) use examiner::Examiner;
 
 use self::planner::Planner;
 use self::report::RepairReport;

@@ -75,7 +75,7 @@ impl Planner {
         Ok(apps)
     }
 
-    async fn app(&self, id: &AppId) -> anyhow::Result<Application> {
+    pub async fn app(&self, id: &AppId) -> anyhow::Result<Application> {
         let app = apps::get(&self.hub, id).await?;
         ensure!(
             app.deploys_here(&self.config),

@@ -4,27 +4,23 @@ use serde_json::Value;
 
 use super::diff_path::{DiffPath, Side};
 use super::report::Author;
-use crate::argocd::{Writer, names};
+use crate::argocd::{is_persons_tool, names};
 use crate::entry::{Action, Change, Entry, Outcome};
 use crate::fields::{ManagedEntry, Object, Shape};
 
-/// How the field managers of tools that people run begin. A browser's is `Mozilla`, and Lens's `node-fetch`.
-const HAND_TOOLS: [&str; 11] = [
-    "kubectl",
-    "argocd-server",
-    "k9s",
-    "headlamp",
-    "dashboard",
+/// How the field managers of other clients begin that are more often a person's than a controller's. A browser's is
+/// `Mozilla`, and Lens's `node-fetch`.
+const GENERAL_CLIENTS: [&str; 5] = [
     "Mozilla",
     "node-fetch",
     "curl",
     "OpenAPI-Generator",
-    "Terraform",
     "before-first-apply",
 ];
 
+/// For a write of which only its field manager is known.
 pub fn is_hand_tool(manager: &str) -> bool {
-    HAND_TOOLS.iter().any(|tool| manager.starts_with(tool)) || matches!(manager, "helm" | "oc")
+    is_persons_tool(manager) || GENERAL_CLIENTS.iter().any(|client| manager.starts_with(client))
 }
 
 /// A write by somebody other than a sync.
@@ -39,9 +35,6 @@ pub struct Edit {
 
 impl Edit {
     pub fn of_entry(entry: &Entry) -> Self {
-        let is_person = entry
-            .writer
-            .is_some_and(|writer| writer.is_person(entry.user.as_deref().unwrap_or_default()));
         let author = Author {
             user: entry.user.clone(),
             manager: entry.manager.clone(),
@@ -49,7 +42,7 @@ impl Edit {
         };
         Self {
             author,
-            by_hand: is_person || entry.manager.as_deref().is_some_and(is_hand_tool),
+            by_hand: entry.is_by_person(),
             is_in_ledger: true,
         }
     }
@@ -74,10 +67,8 @@ pub struct History<'a> {
     writes: Vec<&'a Entry>,
 }
 
-/// The application controller also rewrites Applications for its own reasons, under another field manager.
 fn is_sync(entry: &Entry) -> bool {
-    let tidies = entry.object.group == names::GROUP && entry.manager.as_deref() == Some(names::CONTROLLER_MANAGER);
-    entry.writer.is_some_and(Writer::sends_git) && !(tidies && entry.action == Action::Update)
+    entry.comes_from_git() && entry.writer.is_some_and(crate::argocd::Writer::sends_git)
 }
 
 impl<'a> History<'a> {

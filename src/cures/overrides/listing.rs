@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::note::{self, BadNote, Base};
 use super::sources::{sources, value_of};
-use crate::argocd::{AppId, ResourceKey, Tool, names};
+use crate::argocd::{AppId, Application, ResourceKey, Tool, names};
 use crate::config::Config;
 use crate::entry::Redactor;
 use crate::entry::redact::without_credentials;
@@ -64,4 +64,10 @@ pub fn list(app: &Object, config: &Config) -> Result<Vec<Listed>, BadNote> {
         }
     };
     Ok(overrides.into_iter().map(listed).collect())
+}
+
+/// The keys in an Application's note. One that cannot be read has none.
+pub(crate) fn keys(app: &Application) -> Vec<String> {
+    let overrides = app.annotation(names::OVERRIDES).and_then(|text| note::read(text).ok());
+    overrides.into_iter().flatten().map(|noted| noted.key).collect()
 }

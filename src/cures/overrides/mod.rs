@@ -15,6 +15,7 @@ mod admission;
 mod events;
 mod listing;
 mod note;
+mod note_change;
 mod parent;
 mod permitted;
 mod rules;
@@ -24,6 +25,8 @@ mod sources;
 mod tests;
 
 pub(crate) use admission::apply;
+pub(crate) use listing::keys;
 pub use listing::{Listed, list};
 pub use note::BadNote;
+pub(crate) use note_change::NoteChange;
 pub use parent::{PARENT_LINE, parent_to_annotate};

@@ -3,38 +3,14 @@
 use serde_json::Value;
 
 use crate::fields::{Object, Path, Step};
+pub(super) use crate::fields::{is_map, is_map_key, last_field, parent_field};
 use crate::k8s;
-
-/// Maps whose keys are independent of each other, so that several writers can share one.
-const MAPS: [&str; 12] = [
-    "annotations",
-    "binaryData",
-    "capacity",
-    "data",
-    "hard",
-    "labels",
-    "limits",
-    "matchLabels",
-    "nodeSelector",
-    "parameters",
-    "requests",
-    "volumeAttributes",
-];
 
 /// The API server restores either of these from the other.
 pub(super) const ALIASES: [&str; 2] = ["serviceAccountName", "serviceAccount"];
 
 pub(super) fn is_built_in(object: &Object) -> bool {
     k8s::has_strategic_merge(object.group())
-}
-
-pub(super) fn last_field(path: &Path) -> Option<&str> {
-    path.steps().last()?.as_field()
-}
-
-/// The name of the field that this path lies in. For a field of a list item, that is the list's name.
-pub(super) fn parent_field(path: &Path) -> Option<&str> {
-    path.steps().iter().rev().skip(1).find_map(Step::as_field)
 }
 
 pub(super) fn is_item(path: &Path) -> bool {
@@ -47,14 +23,6 @@ pub(super) fn is_structural(path: &Path) -> bool {
     path.steps()
         .iter()
         .all(|step| matches!(step.as_field(), Some("metadata" | "spec" | "template" | "jobTemplate")))
-}
-
-pub(super) fn is_map(path: &Path) -> bool {
-    last_field(path).is_some_and(|name| MAPS.contains(&name))
-}
-
-pub(super) fn is_map_key(path: &Path) -> bool {
-    last_field(path).is_some() && is_map(&path.parent())
 }
 
 /// Whether a map or struct of this name may be owned only as a whole, as selectors and references are.

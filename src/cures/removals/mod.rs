@@ -40,7 +40,6 @@ mod breaker;
 mod builtin;
 mod check;
 mod content;
-mod defaults;
 mod deletions;
 mod dropped;
 mod edits;

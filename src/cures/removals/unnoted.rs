@@ -8,7 +8,7 @@ use super::note::{NotedManager, StampNote};
 use super::rules::RemovalRules;
 use super::staleness::{is_installer, last_sync};
 use super::view::ObjectView;
-use super::{builtin, defaults, method, required, string_data};
+use super::{builtin, method, required, string_data};
 use crate::argocd::{Declared, apply_record, names};
 use crate::fields::{FieldSet, ManagedEntry, Object, Path, Tree};
 
@@ -127,7 +127,7 @@ fn mistaken_for_defaults(view: &ObjectView) -> FieldSet {
     };
     let has_default = |path: &Path| {
         view.get(&path.parent())
-            .and_then(|parent| defaults::of(path, parent))
+            .and_then(|parent| crate::fields::default_at(path, parent))
             .is_some()
     };
     let leaves = view.tree.leaves(&Path::default()).into_iter().map(|(path, _)| path);

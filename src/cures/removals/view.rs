@@ -2,9 +2,9 @@
 
 use serde_json::Value;
 
+use super::builtin;
 use super::protected::Protected;
 use super::rules::RemovalRules;
-use super::{builtin, defaults};
 use crate::argocd::{Declared, Ignored, ResourceKey};
 use crate::fields::{FieldSet, MAX_MANAGERS, MAX_SEARCHED_ITEMS, ManagedEntry, Object, Path, SchemaNode, Shape, Tree};
 
@@ -123,7 +123,7 @@ impl<'a> ObjectView<'a> {
             return default.as_ref() == Some(value.value);
         }
         value.leaves(path).iter().all(|(path, leaf)| {
-            let default = || defaults::of(path, self.get(&path.parent())?);
+            let default = || crate::fields::default_at(path, self.get(&path.parent())?);
             leaf.is_null() || builtin::is_empty_go_struct(path, leaf) || default().as_ref() == Some(leaf)
         })
     }

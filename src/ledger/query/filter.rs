@@ -1,9 +1,11 @@
 //! Which entries are wanted, and the SQL that says so.
 
+use std::ops::Deref;
+
 use jiff::Timestamp;
 
 use crate::argocd::{AppId, names};
-use crate::entry::Action;
+use crate::entry::{Action, DriftKind, DriftKinds};
 use crate::ledger::row;
 
 /// Which entries are wanted. What is left out matches all.
@@ -28,6 +30,36 @@ pub struct Filter {
     /// Only entries that are older than the one with this id, for the next page.
     pub before: Option<i64>,
     pub limit: Option<u32>,
+}
+
+/// A [`Filter`], which is public and so cannot grow, with what came after it.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct FullFilter {
+    /// Its `drift` is not read.
+    pub base: Filter,
+    /// Only entries with one of these. Empty matches all.
+    pub drift_kinds: DriftKinds,
+}
+
+impl From<Filter> for FullFilter {
+    fn from(base: Filter) -> Self {
+        Self {
+            drift_kinds: if base.drift {
+                DriftKinds::DECLARED
+            } else {
+                DriftKinds::default()
+            },
+            base,
+        }
+    }
+}
+
+impl Deref for FullFilter {
+    type Target = Filter;
+
+    fn deref(&self) -> &Filter {
+        &self.base
+    }
 }
 
 #[derive(Clone)]
@@ -78,7 +110,13 @@ impl Condition {
     }
 }
 
-impl Filter {
+impl FullFilter {
+    pub fn edited(&self, edit: impl FnOnce(&mut Filter)) -> Self {
+        let mut filter = self.clone();
+        edit(&mut filter.base);
+        filter
+    }
+
     pub(super) fn limit(&self) -> u32 {
         self.limit.unwrap_or(100)
     }
@@ -86,6 +124,9 @@ impl Filter {
     /// An entry matches if it meets all the conditions of one alternative. An `OR` would walk no index in order.
     pub(super) fn alternatives(&self) -> Vec<Vec<Condition>> {
         let mut alternatives = vec![self.plain_conditions()];
+        if !self.drift_kinds.is_empty() {
+            alternatives = with_either(&alternatives, &self.drift_choices());
+        }
         if let Some(app) = &self.app {
             let its_objects = vec![Condition::text("app = ?", app.as_str()).by("app")];
             let itself = vec![
@@ -104,14 +145,35 @@ impl Filter {
         alternatives
     }
 
+    /// No entry meets two of them. Entries of release 0.1.0 have only the column `drift`.
+    fn drift_choices(&self) -> Vec<Vec<Condition>> {
+        let kinds = self.drift_kinds;
+        let flagged = |sql| {
+            vec![
+                Condition::numbers("drift = 1", &[]).by("drift"),
+                Condition::numbers(sql, &[]),
+            ]
+        };
+        let mut choices = match (kinds.contains(DriftKind::Changed), kinds.contains(DriftKind::Deleted)) {
+            (true, true) => vec![flagged("1 = 1")],
+            (true, false) => vec![flagged("operation <> 'delete'")],
+            (false, true) => vec![flagged("operation = 'delete'")],
+            (false, false) => Vec::new(),
+        };
+        let others = kinds.without(DriftKinds::DECLARED);
+        if !others.is_empty() {
+            let sql = "drift_kinds <> 0 AND (drift_kinds & ?) <> 0 AND (drift_kinds & ?) = 0";
+            let bits = [others.bits(), kinds.without(others).bits()];
+            choices.push(vec![Condition::numbers(sql, &bits).by("drift_kinds")]);
+        }
+        choices
+    }
+
     /// The first with an index is the one to use, unless another is found to be narrower.
     fn plain_conditions(&self) -> Vec<Condition> {
         let mut all = Vec::new();
         if let Some(name) = &self.name {
             all.push(Condition::text("name = ?", name).by("name"));
-        }
-        if self.drift {
-            all.push(Condition::numbers("drift = 1", &[]).by("drift"));
         }
         if let Some(namespace) = &self.namespace {
             all.push(Condition::text("namespace = ?", namespace).by("namespace"));

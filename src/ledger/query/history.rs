@@ -5,8 +5,8 @@ use sqlx::{AssertSqlSafe, Row as _};
 
 use super::filter::Condition;
 use super::search::{Match, SEARCHES};
-use super::{Filter, Matches};
-use crate::entry::{Entry, Outcome};
+use super::{Filter, FullFilter, Matches};
+use crate::entry::{DriftKinds, Entry, Outcome};
 use crate::ledger::{Ledger, Result, row};
 
 /// A stretch of the order in which entries were settled.
@@ -32,7 +32,7 @@ pub struct Tally {
 impl Ledger {
     /// Newest first. It holds them all at once, whatever their size.
     pub async fn query(&self, filter: &Filter) -> Result<Vec<Entry>> {
-        self.find(filter).await?.read_all().await
+        self.find(&filter.clone().into()).await?.read_all().await
     }
 
     pub async fn entry(&self, id: i64) -> Result<Option<Entry>> {
@@ -41,7 +41,7 @@ impl Ledger {
 
     /// Looks at as many settled entries past `cursor` as the filter's limit says.
     pub async fn stretch(&self, filter: &Filter, cursor: i64) -> Result<Stretch> {
-        let (matches, stretch) = self.find_settled(filter, cursor).await?;
+        let (matches, stretch) = self.find_settled(&filter.clone().into(), cursor).await?;
         Ok(Stretch {
             entries: matches.read_all().await?,
             ..stretch
@@ -49,7 +49,7 @@ impl Ledger {
     }
 
     /// The entries of [`Self::query`], to be read in batches.
-    pub(crate) async fn find(&self, filter: &Filter) -> Result<Matches> {
+    pub(crate) async fn find(&self, filter: &FullFilter) -> Result<Matches> {
         let mut newer = None;
         if let Some(id) = filter.before {
             // The entry itself may have been folded into another since.
@@ -79,16 +79,13 @@ impl Ledger {
         let found = row.iter().map(Match::read).collect::<Result<_>>()?;
         Ok(Matches::new(
             self,
-            &Filter {
-                all: true,
-                ..Filter::default()
-            },
+            &FullFilter::default().edited(|filter| filter.all = true),
             found,
         ))
     }
 
     /// The entries of [`Self::stretch`], to be read in batches, and the rest of the stretch.
-    pub(crate) async fn find_settled(&self, filter: &Filter, cursor: i64) -> Result<(Matches, Stretch)> {
+    pub(crate) async fn find_settled(&self, filter: &FullFilter, cursor: i64) -> Result<(Matches, Stretch)> {
         let _turn = SEARCHES.acquire().await;
         let sql = "SELECT COUNT(*), COALESCE(MAX(seq), 0) \
             FROM (SELECT seq FROM entries WHERE seq > $1 ORDER BY seq LIMIT $2) AS next";
@@ -115,16 +112,23 @@ impl Ledger {
 
     /// Counts the settled drift that matches, in steps of `width` from 1970.
     pub async fn tally_drift(&self, filter: &Filter, width: SignedDuration) -> Result<Vec<Tally>> {
+        let filter = FullFilter {
+            base: filter.clone(),
+            drift_kinds: DriftKinds::DECLARED,
+        };
+        self.tally(&filter, width).await
+    }
+
+    /// Like [`Self::tally_drift`], for the filter's kinds of drift, or else for all.
+    pub(crate) async fn tally(&self, filter: &FullFilter, width: SignedDuration) -> Result<Vec<Tally>> {
+        let mut filter = filter.edited(|filter| filter.all = false);
+        if filter.drift_kinds.is_empty() {
+            filter.drift_kinds = DriftKinds::all();
+        }
         let _turn = SEARCHES.acquire().await;
         let columns = format!("time / {}, app, outcome, COUNT(*)", width.as_micros().max(1));
         let mut tallies = Vec::new();
-        for conditions in (Filter {
-            drift: true,
-            all: false,
-            ..filter.clone()
-        })
-        .alternatives()
-        {
+        for conditions in filter.alternatives() {
             for row in self
                 .select(
                     &columns,

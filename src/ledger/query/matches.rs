@@ -5,14 +5,14 @@ use std::collections::{HashMap, VecDeque};
 
 use sqlx::AssertSqlSafe;
 
-use super::Filter;
+use super::FullFilter;
 use super::search::{Match, SEARCHES};
-use crate::entry::{Entry, JsonValue, Outcome};
+use crate::entry::{Entry, FullEntry, JsonValue, Outcome};
 use crate::ledger::{BATCH_BYTES, Ledger, Result, row};
 
 pub(crate) struct Matches {
     ledger: Ledger,
-    filter: Filter,
+    filter: FullFilter,
     unread: VecDeque<Match>,
     /// For a full page of history, how many of its entries were gone when their turn came. A short page tells a client
     /// that the history has ended, so older entries take their place.
@@ -20,7 +20,7 @@ pub(crate) struct Matches {
 }
 
 impl Matches {
-    pub(super) fn new(ledger: &Ledger, filter: &Filter, found: Vec<Match>) -> Self {
+    pub(super) fn new(ledger: &Ledger, filter: &FullFilter, found: Vec<Match>) -> Self {
         Self {
             ledger: ledger.clone(),
             filter: filter.clone(),
@@ -29,7 +29,7 @@ impl Matches {
         }
     }
 
-    pub(super) fn newest_first(ledger: &Ledger, filter: &Filter, found: Vec<Match>) -> Self {
+    pub(super) fn newest_first(ledger: &Ledger, filter: &FullFilter, found: Vec<Match>) -> Self {
         let is_full = found.len() == filter.limit() as usize;
         Self {
             to_replace: if is_full { Some(0) } else { None },
@@ -71,7 +71,7 @@ impl Matches {
     }
 
     /// None at the end. An entry that has been deleted or folded since the query is left out.
-    pub async fn next_batch<V: JsonValue>(&mut self) -> Result<Option<Vec<Entry<V>>>> {
+    pub async fn next_batch<V: JsonValue>(&mut self) -> Result<Option<Vec<FullEntry<V>>>> {
         let batch: Vec<_> = self.unread.drain(..self.count_within(BATCH_BYTES)).collect();
         let Some(last) = batch.last().copied() else {
             return Ok(None);
@@ -83,10 +83,7 @@ impl Matches {
         if self.unread.is_empty()
             && let Some(count @ 1..) = self.to_replace
         {
-            let filter = Filter {
-                limit: count.try_into().ok(),
-                ..self.filter.clone()
-            };
+            let filter = self.filter.edited(|filter| filter.limit = count.try_into().ok());
             *self = Self::newest_first(
                 &self.ledger,
                 &filter,
@@ -99,12 +96,12 @@ impl Matches {
     pub(super) async fn read_all(mut self) -> Result<Vec<Entry>> {
         let mut all = Vec::new();
         while let Some(batch) = self.next_batch().await? {
-            all.extend(batch);
+            all.extend(batch.into_iter().map(|entry| entry.base));
         }
         Ok(all)
     }
 
-    async fn read<V: JsonValue>(&self, batch: &[Match]) -> Result<Vec<Entry<V>>> {
+    async fn read<V: JsonValue>(&self, batch: &[Match]) -> Result<Vec<FullEntry<V>>> {
         let _turn = SEARCHES.acquire().await;
         let ids = batch.iter().map(|it| it.id.to_string()).collect::<Vec<_>>().join(", ");
         let sql = format!(

@@ -11,5 +11,6 @@ mod search;
 mod tests;
 
 pub use filter::Filter;
+pub(crate) use filter::FullFilter;
 pub use history::{Stretch, Tally};
 pub(crate) use matches::Matches;

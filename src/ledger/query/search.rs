@@ -9,7 +9,7 @@ use sqlx::query::Query;
 use sqlx::{Any, AssertSqlSafe, Row as _};
 use tokio::sync::Semaphore;
 
-use super::filter::{Argument, Condition, Filter};
+use super::filter::{Argument, Condition, FullFilter};
 use crate::ledger::{Dialect, Ledger, Result};
 
 /// How far each index is tried before the narrowest is chosen.
@@ -46,7 +46,7 @@ impl Match {
 }
 
 impl Ledger {
-    pub(super) async fn find_older(&self, filter: &Filter, newer: Option<Match>) -> Result<Vec<Match>> {
+    pub(super) async fn find_older(&self, filter: &FullFilter, newer: Option<Match>) -> Result<Vec<Match>> {
         let _turn = SEARCHES.acquire().await;
         let older =
             newer.map(|it| Condition::numbers("time <= ? AND (time < ? OR id < ?)", &[it.time, it.time, it.id]));

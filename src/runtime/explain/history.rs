@@ -32,7 +32,7 @@ pub(super) async fn find_entries(
         limit: Some(MAX_ENTRIES),
         ..Filter::default()
     };
-    ledger::in_time(ledger.find(&filter)).await
+    ledger::in_time(ledger.find(&filter.into())).await
 }
 
 pub(super) async fn read_history(mut matches: Matches, listed: Listed<'_>) -> ledger::Result<History> {

@@ -94,6 +94,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+    use crate::entry::Entry;
     use crate::entry::ObjectRef;
 
     fn inferred(action: Action, object: &ObjectRef, events: &[(i64, &str)]) -> Option<String> {
@@ -103,14 +104,17 @@ mod tests {
             let time = Timestamp::from_second(*second).unwrap();
             serde_json::from_value(json!({"message": message, "lastTimestamp": time})).unwrap()
         };
-        let entry = RawEntry {
+        let entry = Entry {
             action,
             time,
             app: Some(app.clone()),
             object: object.clone(),
-            ..RawEntry::empty()
+            ..Entry::empty()
         };
-        person(&entry, &[(app, events.iter().map(event).collect())].into())
+        person(
+            &RawEntry::from(entry),
+            &[(app, events.iter().map(event).collect())].into(),
+        )
     }
 
     fn web() -> ObjectRef {

@@ -1,12 +1,12 @@
 //! Which entries make an Event, and its words.
 
 use crate::cluster::events::Notice;
-use crate::entry::{Action, Entry, Outcome};
+use crate::entry::{Action, DriftKind, Entry, FullEntry, Outcome};
 use crate::text::listed;
 
 const MAX_PATHS_LENGTH: usize = 300;
 
-pub(super) fn of<V>(entry: &Entry<V>) -> Option<Notice> {
+pub(super) fn of<V>(entry: &FullEntry<V>) -> Option<Notice> {
     let warning = |reason, message| Notice {
         id: entry.id,
         time: entry.time,
@@ -16,12 +16,11 @@ pub(super) fn of<V>(entry: &Entry<V>) -> Option<Notice> {
     };
     match entry.outcome {
         Outcome::Pending | Outcome::NotStored => None,
-        Outcome::Denied => Some(warning(
-            "DriftDenied",
-            drift_message(entry, "tried to delete", "tried to change"),
-        )),
-        Outcome::Stored if entry.drift => Some(warning("Drift", drift_message(entry, "deleted", "changed"))),
-        _ if entry.message.is_empty() || entry.drift => None,
+        Outcome::Denied => Some(warning("DriftDenied", drift_message(entry))),
+        // The request for a local sync has made the Event for all its writes.
+        _ if entry.sync.is_some() && entry.has_drift() => None,
+        Outcome::Stored if entry.has_drift() => Some(warning("Drift", drift_message(entry))),
+        _ if entry.message.is_empty() || entry.has_drift() => None,
         _ => Some(Notice {
             id: entry.id,
             time: entry.time,
@@ -55,20 +54,25 @@ fn who<V>(entry: &Entry<V>) -> String {
 }
 
 /// It names paths and never values: more people can read Events than the ledger.
-fn drift_message<V>(entry: &Entry<V>, deleted: &str, changed: &str) -> String {
+fn drift_message<V>(entry: &FullEntry<V>) -> String {
     let who = who(entry);
     let object = entry.object.key();
-    let has_declared = entry.changes.iter().any(|change| change.declared);
-    let paths: Vec<_> = entry
-        .changes
-        .iter()
-        .filter(|change| change.declared || !has_declared)
-        .map(|change| &change.path)
-        .collect();
+    let kinds = entry.drift_detail.kinds;
+    let did = |past: &str, present: &str| match entry.outcome {
+        Outcome::Denied => format!("{who} tried to {present}"),
+        _ => format!("{who} {past}"),
+    };
+    let mut paths: Vec<_> = entry.drift_detail.paths.iter().map(|drifted| &drifted.path).collect();
+    if paths.is_empty() {
+        paths.extend(entry.changes.iter().map(|change| &change.path));
+    }
+    let paths = listed(&paths, MAX_PATHS_LENGTH);
     let sentence = match entry.action {
-        Action::Delete => format!("{who} {deleted} {object}"),
-        _ if paths.is_empty() => format!("{who} {changed} the field owners of {object}"),
-        _ => format!("{who} {changed} {} of {object}", listed(&paths, MAX_PATHS_LENGTH)),
+        Action::Delete => format!("{} {object}", did("deleted", "delete")),
+        _ if kinds.contains(DriftKind::LocalSync) => format!("{} {object} from local manifests", did("synced", "sync")),
+        _ if paths.is_empty() => format!("{} the field owners of {object}", did("changed", "change")),
+        _ if kinds == DriftKind::Added.into() => format!("{} {paths} of {object}, which git lacks", did("set", "set")),
+        _ => format!("{} {paths} of {object}", did("changed", "change")),
     };
     if entry.message.is_empty() {
         sentence
@@ -111,6 +115,10 @@ mod tests {
     use crate::entry::Entry;
     use crate::testing::{ALICE, Case, config_map, synced};
 
+    fn notice_of(entry: Entry) -> Option<Notice> {
+        of(&entry.into())
+    }
+
     fn edit(key: &str, outcome: Outcome) -> Entry {
         let old = synced(config_map(&json!({"a": "1"})));
         let mut new = old.clone();
@@ -123,7 +131,7 @@ mod tests {
 
     #[test]
     fn drift_names_who_and_where_but_no_value() {
-        let said = |outcome| of(&edit("a", outcome)).unwrap().message;
+        let said = |outcome| notice_of(edit("a", outcome)).unwrap().message;
         assert_eq!(
             said(Outcome::Stored),
             "alice@example.com changed data.a of ConfigMap shop/settings"
@@ -141,14 +149,14 @@ mod tests {
             edit("a", Outcome::NotStored),
             edit("a", Outcome::Unknown),
         ] {
-            assert_eq!(of(&entry), None);
+            assert_eq!(notice_of(entry), None);
         }
     }
 
     #[test]
     fn a_cure_that_only_observes_says_so() {
         let entry = edit("b", Outcome::Stored);
-        let notice = of(&Entry {
+        let notice = notice_of(Entry {
             action: Action::Prune,
             message: "Pruned".into(),
             observed: true,

@@ -141,7 +141,7 @@ async fn cures(
         limit: Some(MAX_CURES_SHOWN),
         ..Filter::default()
     };
-    let mut matches = in_time(context.ledger.find(&filter)).await?;
+    let mut matches = in_time(context.ledger.find(&filter.into())).await?;
     let mut items = Vec::new();
     while let Some(batch) = listing::next_batch(&mut matches, timeline::list_item).await? {
         items.extend(batch.items);

@@ -11,7 +11,7 @@ use super::chart::{Counts, DEFAULT_SPAN};
 use super::layout::Page;
 use super::links::app_link;
 use crate::argocd::{Application, SyncStatus, names};
-use crate::config::Config;
+use crate::config::FullConfig;
 use crate::cures::unlock::Unlock;
 use crate::ledger::{Filter, in_time};
 use crate::runtime::Context;
@@ -28,7 +28,7 @@ pub(super) async fn view(State(context): State<Arc<Context>>) -> Result<Page, Pa
     let tallies = in_time(
         context
             .ledger
-            .tally_drift(&recent, SignedDuration::from_hours(365 * 24)),
+            .tally(&recent.into(), SignedDuration::from_hours(365 * 24)),
     )
     .await?;
     let drift = Counts::by(&tallies, |tally| tally.app.as_str());
@@ -75,10 +75,10 @@ pub(super) fn sync(app: &Application) -> Markup {
 }
 
 /// The mode for the app's destination namespace. Another cluster's driftgate has its own settings.
-pub(super) fn guard(app: &Application, config: &Config, now: Timestamp) -> Markup {
+pub(super) fn guard(app: &Application, config: &FullConfig, now: Timestamp) -> Markup {
     html! {
         @if app.deploys_here(config) {
-            (Text(config.guard_mode(&app.subject(""))))
+            (Text(config.guard_for(&app.subject("")).mode()))
         } @else {
             "set in its cluster"
         }

@@ -9,6 +9,7 @@ use maud::{Markup, html};
 use super::links::{SearchUrl, app_link};
 use crate::argocd::AppId;
 use crate::config::Period;
+use crate::entry::DriftKinds;
 use crate::entry::{Outcome, summary};
 use crate::ledger::{Filter, Tally};
 use crate::web::html::Text;
@@ -176,7 +177,9 @@ fn bar(window: &Window, scale: Scale, step: i64, counts: Counts, search: &Search
     let url = search.edited(|params| {
         params.since = since.to_string();
         params.until = until.to_string();
-        params.drift = true;
+        if !params.drift && params.drift_kinds.is_empty() {
+            params.drift_kinds = DriftKinds::all();
+        }
     });
     let x = window.across(step, 1);
     let width = window.across(*window.steps().start(), 8);

@@ -4,7 +4,7 @@ use maud::{Markup, html};
 
 use crate::argocd::AppId;
 use crate::web::html::Text;
-use crate::web::params::Params;
+use crate::web::params::FullParams;
 
 /// The path of an app's view. A name that no Application could have leads to none.
 pub fn app_path(app: &AppId) -> String {
@@ -18,7 +18,7 @@ pub(super) fn app_link(app: &AppId) -> Markup {
 
 /// A search as the visitor wrote it.
 pub(super) struct SearchUrl {
-    pub params: Params,
+    pub params: FullParams,
     /// On an app's view, the app is in the path and not among the `params`.
     pub app: Option<AppId>,
 }
@@ -29,20 +29,17 @@ impl SearchUrl {
     }
 
     /// The same search for the API, which takes the app only as a parameter.
-    pub fn params_with_app(&self) -> Params {
-        Params {
-            app: self.app.as_ref().map_or(self.params.app.clone(), AppId::to_string),
-            ..self.params.clone()
-        }
+    pub fn params_with_app(&self) -> FullParams {
+        self.params.edited(|params| {
+            if let Some(app) = &self.app {
+                params.app = app.to_string();
+            }
+        })
     }
 
     /// The first page of this search, after an edit.
-    pub fn edited(&self, edit: impl FnOnce(&mut Params)) -> String {
-        let mut params = Params {
-            before: None,
-            ..self.params.clone()
-        };
-        edit(&mut params);
-        params.url(&self.path())
+    pub fn edited(&self, edit: impl FnOnce(&mut FullParams)) -> String {
+        let first_page = self.params.edited(|params| params.before = None);
+        first_page.edited(edit).url(&self.path())
     }
 }

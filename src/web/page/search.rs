@@ -7,24 +7,24 @@ use super::layout::{Page, alert};
 use super::links::SearchUrl;
 use super::{chart, timeline};
 use crate::argocd::AppId;
-use crate::ledger::{Filter, in_time};
+use crate::ledger::{FullFilter, in_time};
 use crate::runtime::Context;
 use crate::web::html::{ENTRIES, Text, split_at_entries};
 use crate::web::listing::Listing;
-use crate::web::params::{MAX_PAGE, Params};
+use crate::web::params::{FullParams, MAX_PAGE};
 use crate::web::{Problem, api};
 
 const DEFAULT_PAGE_SIZE: u32 = 50;
 
 pub(super) struct Search {
     pub url: SearchUrl,
-    filter: Filter,
+    filter: FullFilter,
 }
 
 impl Search {
     /// A mistake in a field gives the form back as it was filled in.
     pub fn read(context: &Context, query: Option<&str>, app: Option<AppId>) -> Result<Self, Page> {
-        let params = Params::parse(query).map_err(Problem::bad_request)?;
+        let params = FullParams::parse(query).map_err(Problem::bad_request)?;
         let url = SearchUrl { params, app };
         match url.params_with_app().filter(&context.snapshot.read(), Timestamp::now()) {
             Ok(filter) => Ok(Self { url, filter }),
@@ -37,27 +37,18 @@ impl Search {
 
     pub async fn results(&self, context: &Context) -> Result<Listing, Page> {
         let window = chart::Window::of(&self.filter, Timestamp::now());
-        let counted = Filter {
-            since: Some(window.since),
-            ..self.filter.clone()
-        };
+        let counted = self.filter.edited(|filter| filter.since = Some(window.since));
         let size = self.filter.limit.unwrap_or(DEFAULT_PAGE_SIZE);
         // One more than is shown tells whether there are older ones.
-        let listed = Filter {
-            limit: Some(size + 1),
-            ..self.filter.clone()
-        };
+        let listed = self.filter.edited(|filter| filter.limit = Some(size + 1));
         let (tallies, mut matches) = tokio::try_join!(
-            in_time(context.ledger.tally_drift(&counted, window.step)),
+            in_time(context.ledger.tally(&counted, window.step)),
             in_time(context.ledger.find(&listed)),
         )?;
         let has_older = matches.truncate(size as usize);
 
         let url = &self.url;
-        let csv = Params {
-            limit: Some(MAX_PAGE),
-            ..url.params_with_app()
-        };
+        let csv = url.params_with_app().edited(|params| params.limit = Some(MAX_PAGE));
         let older = url.edited(|params| params.before = matches.last().map(|last| last.id));
         let (head, tail) = split_at_entries(html! {
             (form(url))
@@ -88,6 +79,12 @@ impl Search {
 
 fn form(url: &SearchUrl) -> Markup {
     let params = &url.params;
+    // A search for some kinds stays one when the form is sent again.
+    let drift = match (params.drift_kinds.is_empty(), params.drift) {
+        (false, _) => params.drift_kinds.to_string(),
+        (true, true) => "true".into(),
+        (true, false) => "all".into(),
+    };
     html! {
         form class="card" action=(Text(url.path())) role="search" {
             div class="fields" {
@@ -102,8 +99,8 @@ fn form(url: &SearchUrl) -> Markup {
                 (field("Until", "until", &params.until, "now"))
             }
             div class="actions" {
-                (checkbox("Only drift", "drift", params.drift))
-                (checkbox("Also attempts that were not stored", "all", params.all))
+                (checkbox("Only drift", "drift", &drift, params.drift || !params.drift_kinds.is_empty()))
+                (checkbox("Also attempts that were not stored", "all", "true", params.all))
                 a href=(Text(url.path())) { "Clear" }
                 button { "Filter" }
             }
@@ -120,10 +117,10 @@ fn field(label: &'static str, name: &'static str, value: &str, placeholder: &'st
     }
 }
 
-fn checkbox(label: &'static str, name: &'static str, is_checked: bool) -> Markup {
+fn checkbox(label: &'static str, name: &'static str, value: &str, is_checked: bool) -> Markup {
     html! {
         label class="switch" {
-            input type="checkbox" name=(name) value="true" checked[is_checked];
+            input type="checkbox" name=(name) value=(Text(value)) checked[is_checked];
             (label)
         }
     }

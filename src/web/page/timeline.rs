@@ -31,7 +31,7 @@ const UNLIMITED: Limits = Limits {
 
 /// One item of an `<ol class="timeline">`.
 pub(super) fn list_item(entry: &RawEntry) -> Markup {
-    let is_routine = !entry.drift && matches!(entry.action, Action::Create | Action::Update | Action::Refresh);
+    let is_routine = !entry.has_drift() && matches!(entry.action, Action::Create | Action::Update | Action::Refresh);
     let is_open = !is_routine && entry.action != Action::Delete;
     item(entry, &differences(entry, &summary::changes(entry), IN_A_LIST), is_open)
 }
@@ -74,7 +74,7 @@ fn item(entry: &RawEntry, differences: &Markup, is_open: bool) -> Markup {
                     span class="operation" { (Text(entry.action)) }
                     span class="object" {
                         (Text(object)) " "
-                        @for (tone, word) in summary::badges(entry) { (badge(tone, &word)) }
+                        @for (tone, word) in summary::badges(entry, entry.drift_detail.kinds) { (badge(tone, &word)) }
                     }
                     span class="who" { (Text(summary::who(entry).unwrap_or_default())) }
                 }

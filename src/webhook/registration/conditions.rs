@@ -17,6 +17,8 @@ const MAX_PATTERN_LENGTH: usize = 200;
 
 const IS_SCALE: &str = "request.kind.kind == 'Scale'";
 const IS_CRD: &str = "request.kind.kind == 'CustomResourceDefinition'";
+const IS_NAMESPACE_DELETION: &str = "(request.kind.kind == 'Namespace' && request.operation == 'DELETE')";
+const IS_SERVICE_ACCOUNT: &str = "request.userInfo.?username.orValue('').startsWith('system:serviceaccount:')";
 
 /// What the conditions follow, of all that Argo CD's settings say.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -44,24 +46,44 @@ impl Tracking {
         }
     }
 
-    /// Whether either side of the write carries a mark of its own, and not a copy of its owner's.
+    /// Whether either side of the write is in view.
     fn is_marked(&self) -> String {
+        format!("[object, oldObject].exists(o, o != null && ({}))", self.is_in_view())
+    }
+
+    /// Whether an update takes its object out of view.
+    fn drops_mark(&self) -> String {
+        let is_in_view = self.is_in_view();
+        format!(
+            "(request.operation == 'UPDATE' && [oldObject].exists(o, {is_in_view}) && ![object].exists(o, {is_in_view}))"
+        )
+    }
+
+    /// Whether `o` carries a mark of its own and not a copy of its owner's, or the annotation that stands in for one.
+    fn is_in_view(&self) -> String {
         let annotated = format!(
             "[o.?metadata.?annotations[?{}].orValue('')].exists(id, \
              id.contains('/' + request.kind.kind + ':') && id.endsWith('/' + o.metadata.?name.orValue('')))",
             quoted(names::TRACKING_ID)
         );
+        // A Pod inherits its owner's labels. An object that Argo CD has written may gain an owner later.
         let labelled = format!(
-            "o.?metadata.?labels[?{}].hasValue() && size(o.metadata.?ownerReferences.orValue([])) == 0 \
-             && request.kind.kind != 'Endpoints'",
-            quoted(&self.label)
+            "o.?metadata.?labels[?{}].hasValue() && request.kind.kind != 'Endpoints' \
+             && (size(o.metadata.?ownerReferences.orValue([])) == 0 \
+             || o.metadata.?managedFields.orValue([]).exists(f, f.?manager.orValue('') in [{}, {}]))",
+            quoted(&self.label),
+            quoted(names::SYNC_MANAGER),
+            quoted(names::CONTROLLER_MANAGER),
         );
         let marked = match self.method {
             TrackingMethod::Annotation | TrackingMethod::AnnotationAndLabel => annotated,
             TrackingMethod::Label => labelled,
             TrackingMethod::Unnamed => format!("{annotated} || {labelled}"),
         };
-        format!("[object, oldObject].exists(o, o != null && ({marked}))")
+        format!(
+            "{marked} || o.?metadata.?annotations[?{}].hasValue()",
+            quoted(names::APP)
+        )
     }
 }
 
@@ -94,13 +116,22 @@ fn is_argocd_kind(kinds: &str) -> String {
     )
 }
 
-/// Any write to an object that Argo CD may manage. Its own kinds have another entry.
+/// Any write to an object that Argo CD may manage, or that holds such objects. Its own kinds have another entry.
 pub fn managed_object(tracking: &Tracking) -> String {
     let own_kind = is_argocd_kind("'Application', 'ApplicationSet', 'AppProject'");
-    format!("{IS_SCALE} || {IS_CRD} || (!{own_kind} && {})", tracking.is_marked())
+    format!(
+        "{IS_SCALE} ? !{IS_SERVICE_ACCOUNT} : {IS_CRD} || {IS_NAMESPACE_DELETION} || (!{own_kind} && {})",
+        tracking.is_marked()
+    )
 }
 
-/// Argo CD's write to an object that it manages. Applications have other entries.
+/// A ServiceAccount's write to a Scale. Only in the mutating phase does a Scale name the tool that tells a pipeline
+/// from an autoscaler.
+pub(super) fn scale_by_service_account() -> &'static str {
+    IS_SERVICE_ACCOUNT
+}
+
+/// Argo CD's write to an object that it manages, or another's that drops the mark. Applications have other entries.
 pub fn sync(config: &Config, tracking: &Tracking) -> String {
     let by_argocd = user_matches(
         config
@@ -110,9 +141,10 @@ pub fn sync(config: &Config, tracking: &Tracking) -> String {
             .chain(tracking.impersonated.iter().cloned()),
     );
     format!(
-        "{by_argocd} && !{} && ({IS_CRD} || {})",
+        "!{} && ({by_argocd} ? {IS_CRD} || {} : {})",
         is_argocd_kind("'Application'"),
-        tracking.is_marked()
+        tracking.is_marked(),
+        tracking.drops_mark(),
     )
 }
 

@@ -61,6 +61,7 @@ impl Manifests<'_> {
             &syncs,
             self.exclusions(),
         )];
+        entries.push(self.scales());
 
         let [fails_open, fails_closed] = OVERRIDE_ENTRIES;
         let changed = conditions::beyond_status();
@@ -83,6 +84,18 @@ impl Manifests<'_> {
             entries.push(entry(fails_open, applications(WRITES), &changed, json!({})));
         }
         entries
+    }
+
+    /// It is called in the mutating phase, but changes nothing: it asks for the verdict.
+    fn scales(&self) -> Value {
+        let mut rules = self.rules(&["*/scale"], &["UPDATE"]);
+        // The second, if there is one, is for CRDs themselves.
+        rules.truncate(1);
+        let condition = conditions::scale_by_service_account();
+        let mut entry = self.entry(Kind::Validating, "scales.driftgate.io", rules, condition);
+        json_patch::merge(&mut entry, &json!({"reinvocationPolicy": "Never"}));
+        json_patch::merge(&mut entry, &self.exclusions());
+        entry
     }
 
     fn validating(&self) -> Vec<Value> {

@@ -1,21 +1,53 @@
-//! The default of a field of a built-in kind, by its path.
-//!
-//! A default is known by its value. `maxUnavailable: 25%` is one, and `maxUnavailable: 0` is somebody's choice.
+//! What a path's names say of a field of a built-in kind: whether it is a map's key, and what its default is.
 
 use serde_json::Value;
 
-use super::builtin;
-use crate::fields::Path;
+use super::{Path, Step};
 use crate::k8s::defaults::{self, Field};
 
+/// Maps whose keys are independent of each other, so that several writers can share one.
+const MAPS: [&str; 12] = [
+    "annotations",
+    "binaryData",
+    "capacity",
+    "data",
+    "hard",
+    "labels",
+    "limits",
+    "matchLabels",
+    "nodeSelector",
+    "parameters",
+    "requests",
+    "volumeAttributes",
+];
+
+pub(crate) fn last_field(path: &Path) -> Option<&str> {
+    path.steps().last()?.as_field()
+}
+
+/// The name of the field that this path lies in. For a field of a list item, that is the list's name.
+pub(crate) fn parent_field(path: &Path) -> Option<&str> {
+    path.steps().iter().rev().skip(1).find_map(Step::as_field)
+}
+
+pub(crate) fn is_map(path: &Path) -> bool {
+    last_field(path).is_some_and(|name| MAPS.contains(&name))
+}
+
+pub(crate) fn is_map_key(path: &Path) -> bool {
+    last_field(path).is_some() && is_map(&path.parent())
+}
+
 /// The value that the API server gives this field when a manifest lacks it. `parent` is the struct that it is in.
-pub(super) fn of(path: &Path, parent: &Value) -> Option<Value> {
-    if builtin::is_map_key(path) {
+///
+/// A default is known by its value. `maxUnavailable: 25%` is one, and `maxUnavailable: 0` is somebody's choice.
+pub(crate) fn default_at(path: &Path, parent: &Value) -> Option<Value> {
+    if is_map_key(path) {
         return None;
     }
     defaults::of(&Field {
-        name: builtin::last_field(path)?,
-        within: builtin::parent_field(path).unwrap_or_default(),
+        name: last_field(path)?,
+        within: parent_field(path).unwrap_or_default(),
         parent,
         is_in_deployment_strategy: path.is_under(&["spec", "strategy"]),
     })
@@ -46,7 +78,7 @@ mod tests {
             ("data.protocol", json!({}), json!(null)),
         ] {
             assert_eq!(
-                of(&path.parse().unwrap(), &parent).unwrap_or_default(),
+                default_at(&path.parse().unwrap(), &parent).unwrap_or_default(),
                 expected,
                 "{path}"
             );

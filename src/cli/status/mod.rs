@@ -1,0 +1,147 @@
+//! `driftgate status`.
+//!
+//! 1. The server gives each app's guard, unlock, overrides and count of open drift.
+//! 2. On the first day, `survey` adds what departed from git before driftgate was there to see it.
+//!
+//! The mistake to avoid is to let a new ledger pass for a clean fleet.
+
+mod survey;
+
+use std::fmt::Write as _;
+use std::process::ExitCode;
+
+use jiff::{SignedDuration, Timestamp};
+use serde::Serialize;
+
+use self::survey::Survey;
+use super::Global;
+use super::connect::Server;
+use super::output::{BOLD, Format, YELLOW, plain, table};
+use crate::web::drift::{APPS, AppStatus, Fleet};
+
+const FIRST_DAY: SignedDuration = SignedDuration::from_hours(24);
+/// A survey reads every object of every app, so for a larger fleet it waits to be asked.
+const MAX_APPS_UNASKED: usize = 200;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Only the apps of this project
+    #[arg(long, value_name = "NAME")]
+    project: Option<String>,
+    /// Also look for what departed from git before the install [default: on the first day]
+    #[arg(long)]
+    survey: bool,
+    /// Leave that out
+    #[arg(long, conflicts_with = "survey")]
+    no_survey: bool,
+}
+
+#[derive(Serialize)]
+struct AppReport {
+    #[serde(flatten)]
+    status: AppStatus,
+    /// Null if the app was not surveyed.
+    survey: Option<Survey>,
+}
+
+pub async fn run(global: &Global, args: Args) -> anyhow::Result<ExitCode> {
+    let server = Server::connect(global).await?;
+    let Fleet {
+        mut apps,
+        recording_since,
+        has_argocd_api,
+    } = server.get(APPS).await?;
+    if let Some(project) = &args.project {
+        apps.retain(|app| app.project == *project);
+        anyhow::ensure!(!apps.is_empty(), "no app is in the project {project:?}");
+    }
+    let is_first_day = recording_since.is_none_or(|since| Timestamp::now().duration_since(since) < FIRST_DAY);
+    let is_survey_due = is_first_day && !args.no_survey;
+    let surveys = args.survey || (is_survey_due && apps.len() <= MAX_APPS_UNASKED);
+
+    let mut found = if surveys {
+        survey::of(global, &server, &apps).await?
+    } else {
+        std::collections::BTreeMap::new()
+    };
+    let report = |status: AppStatus| AppReport {
+        survey: found.remove(&status.app),
+        status,
+    };
+    let reports: Vec<_> = apps.into_iter().map(report).collect();
+    global.output.print(&reports, |reports| text(reports))?;
+
+    let mut notes = Vec::new();
+    if is_survey_due && !surveys {
+        notes.push("Open drift starts at the install. For what was there before, add --survey.");
+    }
+    if !has_argocd_api && (is_first_day || surveys) {
+        notes.push(
+            "With a read-only Argo CD token, driftgate would compare with git itself. It would find the keys that git \
+             removed before the install, and see at once when git adopts an added field. See docs/explain.md.",
+        );
+    }
+    for note in notes {
+        let line = format!("{YELLOW}note:{YELLOW:#} {note}\n");
+        if global.output == Format::Text {
+            super::output::print(&line)?;
+        } else {
+            anstream::eprint!("{line}");
+        }
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn text(reports: &[AppReport]) -> String {
+    if reports.is_empty() {
+        return "There are no Applications. If there should be, run `driftgate doctor`.\n".into();
+    }
+    let header = ["APP", "PROJECT", "SYNC", "GUARD", "OPEN DRIFT", "OVERRIDES", "UNLOCK"];
+    let mut text = table(header, reports.iter().map(|report| row(&report.status)));
+    let surveys: Vec<_> = reports
+        .iter()
+        .filter_map(|report| Some((&report.status.app, report.survey.as_ref()?)))
+        .collect();
+    if surveys.is_empty() {
+        return text;
+    }
+    let findings = surveys
+        .iter()
+        .flat_map(|(app, survey)| survey.findings.iter().map(move |finding| (app, finding)));
+    let rows: Vec<_> = findings.map(|(app, finding)| finding.row(app)).collect();
+    if rows.is_empty() {
+        text.push_str("\nThe survey found nothing else that departs from git.\n");
+    } else {
+        let _ = writeln!(text, "\n{BOLD}From before the install, or from a gap:{BOLD:#}");
+        text.push_str(&table(["APP", "OBJECT", "PATH", "CAUSE", "BY", "NEXT"], rows));
+    }
+    for (app, error) in surveys
+        .iter()
+        .flat_map(|(app, survey)| survey.errors.iter().map(move |error| (app, error)))
+    {
+        let _ = writeln!(
+            text,
+            "{YELLOW}note:{YELLOW:#} {}",
+            plain(&format!("the survey of {app} is not whole: {error}"))
+        );
+    }
+    text
+}
+
+fn row(app: &AppStatus) -> [String; 7] {
+    let unlock = app.unlock.as_ref().map(|unlock| {
+        let paused = if app.paused { ", auto-sync paused" } else { "" };
+        format!("by {} until {}{paused}", unlock.by, unlock.until.strftime("%F %R UTC"))
+    });
+    let overrides = Some(crate::text::first_few(app.overrides.iter(), 2)).filter(|_| !app.overrides.is_empty());
+    let or_dash = |text: Option<String>| text.unwrap_or_else(|| "-".into());
+    [
+        app.app.to_string(),
+        app.project.clone(),
+        format!("{:?}", app.sync),
+        or_dash(app.guard.map(|mode| mode.to_string())),
+        app.open_drift.to_string(),
+        or_dash(overrides),
+        or_dash(unlock),
+    ]
+}

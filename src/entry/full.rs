@@ -1,0 +1,101 @@
+//! An entry with all its fields: those of [`Entry`], which is public and so cannot grow, and those that came after it.
+
+use std::ops::{Deref, DerefMut};
+
+use serde::{Deserialize, Deserializer, Serialize, de};
+use serde_json::Value;
+use serde_json::value::RawValue;
+
+use super::{Entry, EntryDrift, JsonValue};
+
+/// An entry whose values are still JSON text. Parsed, a value can take eighty times as much memory.
+pub(crate) type RawEntry = FullEntry<Box<RawValue>>;
+
+#[derive(Clone, Debug, Serialize)]
+#[serde(bound = "V: JsonValue")]
+pub(crate) struct FullEntry<V = Value> {
+    #[serde(flatten)]
+    pub base: Entry<V>,
+    #[serde(flatten)]
+    pub drift_detail: EntryDrift,
+}
+
+impl<V> FullEntry<V> {
+    /// Whether it is drift of any kind. The field `drift` stands for only two of them.
+    pub fn has_drift(&self) -> bool {
+        !self.drift_detail.kinds.is_empty()
+    }
+}
+
+impl<V: JsonValue> FullEntry<V> {
+    /// serde's `flatten` cannot leave a value as text, so each part reads the JSON for itself.
+    pub fn from_json(json: &str) -> serde_json::Result<Self> {
+        let base = serde_json::from_str(json)?;
+        // Few entries have kinds, and a search is far quicker than a second reading.
+        if !json.contains(r#""driftKinds":[""#) {
+            return Ok(Self::from(base));
+        }
+        match serde_json::from_str(json) {
+            Ok(drift_detail) => Ok(Self { base, drift_detail }),
+            Err(_) => Ok(Self::from(base)),
+        }
+    }
+}
+
+impl<V> From<Entry<V>> for FullEntry<V> {
+    fn from(base: Entry<V>) -> Self {
+        Self {
+            drift_detail: EntryDrift::implied_by(&base),
+            base,
+        }
+    }
+}
+
+impl<V> Deref for FullEntry<V> {
+    type Target = Entry<V>;
+
+    fn deref(&self) -> &Entry<V> {
+        &self.base
+    }
+}
+
+impl<V> DerefMut for FullEntry<V> {
+    fn deref_mut(&mut self) -> &mut Entry<V> {
+        &mut self.base
+    }
+}
+
+impl<'de, V: JsonValue> Deserialize<'de> for FullEntry<V> {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        Self::from_json(Box::<RawValue>::deserialize(input)?.get()).map_err(de::Error::custom)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn read_back(entry: &Value) -> Value {
+        json!(RawEntry::from_json(&entry.to_string()).unwrap())
+    }
+
+    #[test]
+    fn kinds_and_paths_read_back() {
+        let paths = json!([{"kind": "added", "path": "data.b"}]);
+        let entry = read_back(&json!({"driftKinds": ["added"], "driftPaths": paths}));
+        assert_eq!(
+            (&entry["driftKinds"], &entry["driftPaths"]),
+            (&json!(["added"]), &paths)
+        );
+    }
+
+    #[test]
+    fn an_entry_of_the_first_release_gets_its_kinds_from_its_flag() {
+        let kinds = |entry| read_back(&entry)["driftKinds"].take();
+        assert_eq!(kinds(json!({"operation": "delete", "drift": true})), json!(["deleted"]));
+        assert_eq!(kinds(json!({"operation": "update", "drift": true})), json!(["changed"]));
+        assert_eq!(kinds(json!({"operation": "update"})), json!([]));
+    }
+}

@@ -1,0 +1,187 @@
+//! Open and ended drift, and each app's state at a glance, as JSON.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use axum::extract::{RawQuery, State};
+use axum::routing::get;
+use axum::{Json, Router};
+use http::StatusCode;
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use tokio::sync::Semaphore;
+
+use super::Problem;
+use super::params::{Params, app_named};
+use crate::argocd::{AppId, Application, SyncStatus};
+use crate::config::{FullConfig, FullGuardMode};
+use crate::cures::overrides;
+use crate::cures::unlock::Unlock;
+use crate::drift::Drift;
+use crate::entry::{ObjectRef, is_default};
+use crate::ledger::{DriftFilter, in_time};
+use crate::runtime::Context;
+
+pub(crate) const DRIFT: &str = "/api/v1/drift";
+pub(crate) const APPS: &str = "/api/v1/apps";
+
+/// A page holds its values parsed.
+static AT_ONCE: Semaphore = Semaphore::const_new(2);
+
+pub(super) fn routes() -> Router<Arc<Context>> {
+    Router::new().route(DRIFT, get(drift)).route(APPS, get(apps))
+}
+
+/// Empty text matches all.
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct DriftQuery {
+    #[serde(skip_serializing_if = "is_default")]
+    pub app: String,
+    #[serde(skip_serializing_if = "is_default")]
+    pub project: String,
+    /// `.` is the cluster that this driftgate reviews.
+    #[serde(skip_serializing_if = "is_default")]
+    pub cluster: String,
+    /// `group/Kind/namespace/name`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub object: String,
+    /// The drift that has ended, instead of the open.
+    #[serde(skip_serializing_if = "is_default")]
+    pub ended: bool,
+    /// The `next` of the page before.
+    pub cursor: Option<i64>,
+}
+
+#[derive(Debug, Deserialize, Serialize)]
+pub(crate) struct DriftAnswer {
+    pub drifts: Vec<Drift>,
+    /// Null once a page is empty.
+    pub next: Option<i64>,
+}
+
+async fn drift(State(context): State<Arc<Context>>, RawQuery(query): RawQuery) -> Result<Json<DriftAnswer>, Problem> {
+    let query: DriftQuery = serde_urlencoded::from_str(&query.unwrap_or_default())
+        .map_err(|error| Problem::bad_request(format!("Cannot read the query: {error}")))?;
+    let filter = filter(&query, &context)?;
+    let _turn = AT_ONCE.acquire().await;
+    let page = if query.ended {
+        in_time(context.ledger.ended_drift(&filter, query.cursor)).await?
+    } else {
+        in_time(context.ledger.open_drift(&filter, query.cursor)).await?
+    };
+    // "No drift" must not be the answer to a name that is mistyped. What has ended may be of an app that has gone.
+    if page.drifts.is_empty() && query.cursor.is_none() && !query.ended {
+        check_names(&filter, &context)?;
+    }
+    Ok(Json(DriftAnswer {
+        drifts: page.drifts,
+        next: page.next,
+    }))
+}
+
+fn filter(query: &DriftQuery, context: &Context) -> Result<DriftFilter, Problem> {
+    let given = |text: &str| Some(text.trim().to_owned()).filter(|text| !text.is_empty());
+    let object = |text: String| match text.splitn(4, '/').collect::<Vec<_>>()[..] {
+        [group, kind, namespace, name] => Ok(ObjectRef {
+            group: group.into(),
+            kind: kind.into(),
+            namespace: namespace.into(),
+            name: name.into(),
+        }),
+        _ => Err(Problem::bad_request(
+            "Write `object` like apps/Deployment/shop/web or /ConfigMap/shop/settings",
+        )),
+    };
+    let cluster = if query.cluster == Params::THIS_CLUSTER {
+        &context.config.cluster
+    } else {
+        &query.cluster
+    };
+    Ok(DriftFilter {
+        cluster: given(cluster),
+        app: given(&query.app).map(|app| app_named(&app, &context.snapshot.read())),
+        project: given(&query.project),
+        object: given(&query.object).map(object).transpose()?,
+    })
+}
+
+fn check_names(filter: &DriftFilter, context: &Context) -> Result<(), Problem> {
+    let snapshot = context.snapshot.read();
+    if let Some(app) = filter.app.as_ref().filter(|app| snapshot.apps.get(app).is_none()) {
+        let message = format!("there is no Application {app}: give it as NAME or NAMESPACE/NAME");
+        return Err(Problem::new(StatusCode::NOT_FOUND, message));
+    }
+    let exists =
+        |name: &String| snapshot.projects.contains_key(name) || snapshot.apps.iter().any(|app| app.project == *name);
+    match filter.project.as_ref().filter(|name| !exists(name)) {
+        Some(name) => Err(Problem::new(
+            StatusCode::NOT_FOUND,
+            format!("there is no project {name:?}"),
+        )),
+        None => Ok(()),
+    }
+}
+
+#[derive(Debug, Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Fleet {
+    pub apps: Vec<AppStatus>,
+    /// The time of the ledger's oldest entry.
+    pub recording_since: Option<Timestamp>,
+    /// Whether the server is set up to ask Argo CD's API.
+    pub has_argocd_api: bool,
+}
+
+/// Its JSON is a public format: fields may be added, never changed or removed.
+#[derive(Debug, Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct AppStatus {
+    pub app: AppId,
+    pub project: String,
+    pub sync: SyncStatus,
+    /// For its destination namespace. Null if it deploys to another cluster, whose driftgate has its own settings.
+    pub guard: Option<FullGuardMode>,
+    /// An unlock holds auto-sync off.
+    pub paused: bool,
+    pub unlock: Option<Unlock>,
+    /// Their keys.
+    pub overrides: Vec<String>,
+    /// In its objects and in the Application itself.
+    pub open_drift: i64,
+}
+
+impl AppStatus {
+    fn of(app: &Application, config: &FullConfig, open_drift: i64) -> Self {
+        let unlock = Unlock::active(app, Timestamp::now());
+        Self {
+            app: app.id.clone(),
+            project: app.project.clone(),
+            sync: app.sync,
+            guard: Some(config.guard_for(&app.subject("")).mode()).filter(|_| app.deploys_here(config)),
+            paused: unlock.as_ref().is_some_and(|unlock| unlock.pause.is_some()),
+            unlock,
+            overrides: overrides::keys(app),
+            open_drift,
+        }
+    }
+}
+
+async fn apps(State(context): State<Arc<Context>>) -> Result<Json<Fleet>, Problem> {
+    let _turn = AT_ONCE.acquire().await;
+    let mut open = BTreeMap::<AppId, i64>::new();
+    for count in in_time(context.ledger.drift_counts(None)).await? {
+        let parent = count.manager.filter(|manager| *manager != count.app);
+        for app in parent.into_iter().chain([count.app]) {
+            *open.entry(app).or_default() += count.open;
+        }
+    }
+    let recording_since = in_time(context.ledger.oldest_time()).await?;
+    let config = context.current_config();
+    let status = |app: &Arc<Application>| AppStatus::of(app, &config, open.get(&app.id).copied().unwrap_or_default());
+    Ok(Json(Fleet {
+        apps: context.snapshot.read().apps.iter().map(status).collect(),
+        recording_since,
+        has_argocd_api: config.argocd_url.is_some(),
+    }))
+}
