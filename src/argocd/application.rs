@@ -51,6 +51,7 @@ pub fn is_option_on(option: &str, object: &Object, fallback: &[String]) -> bool 
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(from = "Wire")]
+#[allow(clippy::struct_excessive_bools, reason = "each is a fact of its own")]
 pub struct Application {
     pub id: AppId,
     pub uid: String,

@@ -39,7 +39,7 @@ pub(crate) struct AllowRule {
 }
 
 impl AllowRule {
-    /// As with the subjects of a RoleBinding, the user or any one of their groups is enough.
+    /// As with the subjects of a role binding, the user or any one of their groups is enough.
     pub fn covers_writer(&self, username: &str, groups: &[String]) -> bool {
         (self.users.is_empty() && self.groups.is_empty())
             || self.users.matches(username)

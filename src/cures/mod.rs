@@ -11,6 +11,7 @@
 //! | [`explain`] | A loop, the API and the page | OutOfSync with an empty diff |
 
 pub(crate) mod explain;
+mod hand_edits;
 pub(crate) mod marks;
 pub(crate) mod overrides;
 pub(crate) mod refresh;

@@ -190,7 +190,8 @@ impl World {
         let mut next = self.live.clone();
         match *step {
             Step::Edit(ref settings) => {
-                for (key, value) in BTreeMap::from_iter(settings.iter().copied()) {
+                let last_of_each: BTreeMap<_, _> = settings.iter().copied().collect();
+                for (key, value) in last_of_each {
                     next.set(key, value, PATCH_MANAGER);
                 }
                 self.write(ALICE, PATCH_MANAGER, next);
@@ -324,7 +325,9 @@ proptest! {
         steps in prop::collection::vec(step(), 1..12),
     ) {
         let mut world = World::new(is_server_side);
-        steps.iter().for_each(|step| world.take(step));
+        for step in &steps {
+            world.take(step);
+        }
         for key in KEYS {
             let in_git = world.git.get(key).copied();
             prop_assert!(world.refuses("guard: strict", key, Some("9")), "{} is free under strict", key);

@@ -148,10 +148,9 @@ impl Judge<'_> {
         let Some(after) = changed.after.as_deref() else {
             return false;
         };
-        let new = match self.changes.operation {
-            Operation::Update { new, .. } => new,
-            // One replica is what git's silence means.
-            _ => return *after != 1,
+        let Operation::Update { new, .. } = self.changes.operation else {
+            // For a Scale, one replica is what git's silence means.
+            return *after != 1;
         };
         let is_default = || {
             let default = new

@@ -129,7 +129,7 @@ impl Reviewer {
             response = response.recorded();
             match (phase, entries.pop()) {
                 (Phase::Validate, Some(entry)) => {
-                    self.context.recorder.record_write(entry, drift, record.as_ref()).await
+                    self.context.recorder.record_write(entry, drift, record.as_ref()).await;
                 }
                 (_, last) => self.context.recorder.record(entries.into_iter().chain(last)).await,
             }

@@ -210,6 +210,10 @@ impl Stage {
         let findings = of("argocd/old")["survey"]["findings"].as_array().unwrap();
         let paths: Vec<_> = findings.iter().map(|finding| &finding["path"]).collect();
         assert_eq!(paths, ["spec.selector.track"], "{status:#}");
+        for command in ["explain", "repair"] {
+            let said = self.driftgate.cli(User::Alice, &[command, "old"]).ok();
+            assert!(said.contains("spec.selector.track"), "{command}: {said}");
+        }
         let text = self.driftgate.cli(User::Alice, &["status"]).ok();
         assert!(
             text.contains("spec.selector.track") && text.contains("Argo CD token"),

@@ -1,6 +1,6 @@
 //! Each kind of drift and each ending, on real Argo CD, under both ways of applying.
 
-use driftgate_e2e::{ArgoCd, Checks, Client, Cluster, Driftgate, Peer, Repo, User, objects, with_peers};
+use driftgate_e2e::{ArgoCd, Checks, Client, Cluster, Driftgate, Peer, Repo, User, check, objects, with_peers};
 use serde_json::{Value, json};
 
 use super::{drift_like, drifts};
@@ -8,24 +8,6 @@ use crate::{driftgate_on, set_data};
 
 const OBJECTS: [&str; 9] = [
     "healed", "reverted", "adopted", "gone", "added", "deleted", "dropped", "local", "unknown",
-];
-
-type Check = fn(&App);
-
-const CHECKS: [(&str, Check); 9] = [
-    ("a sync heals a change", |app| app.a_sync_heals_a_change()),
-    ("a person reverts a change", |app| app.a_person_reverts_a_change()),
-    ("git adopts a change", |app| app.git_adopts_a_change()),
-    ("a change goes with its object", |app| {
-        app.a_change_goes_with_its_object()
-    }),
-    ("an addition outlasts a sync", |app| {
-        app.an_addition_outlasts_a_sync_until_git_has_it()
-    }),
-    ("a sync heals a deletion", |app| app.a_sync_heals_a_deletion()),
-    ("git follows a deletion", |app| app.git_follows_a_deletion()),
-    ("a parameter is reverted", |app| app.a_parameter_is_reverted()),
-    ("a local sync is healed", |app| app.a_local_sync_is_healed()),
 ];
 
 struct App<'a> {
@@ -68,9 +50,19 @@ fn each_kind_opens_and_each_ending_closes() {
                 cluster: &cluster,
                 repo: &repo,
             };
-            for (what, check) in CHECKS {
-                checks.run(&format!("{what}, {name}-side"), || check(&app));
-            }
+            eprintln!("---- {name}-side ----");
+            check!(
+                checks,
+                app.a_sync_heals_a_change(),
+                app.a_person_reverts_a_change(),
+                app.git_adopts_a_change(),
+                app.a_change_goes_with_its_object(),
+                app.an_addition_outlasts_a_sync_until_git_has_it(),
+                app.a_sync_heals_a_deletion(),
+                app.git_follows_a_deletion(),
+                app.a_parameter_is_reverted(),
+                app.a_local_sync_is_healed()
+            );
 
             app.change("unknown");
             driftgate.stop();

@@ -128,6 +128,17 @@ impl Blame {
             {
                 field.consider_drift(drift);
             }
+            // An edit of one key takes the whole of an atomic map, such as a selector, out of Argo CD's record.
+            if drift.kind == DriftKind::Changed && drift.git.is_null() && drift.ended.is_none() {
+                for field in self
+                    .report
+                    .fields
+                    .iter_mut()
+                    .filter(|field| field.path.parent() == drift.path.parent())
+                {
+                    field.declared = field.declared.filter(|declared| *declared);
+                }
+            }
         }
     }
 

@@ -104,7 +104,8 @@ async fn consult_ledger(global: &Global, blame: &mut Blame, key: ResourceKey<'_>
     while blame.wants_more()
         && let Some(page) = pages.next(&server).await?
     {
-        blame.consider(&Vec::from_iter(page.into_iter().map(|entry| entry.base)));
+        let entries: Vec<_> = page.into_iter().map(|entry| entry.base).collect();
+        blame.consider(&entries);
     }
     for ended in [true, false] {
         let query = DriftQuery {

@@ -4,24 +4,10 @@ use serde_json::Value;
 
 use super::diff_path::{DiffPath, Side};
 use super::report::Author;
-use crate::argocd::{is_persons_tool, names};
+use crate::argocd::names;
+use crate::cures::hand_edits::is_hand_tool;
 use crate::entry::{Action, Change, Entry, Outcome};
 use crate::fields::{ManagedEntry, Object, Shape};
-
-/// How the field managers of other clients begin that are more often a person's than a controller's. A browser's is
-/// `Mozilla`, and Lens's `node-fetch`.
-const GENERAL_CLIENTS: [&str; 5] = [
-    "Mozilla",
-    "node-fetch",
-    "curl",
-    "OpenAPI-Generator",
-    "before-first-apply",
-];
-
-/// For a write of which only its field manager is known.
-pub fn is_hand_tool(manager: &str) -> bool {
-    is_persons_tool(manager) || GENERAL_CLIENTS.iter().any(|client| manager.starts_with(client))
-}
 
 /// A write by somebody other than a sync.
 #[derive(Clone, Debug)]

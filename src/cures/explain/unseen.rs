@@ -7,32 +7,14 @@ use serde_json::Value;
 use super::app::App;
 use super::cure;
 use super::facts::Comparison;
-use super::history::{Edit, History, is_argocd, is_hand_tool};
+use super::history::{Edit, History, is_argocd};
 use super::report::{Cause, Difference, Finding};
-use crate::argocd::{Declared, has_stamp, names};
+use crate::argocd::{Declared, has_stamp};
+use crate::cures::hand_edits::{is_routine, owned_by_editors};
 use crate::entry::{Action, Redactor};
-use crate::fields::{FieldSet, ManagedEntry, Object, Path, Shape};
+use crate::fields::{FieldSet, Object, Path, Shape};
 
 const MAX_FIELDS: usize = 100;
-/// These may have made the object before Argo CD took it over, and then own its defaults too.
-const INSTALLERS: [&str; 6] = [
-    "kubectl-create",
-    "kubectl-client-side-apply",
-    "kubectl",
-    "helm",
-    "Terraform",
-    "before-first-apply",
-];
-
-/// Annotations that tools write by themselves, as `kubectl rollout restart` and Argo CD's restart do. Nobody would put
-/// them in git, so they are not reported.
-fn is_routine(path: &Path) -> bool {
-    let last = path.steps().last().and_then(|step| step.as_field()).unwrap_or_default();
-    last == "kubectl.kubernetes.io/restartedAt"
-        || path
-            .as_annotation()
-            .is_some_and(|key| key == names::LAST_APPLIED || names::is_bookkeeping(key))
-}
 
 /// One finding for each author. `known` are the findings that already account for some paths.
 pub fn findings(
@@ -160,17 +142,8 @@ fn added_by_hand(live: &Object, history: &History) -> BTreeMap<Path, Edit> {
             }
         }
     }
-    let is_editor = |owner: &&ManagedEntry| {
-        is_hand_tool(&owner.manager) && !INSTALLERS.contains(&&*owner.manager) && owner.subresource.is_empty()
-    };
-    for owner in live.meta.managed_fields.iter().filter(is_editor) {
-        let is_whole = |path: &Path| {
-            owner.fields().at(path).is_some_and(FieldSet::is_leaf)
-                || path.steps().last().is_some_and(|step| step.as_field().is_none())
-        };
-        for path in owner.fields().outline().into_iter().filter(is_whole) {
-            newest.entry(path).or_insert_with(|| Some(Edit::of_owner(owner)));
-        }
+    for (path, owner) in owned_by_editors(live) {
+        newest.entry(path).or_insert_with(|| Some(Edit::of_owner(owner)));
     }
     let mut added: BTreeMap<_, _> = newest
         .into_iter()

@@ -18,7 +18,7 @@ pub(crate) struct DriftHead {
     pub last_entry: i64,
 }
 
-pub(crate) struct Summary {
+pub(crate) struct SummarisedObject {
     pub version: i64,
     pub object: String,
     pub summary: String,
@@ -41,7 +41,7 @@ impl Ledger {
     }
 
     /// A page of the objects that have changed since `version`, in the order of their versions.
-    pub(crate) async fn drift_summaries(&self, cluster: &str, version: i64) -> Result<Vec<Summary>> {
+    pub(crate) async fn drift_summaries(&self, cluster: &str, version: i64) -> Result<Vec<SummarisedObject>> {
         let page = PageQuery {
             table: "drifted_objects",
             columns: "version, object, summary",
@@ -50,7 +50,7 @@ impl Ledger {
             order: "version",
         };
         let query = sqlx::query_as(AssertSqlSafe(page.sql())).bind(cluster).bind(version);
-        let summary = |(version, object, summary)| Summary {
+        let summary = |(version, object, summary)| SummarisedObject {
             version,
             object,
             summary,

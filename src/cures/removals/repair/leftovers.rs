@@ -1,10 +1,13 @@
 //! Live fields that git lacks. Nothing says that git ever had them, so they are only listed.
 
+use std::collections::BTreeMap;
+
 use serde::Serialize;
 use serde_json::Value;
 
 use super::subject::GitManifest;
-use crate::argocd::Declared;
+use crate::argocd::{Declared, has_stamp};
+use crate::cures::hand_edits::{is_routine, owned_by_editors};
 use crate::cures::removals::builtin;
 use crate::cures::removals::owner::{Owner, OwnerClass};
 use crate::cures::removals::owners::Owners;
@@ -42,6 +45,38 @@ pub(super) fn find(live: &ObjectView, owners: &Owners, git: GitManifest, is_sync
         walk.found.retain(|leftover| !recorded.touches(&leftover.path));
     }
     walk.found
+}
+
+/// Without git, the records of a Synced object still tell what a person has added. They cannot tell what git dropped.
+pub(super) fn find_by_records(live: &ObjectView) -> Vec<Leftover> {
+    let declared = Declared::of(live.object);
+    if !declared.is_known() || has_stamp(live.object) {
+        return Vec::new();
+    }
+    let recorded = declared.union();
+    let is_extra = |path: &Path| {
+        !recorded.touches(path)
+            && !declared.covers(path, live.shape)
+            && !is_routine(path)
+            && !live.protected.covers(path)
+            && !live.is_default(path)
+    };
+    let mut found = BTreeMap::<Path, Vec<String>>::new();
+    for (path, owner) in owned_by_editors(live.object) {
+        let is_inside_another = found
+            .keys()
+            .next_back()
+            .is_some_and(|last| *last != path && path.starts_with(last));
+        if !is_inside_another && is_extra(&path) {
+            found.entry(path).or_default().push(owner.manager.to_string());
+        }
+    }
+    let leftover = |(path, managers)| Leftover {
+        path,
+        managers,
+        in_use: false,
+    };
+    found.into_iter().map(leftover).collect()
 }
 
 struct LeftoverWalk<'w> {

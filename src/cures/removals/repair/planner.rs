@@ -70,8 +70,12 @@ pub(crate) fn plan_with(subject: &Subject, circumstances: &Circumstances, remove
     let mut repair = Repair::default();
     let plan = &mut repair.plan;
     plan.paused = breaker::is_open(object);
-    if !is_off && let Some(git) = git {
-        plan.leftovers = leftovers::find(&live, &stamps.owners, git, is_synced);
+    match git {
+        _ if is_off => {}
+        Some(git) => plan.leftovers = leftovers::find(&live, &stamps.owners, git, is_synced),
+        // Under server-side apply, an edit of a declared field looks like an addition, but leaves the object OutOfSync.
+        None if is_synced => plan.leftovers = leftovers::find_by_records(&live),
+        None => {}
     }
     plan.absent = remove
         .iter()
