@@ -8,7 +8,9 @@ use serde_json::{Value, json};
 
 use crate::admission::{Decision, Request};
 use crate::argocd::{Application, Snapshot, names};
-use crate::config::Config;
+use crate::config::{Config, FullConfig};
+use crate::decide::{Background, mutate_with, validate_with};
+use crate::drift::ObjectDrift;
 use crate::fields::DigestKey;
 
 pub const ALICE: &str = "alice@example.com";
@@ -56,6 +58,8 @@ pub fn synced(mut object: Value) -> Value {
 /// A cluster with one Application, `shop`, and the fixed parts of the next request.
 pub struct Case {
     pub config: Arc<Config>,
+    /// With the settings that `config` has no room for.
+    pub full_config: FullConfig,
     pub app: Value,
     pub request: Value,
     pub now: Timestamp,
@@ -67,9 +71,10 @@ impl Case {
     }
 
     pub fn with(config: &str) -> Self {
-        let config = Arc::new(Config::load(Some(config), []).unwrap());
+        let full_config = FullConfig::load(Some(config), []).unwrap();
         Self {
-            config,
+            config: full_config.base.clone(),
+            full_config,
             app: application("shop"),
             request: json!({"uid": "r"}),
             now: Timestamp::UNIX_EPOCH,
@@ -110,18 +115,31 @@ impl Case {
 
     pub fn validate(&self, user: &str, old: &Value, new: &Value) -> Decision {
         let review = self.review(user, old, new);
-        crate::decide::validate(
+        let background = Background {
+            config: &self.full_config,
+            drift: &ObjectDrift::default(),
+            parent: None,
+            replicas_path: None,
+        };
+        validate_with(
             &Request::parse(review.as_bytes()).unwrap(),
-            None,
+            &background,
             &self.snapshot(),
             self.now,
         )
+        .base
     }
 
     /// The object after the patch, and the decision.
     pub fn mutate(&self, user: &str, old: &Value, new: &Value) -> (Value, Decision) {
         let review = self.review(user, old, new);
-        let decision = crate::decide::mutate(&Request::parse(review.as_bytes()).unwrap(), &self.snapshot(), self.now);
+        let decision = mutate_with(
+            &Request::parse(review.as_bytes()).unwrap(),
+            None,
+            &self.full_config,
+            &self.snapshot(),
+            self.now,
+        );
         let mut patched = new.clone();
         json_patch::patch(&mut patched, decision.patch.as_deref().unwrap_or_default()).unwrap();
         (patched, decision)

@@ -370,11 +370,10 @@ fn a_pause_holds_against_a_real_parent_app() {
         until("the hotfix to be admitted", || {
             alice.merge(&settings, &set_data("colour", "red")).is_success()
         });
-        argocd.wait_for("shop", "to be written by its parent", |app| {
-            app["metadata"]["annotations"].to_string().contains("fromOwner")
-        });
         argocd.refresh("shop");
-        assert_eq!(argocd.wait_until_idle("shop", "OutOfSync").pointer(AUTOMATED), None);
+        let paused = argocd.wait_until_idle("shop", "OutOfSync");
+        assert_eq!(paused.pointer(AUTOMATED).unwrap()["enabled"], false);
+        assert_eq!(argocd.refresh("root")["status"]["sync"]["status"], "Synced");
         assert_eq!(alice.get(&settings)["data"]["colour"], "red");
 
         driftgate.cli(User::Alice, &["unlock", "shop", "--end"]).ok();

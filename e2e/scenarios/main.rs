@@ -19,6 +19,7 @@ mod ledger;
 mod outages;
 mod overrides;
 mod page;
+mod pause;
 mod real_argocd;
 mod real_overrides;
 mod refresh;

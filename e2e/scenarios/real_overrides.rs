@@ -3,7 +3,7 @@
 use std::thread::sleep;
 use std::time::Duration;
 
-use driftgate_e2e::{ArgoCd, Cluster, Driftgate, ImageUpdater, Peer, Repo, objects, until, with_peers};
+use driftgate_e2e::{ArgoCd, Cluster, Driftgate, ImageUpdater, Peer, Repo, User, objects, until, with_peers};
 use serde_json::{Value, json};
 
 use crate::driftgate_on;
@@ -11,6 +11,7 @@ use crate::driftgate_on;
 const APPS: [&str; 3] = ["plain", "chart", "several"];
 /// Several of Image Updater's polls. That nothing happens can only be watched for.
 const QUIET_PERIOD: Duration = Duration::from_secs(8);
+const TEN_POLLS: Duration = Duration::from_secs(24);
 
 struct Stage {
     driftgate: Driftgate,
@@ -72,6 +73,52 @@ fn syncs_finish_and_no_image_rolls_back_while_driftgate_is_down(stage: &Stage) {
         app["metadata"]["labels"].is_null(),
         "the owner's write should have failed closed"
     );
+}
+
+#[test]
+#[ignore = "needs real Argo CD and Image Updater"]
+fn a_rolled_back_image_stays_and_a_newer_one_deploys() {
+    with_peers(&[Peer::ArgoCd, Peer::ImageUpdater], || {
+        let mut stage = Stage::new();
+        for name in APPS {
+            stage
+                .cluster
+                .admin()
+                .apply(&objects::application_set(&stage.template(name)))
+                .ok();
+        }
+        stage.roll_out(&APPS, "1.0.0");
+        stage.updater.start();
+        stage.roll_out(&APPS, "1.1.0");
+        stage.roll_out(&APPS, "1.2.0");
+        for name in APPS {
+            stage
+                .driftgate
+                .cli(User::Alice, &["rollback", name, "--reason=INC-7"])
+                .ok();
+        }
+        stage.roll_out(&APPS, "1.1.0");
+        sleep(TEN_POLLS);
+        stage.driftgate.kill();
+        sleep(QUIET_PERIOD);
+        stage.driftgate.start_again();
+        stage.assert_at_rest(&APPS, 4);
+        stage.roll_out(&APPS, "1.3.0");
+
+        let pins = ["registry.test/web=1.0.0", "image.tag=1.0.0", "registry.test/web=1.0.0"];
+        for (name, pin) in APPS.into_iter().zip(pins) {
+            stage
+                .driftgate
+                .cli(User::Alice, &["pin", name, pin, "--reason=a freeze"])
+                .ok();
+        }
+        stage.roll_out(&APPS, "1.0.0");
+        stage.assert_at_rest(&APPS, 6);
+        for name in APPS {
+            stage.driftgate.cli(User::Alice, &["release", name]).ok();
+        }
+        stage.roll_out(&APPS, "1.3.0");
+    });
 }
 
 #[test]

@@ -1,5 +1,5 @@
-//! Only the webhook may write an Application's notes, the annotations `driftgate.io/unlocked` and
-//! `driftgate.io/overrides`. That holds even for a write that the cures cannot edit.
+//! Only the webhook may write an Application's notes: those of its unlock, its pause and its overrides.
+//! That holds even for a write that the cures cannot edit.
 
 use json_patch::jsonptr::PointerBuf;
 use json_patch::{Patch, PatchOperation, RemoveOperation};
@@ -20,7 +20,7 @@ pub(crate) fn discard_forged(write: &Write) -> Decision {
             path: PointerBuf::from_tokens(["metadata", "annotations", key]),
         })
     };
-    let operations: Vec<_> = [names::UNLOCKED, names::OVERRIDES]
+    let operations: Vec<_> = [names::UNLOCKED, names::PAUSED, names::OVERRIDES]
         .into_iter()
         .filter(is_forged)
         .map(remove)

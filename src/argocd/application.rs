@@ -165,6 +165,15 @@ impl Application {
             .unwrap_or(&self.revisions)
     }
 
+    /// Whether git has moved since the last sync. The commits need not change any of the app's objects.
+    pub(crate) fn has_unsynced_commits(&self) -> bool {
+        let synced = self
+            .state
+            .as_ref()
+            .map_or(&[][..], |state| state.sync_result.revisions());
+        !synced.is_empty() && synced != self.revisions
+    }
+
     /// What scopes are matched against, for an object in `namespace`, or for the app itself if that is empty.
     pub fn subject<'a>(&'a self, namespace: &'a str) -> Subject<'a> {
         Subject {

@@ -40,6 +40,15 @@ pub const UNLOCK: &str = "driftgate.io/unlock";
 /// The unlock note, which only the webhook writes.
 pub const UNLOCKED: &str = "driftgate.io/unlocked";
 
+/// A request to start or end a pause, which the webhook consumes.
+pub(crate) const PAUSE: &str = "driftgate.io/pause";
+/// The pause note, which only the webhook writes.
+pub(crate) const PAUSED: &str = "driftgate.io/paused";
+/// A request to roll an override back, which the webhook consumes.
+pub(crate) const ROLLBACK: &str = "driftgate.io/rollback";
+/// A request to pin a value, which the webhook consumes.
+pub(crate) const PIN: &str = "driftgate.io/pin";
+
 /// Whether controllers write this annotation for their own use, often where no webhook sees it.
 pub fn is_bookkeeping(annotation: &str) -> bool {
     matches!(

@@ -85,7 +85,7 @@ impl Writer {
         }
     }
 
-    /// Whether it may start or end an unlock. One in a template would renew itself for ever.
+    /// Whether it may ask for an unlock, a pause, a pin or a rollback. One in a template would renew itself for ever.
     pub(crate) fn may_unlock(self) -> bool {
         match self {
             Self::Other => true,

@@ -23,9 +23,12 @@ mod logging;
 mod manifests;
 pub mod output;
 mod overrides;
+mod pause;
 mod repair;
+mod request;
 mod revert;
 mod review;
+mod rollback;
 mod serve;
 mod status;
 mod switch;
@@ -51,7 +54,7 @@ pub struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Show every app's guard, open drift, overrides and unlock
+    /// Show every app's guard, open drift, overrides, unlock and pause
     Status(status::Args),
     /// List what departs from git now
     Drift(drift::Args),
@@ -67,10 +70,18 @@ enum Command {
     Repair(repair::Args),
     /// List the image overrides that are being kept
     Overrides(overrides::ListArgs),
-    /// End an app's image overrides, so that its template applies again
+    /// End an app's image overrides, pins and rollbacks, so that its template applies again
     Release(overrides::ReleaseArgs),
     /// Allow hand edits to an app for a while, on the record
     Unlock(unlock::Args),
+    /// Hold an app's auto-sync off for a while, even against its owner
+    Pause(pause::PauseArgs),
+    /// End a pause, once Argo CD has seen the latest commit
+    Resume(pause::ResumeArgs),
+    /// Return an updated image to its previous value, and reject the bad one
+    Rollback(rollback::RollbackArgs),
+    /// Hold an image at a value, against its updater
+    Pin(rollback::PinArgs),
     /// Open the page in a browser
     Ui(ui::Args),
     /// Check the installation, and name each fault and its fix
@@ -103,6 +114,10 @@ impl Cli {
                 | Command::Revert(_)
                 | Command::Release(_)
                 | Command::Unlock(_)
+                | Command::Pause(_)
+                | Command::Resume(_)
+                | Command::Rollback(_)
+                | Command::Pin(_)
                 | Command::Off(_)
                 | Command::On(_)
         );
@@ -118,6 +133,10 @@ impl Cli {
             Command::Overrides(args) => overrides::list(global, args).await,
             Command::Release(args) => overrides::release(global, args).await,
             Command::Unlock(args) => unlock::run(global, args).await,
+            Command::Pause(args) => pause::pause(global, args).await,
+            Command::Resume(args) => pause::resume(global, args).await,
+            Command::Rollback(args) => rollback::rollback(global, args).await,
+            Command::Pin(args) => rollback::pin(global, args).await,
             Command::Ui(args) => ui::run(global, args).await,
             Command::Doctor(args) => doctor::run(global, args).await,
             Command::Off(args) => switch::off(global, args).await,

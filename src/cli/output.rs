@@ -1,6 +1,6 @@
 //! Printing. Colours reach only a terminal, and users' text never carries a control character there.
 
-use std::io::{self, Write};
+use std::io::{self, IsTerminal, Write};
 use std::process::ExitCode;
 
 use anstyle::{AnsiColor, Style};
@@ -75,6 +75,21 @@ pub(super) fn aligned<const N: usize>(rows: &[[String; N]], gap: usize) -> impl 
             .collect::<Vec<_>>()
             .join(&" ".repeat(gap))
     })
+}
+
+/// In a terminal, asks whether to go on. A script is not asked.
+pub(super) fn confirm() -> anyhow::Result<()> {
+    if !io::stdin().is_terminal() {
+        return Ok(());
+    }
+    anstream::eprint!("Go on? [y/N] ");
+    let mut answer = String::new();
+    io::stdin().read_line(&mut answer)?;
+    anyhow::ensure!(
+        matches!(answer.trim().to_lowercase().as_str(), "y" | "yes"),
+        "nothing was changed"
+    );
+    Ok(())
 }
 
 /// Says on standard error what went wrong without ending the command.

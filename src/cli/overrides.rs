@@ -1,14 +1,15 @@
 //! `driftgate overrides` and `driftgate release`. Both need only the Kubernetes API.
 
+use std::collections::BTreeSet;
+use std::fmt::Write as _;
 use std::process::ExitCode;
 
 use anyhow::{Context as _, bail, ensure};
-use serde_json::json;
 
 use super::output::{plain, shown, table, warn};
-use super::{Global, apps};
+use super::{Global, apps, request};
 use crate::argocd::{AppId, names};
-use crate::cluster::{Api, Patch, application_path};
+use crate::cluster::Api;
 use crate::config::{Config, Globs};
 use crate::cures::overrides::{self, Listed};
 use crate::fields::Object;
@@ -71,12 +72,22 @@ pub async fn release(global: &Global, args: ReleaseArgs) -> anyhow::Result<ExitC
     let config = global.config()?;
     let api = global.api().await?;
     let id = AppId::parse(&args.app, &config.argocd_namespace);
-    let mut released = read(&apps::get_text(&api, &id).await?, &config)?;
-    let known: Vec<_> = released.iter().map(|kept| kept.key.clone()).collect();
+    let before = apps::get_text(&api, &id).await?;
+    let mut released = read(&before, &config)?;
+    let mut lifted = overrides::list_restrictions(&parse(&before)?, &config);
+    let restricted = lifted.iter().flat_map(|restriction| restriction.values.keys());
+    let known: BTreeSet<_> = released
+        .iter()
+        .map(|kept| &kept.key)
+        .chain(restricted)
+        .cloned()
+        .collect();
+    let known: Vec<_> = known.into_iter().collect();
     let keys = args.key.as_deref().unwrap_or("*");
     let wanted = Globs::of([keys]);
     released.retain(|kept| wanted.matches(&kept.key));
-    if released.is_empty() && args.key.is_some() {
+    lifted.retain(|restriction| restriction.values.keys().any(|key| wanted.matches(key)));
+    if released.is_empty() && lifted.is_empty() && args.key.is_some() {
         bail!(
             "{id} has no override of {keys}. It has: {}",
             if known.is_empty() {
@@ -86,35 +97,55 @@ pub async fn release(global: &Global, args: ReleaseArgs) -> anyhow::Result<ExitC
             }
         );
     }
-    if !released.is_empty() {
-        request_release(&api, &id, keys).await?;
+    let mut text = String::new();
+    if released.is_empty() && lifted.is_empty() {
+        text = format!("{} has no overrides.\n", plain(id.as_str()));
+    } else {
+        let after = request::send(&api, &serde_json::from_str(&before)?, names::RELEASE, keys).await?;
+        let is_kept = |kept: &Listed| {
+            released
+                .iter()
+                .any(|it| (&it.source, &it.key) == (&kept.source, &kept.key))
+        };
+        ensure!(!read(&after.text, &config)?.iter().any(is_kept), request::NOT_ALLOWED);
+        for restriction in &lifted {
+            let _ = writeln!(text, "No longer so: {}.", plain(&restriction.description()));
+        }
+        if !released.is_empty() {
+            text += &outcome(&released, &parse(&before)?, &parse(&after.text)?, &id);
+        }
     }
-    global.output.print(&released, |released| match &released[..] {
-        [] => format!("{} has no overrides.\n", plain(id.as_str())),
-        _ => format!(
-            "Released. The template applies until an updater writes again.\n{}",
-            rows(released)
-        ),
-    })?;
+    global.output.print(&released, |_| text)?;
     Ok(ExitCode::SUCCESS)
 }
 
-/// The webhook consumes the annotation. If it is stored instead, the webhook was not called.
-async fn request_release(api: &Api, id: &AppId, keys: &str) -> anyhow::Result<()> {
-    let path = application_path(id);
-    let annotation = |value: Option<&str>| json!({"metadata": {"annotations": {names::RELEASE: value}}});
-    let stored = api.patch(&path, Patch::Merge, &annotation(Some(keys))).await?;
-    if Object::parse(&stored).is_ok_and(|app| app.annotation(names::RELEASE).is_some()) {
-        api.patch(&path, Patch::Merge, &annotation(None)).await?;
-        bail!("the webhook did not see the request, so nothing was released: run `driftgate doctor`");
-    }
-    Ok(())
+/// Where no template's value is known, the webhook has nothing to put back.
+fn outcome(released: &[Listed], before: &Object, after: &Object, id: &AppId) -> String {
+    let stays = |kept: &&Listed| {
+        let [before, after] = [before, after].map(|app| overrides::live_value(app, &kept.source, kept.tool, &kept.key));
+        !kept.template_known && before == after
+    };
+    let staying: Vec<_> = released.iter().filter(stays).map(|kept| kept.key.as_str()).collect();
+    let summary = if staying.is_empty() {
+        "Released. The template applies until an updater writes again.".into()
+    } else {
+        format!(
+            "No longer kept, but {} still has its value, since no other is known. An owner's next write replaces it. \
+             Otherwise remove it with `argocd app unset {id}`.",
+            staying.join(", ")
+        )
+    };
+    format!("{}\n{}", plain(&summary), rows(released))
+}
+
+fn parse(app: &str) -> anyhow::Result<Object<'_>> {
+    Object::parse(app)
+        .ok()
+        .context("the API server sent something that is not an Application")
 }
 
 fn read(app: &str, config: &Config) -> anyhow::Result<Vec<Listed>> {
-    let app = Object::parse(app)
-        .ok()
-        .context("the API server sent something that is not an Application")?;
+    let app = parse(app)?;
     overrides::list(&app, config).with_context(|| AppId::new(&app.meta.namespace, &app.meta.name))
 }
 

@@ -11,7 +11,7 @@ use super::connect::Server;
 use super::drift::{fetch, read_live, shown_value, url_of};
 use super::kinds::{self, Urls};
 use super::output::{BOLD, GREEN, RED, YELLOW, plain, warn};
-use super::{Global, ObjectNamespace};
+use super::{Global, ObjectNamespace, apps};
 use crate::argocd::AppId;
 use crate::cluster::{Api, Patch};
 use crate::drift::Drift;
@@ -76,6 +76,7 @@ pub async fn run(global: &Global, args: Args) -> anyhow::Result<ExitCode> {
     let drifts = chosen(global, &args).await?;
     let api = global.api().await?;
     let urls = Urls::default();
+    warn_if_git_has_moved(&api, &drifts).await;
     let mut report = Report {
         app: AppId::parse(&args.app, &global.config()?.argocd_namespace),
         applied: args.yes,
@@ -145,6 +146,23 @@ async fn chosen(global: &Global, args: &Args) -> anyhow::Result<Vec<Drift>> {
     Ok(drifts)
 }
 
+/// The ledger has git's values as they were at the last sync. On a spoke the Application is out of reach.
+async fn warn_if_git_has_moved(api: &Api, drifts: &[Drift]) {
+    let Some(first) = drifts.first() else { return };
+    if let Ok(app) = apps::get(api, &first.app).await
+        && app.has_unsynced_commits()
+        && drifts
+            .iter()
+            .any(|drift| drift.app == app.id && drift.revisions != app.revisions)
+    {
+        warn(&format!(
+            "git has moved since these edits, and this puts back the values of the last sync. If one of them has been \
+             committed, run `argocd app sync {}` instead",
+            app.id
+        ));
+    }
+}
+
 /// Plans from the object as it is now, and writes that if `writes`. `drifts` are those of `report.steps`.
 async fn revert(
     api: &Api,
@@ -167,7 +185,7 @@ async fn revert(
         for (drift, step) in drifts.iter().zip(&mut report.steps) {
             let original = undo::original(drift, &live);
             step.skipped = original.as_ref().err().map(Obstacle::to_string);
-            originals.extend(original.map(|original| (&drift.path, original)));
+            originals.extend(original.map(|original| (drift, original)));
         }
         if !writes || originals.is_empty() {
             return Ok(());
@@ -179,7 +197,7 @@ async fn revert(
             answer => {
                 let answer = answer?;
                 let written = Object::parse(&answer).ok().context("the answer is not an object")?;
-                let mut paths = originals.iter().map(|(path, _)| *path);
+                let mut paths = originals.iter().map(|(drift, _)| &drift.path);
                 if let Some(path) = paths.find(|path| written.get(path) == live.get(path)) {
                     bail!("the API server or a webhook has put {path} back");
                 }

@@ -154,7 +154,7 @@ fn replay(
     let version = &request.resource.version;
     let schema = crd.as_deref().and_then(|crd| cluster::schema_text(crd, version));
     let schema: Option<SchemaNode> = schema.and_then(|text| serde_json::from_str(text).ok());
-    let mut mutation = decide::mutate_with(&request, schema.as_ref(), snapshot, now);
+    let mut mutation = decide::mutate_with(&request, schema.as_ref(), config, snapshot, now);
     if let (Some(patch), Some(object)) = (&mutation.patch, review.pointer_mut("/request/object")) {
         json_patch::patch(object, patch)?;
     }

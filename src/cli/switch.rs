@@ -1,7 +1,6 @@
 //! `driftgate off` and `driftgate on`. They need only the Kubernetes API, and no webhook sees their writes.
 
 use std::fmt::Write as _;
-use std::io::IsTerminal;
 use std::process::ExitCode;
 use std::time::Duration;
 
@@ -69,7 +68,7 @@ pub async fn off(global: &Global, args: OffArgs) -> Result<ExitCode> {
     global.output.print(&Switched { state, rolling_back }, |_| {
         let mut text = String::from("driftgate is off: nothing is recorded, guarded or cured.\n");
         if !args.all {
-            text.push_str("Image overrides stay protected while it runs; `driftgate off --all` ends that too.\n");
+            text.push_str("Image overrides and pauses stay protected while it runs; `driftgate off --all` ends that too.\n");
         }
         let _ = writeln!(text, "`driftgate on` undoes this.");
         text
@@ -90,14 +89,8 @@ async fn confirm(api: &Api, config: &Config, yes: bool) -> Result<Vec<Listed>> {
         "These images will roll back to their templates:\n{}",
         overrides::rows(&listed)
     );
-    if !yes && std::io::stdin().is_terminal() {
-        anstream::eprint!("Go on? [y/N] ");
-        let mut answer = String::new();
-        std::io::stdin().read_line(&mut answer)?;
-        ensure!(
-            matches!(answer.trim().to_lowercase().as_str(), "y" | "yes"),
-            "nothing was changed"
-        );
+    if !yes {
+        super::output::confirm()?;
     }
     Ok(listed)
 }

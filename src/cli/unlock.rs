@@ -2,16 +2,16 @@
 
 use std::process::ExitCode;
 
-use anyhow::{Context as _, bail, ensure};
+use anyhow::ensure;
 use jiff::Timestamp;
 use serde::Serialize;
-use serde_json::json;
 
 use super::output::plain;
-use super::{Global, apps};
+use super::{Global, apps, pause, request};
 use crate::argocd::{AppId, Application, names};
-use crate::cluster::{Api, Patch, application_path};
+use crate::cluster::Api;
 use crate::config::Period;
+use crate::cures::pause::Pause;
 use crate::cures::unlock::{Request, Terms, Unlock};
 
 #[derive(clap::Args)]
@@ -33,6 +33,9 @@ pub struct Args {
     /// End the unlock now
     #[arg(long, conflicts_with_all = ["period", "reason", "pause_sync"])]
     end: bool,
+    /// With --end in a terminal, do not ask before letting the sync revert something
+    #[arg(short, long)]
+    yes: bool,
 }
 
 #[derive(Serialize)]
@@ -54,7 +57,13 @@ pub async fn run(global: &Global, args: Args) -> anyhow::Result<ExitCode> {
     let api = global.api().await?;
     let id = AppId::parse(&args.app, &global.config()?.argocd_namespace);
     let before = apps::get(&api, &id).await?;
-    let after = send(&api, &before, &request).await?;
+    if request == Request::End && Unlock::noted(&before).is_some_and(|unlock| unlock.pause.is_some()) {
+        pause::ask_before_resuming(global, &before, args.yes).await?;
+    }
+    let mut after = send(&api, &before, &request).await?;
+    if Pause::noted(&after).is_some_and(|pause| pause.ending.is_some()) {
+        after = pause::wait_until_resumed(&api, after).await?;
+    }
     let report = UnlockReport {
         unlock: Unlock::noted(&after),
         app: id,
@@ -63,49 +72,30 @@ pub async fn run(global: &Global, args: Args) -> anyhow::Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-/// The webhook consumes the annotation. A dry run comes first, so that none is stored where it is not called.
 async fn send(api: &Api, app: &Application, request: &Request) -> anyhow::Result<Application> {
-    let path = application_path(&app.id);
-    let annotate = async |query: &str, value: Option<String>| {
-        let patch = json!({"metadata": {"annotations": {names::UNLOCK: value}}});
-        let answer = api.patch(&format!("{path}{query}"), Patch::Merge, &patch).await?;
-        serde_json::from_str::<Application>(&answer)
-            .ok()
-            .context("the API server sent no Application")
-    };
-    if app.annotation(names::UNLOCK).is_some() {
-        annotate("", None).await?;
-    }
-    let not_seen = "driftgate's webhook did not see the request, so nothing has changed: run `driftgate doctor`";
-    let tried = annotate("?dryRun=All", Some(request.to_annotation())).await?;
-    ensure!(tried.annotation(names::UNLOCK).is_none(), not_seen);
-    let after = annotate("", Some(request.to_annotation())).await?;
-    if after.annotation(names::UNLOCK).is_some() {
-        annotate("", None).await?;
-        bail!(not_seen);
-    }
+    let after = request::send(api, app, names::UNLOCK, &request.to_annotation())
+        .await?
+        .app;
     let is_done = match (request, Unlock::noted(&after)) {
         (Request::Start(terms), Some(unlock)) => unlock.reason == terms.reason,
         (request, unlock) => *request == Request::End && unlock.is_none(),
     };
-    ensure!(
-        is_done,
-        "the request was dropped: these are a controller's credentials, or the app is another Argo CD's"
-    );
+    ensure!(is_done, request::NOT_ALLOWED);
     Ok(after)
 }
 
 fn text(UnlockReport { app, unlock }: &UnlockReport, before: &Application, after: &Application) -> String {
     let earlier = Unlock::active(before, Timestamp::now());
-    let lines = match (unlock, earlier) {
+    let mut lines = match (unlock, earlier) {
         (None, None) => vec![format!("{app} was not unlocked.")],
         (None, Some(Unlock { pause: None, .. })) => vec![format!("{app} is locked again.")],
         (None, Some(_)) => vec![format!("{app} is locked again, and auto-sync is no longer paused.")],
         (Some(unlock), _) => {
-            let sync = match unlock.pause {
+            let sync = match Pause::noted(after) {
                 Some(_) if after.running().is_some() => {
                     "Auto-sync is paused, but a sync is under way: let it end first."
                 }
+                Some(_) if unlock.pause.is_none() => "Auto-sync is paused already.",
                 Some(_) => "Auto-sync is paused for as long.",
                 None if after.self_heals() => "Self-heal is still on and will revert your edits: add --pause-sync.",
                 None if after.automated.is_some() => "Auto-sync is still on: the next commit will revert your edits.",
@@ -119,5 +109,8 @@ fn text(UnlockReport { app, unlock }: &UnlockReport, before: &Application, after
             ]
         }
     };
+    if let Some(pause) = Pause::noted(after).filter(|_| unlock.as_ref().is_none_or(|unlock| unlock.pause.is_none())) {
+        lines.push(format!("{}.", pause.description()));
+    }
     lines.iter().map(|line| plain(line) + "\n").collect()
 }

@@ -16,6 +16,7 @@ use crate::k8s::{Resource, object_url};
 const TIMEOUT: Duration = Duration::from_secs(10);
 /// An answer that grows past this size waits for its caller's turn, so that few large ones are in memory at once.
 const MAX_SMALL_ANSWER_BYTES: usize = 128 << 10;
+const MERGE_PATCH: &str = "application/merge-patch+json";
 const JSON: &str = "application/json";
 
 #[derive(Debug, thiserror::Error)]
@@ -124,10 +125,17 @@ impl Api {
 
     pub async fn patch(&self, path: &str, kind: Patch, patch: &Value) -> ApiResult<String> {
         let content_type = match kind {
-            Patch::Merge => "application/merge-patch+json",
+            Patch::Merge => MERGE_PATCH,
             Patch::Json => "application/json-patch+json",
         };
         self.send(Method::PATCH, &with_field_manager(path), content_type, Some(patch))
+            .await
+    }
+
+    /// A merge patch, for a caller that needs the answer's warnings.
+    pub(crate) async fn merge(&self, path: &str, patch: &Value) -> ApiResult<http::Response<String>> {
+        let path = with_field_manager(path);
+        self.exchange(request(Method::PATCH, &path, MERGE_PATCH, Some(patch))?)
             .await
     }
 

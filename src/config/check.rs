@@ -65,7 +65,13 @@ pub(super) fn check(config: &Config) -> Result<(), ConfigError> {
     Ok(())
 }
 
-pub(super) fn check_guards(config: &FullConfig) -> Result<(), ConfigError> {
+pub(super) fn check_full_sections(config: &FullConfig) -> Result<(), ConfigError> {
+    let seconds = config.pause_period().0.as_secs();
+    require(
+        "pause.for",
+        (1..=7 * 24 * 3600).contains(&seconds),
+        "give a time from 1s to 7d",
+    )?;
     check_guard("guard", &config.guard)?;
     for (index, scope) in config.scopes.iter().enumerate() {
         if let Some(guard) = &scope.guard {

@@ -3,10 +3,11 @@
 use std::ops::Deref;
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::scope::FullScope;
-use super::{Config, FullGuard, FullGuardMode, Subject};
+use super::{Config, CureMode, FullGuard, FullGuardMode, Period, Subject};
 
 /// Its `guard` and `scopes` take the place of those in `base`, where `strict` reads as `deny`.
 #[derive(Clone, Debug)]
@@ -14,6 +15,27 @@ pub(crate) struct FullConfig {
     pub base: Arc<Config>,
     pub(super) guard: FullGuard,
     pub(super) scopes: Vec<FullScope>,
+    pub(super) pause: PauseSettings,
+}
+
+/// For the pause that starts when a person turns auto-sync off.
+#[derive(Clone, Copy, Debug, Deserialize, Serialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct PauseSettings {
+    /// Without one, it follows the guard.
+    mode: Option<CureMode>,
+    #[serde(rename = "for")]
+    period: Period,
+}
+
+impl Default for PauseSettings {
+    fn default() -> Self {
+        Self {
+            mode: None,
+            period: Period::seconds(4 * 3600),
+        }
+    }
 }
 
 impl Deref for FullConfig {
@@ -33,13 +55,14 @@ impl From<Arc<Config>> for FullConfig {
                 ..FullGuard::default()
             },
             scopes: base.scopes.iter().map(FullScope::from_released).collect(),
+            pause: PauseSettings::default(),
             base,
         }
     }
 }
 
 impl FullConfig {
-    pub(super) fn new(mut base: Config, mut guard: FullGuard, scopes: Vec<FullScope>) -> Self {
+    pub(super) fn new(mut base: Config, mut guard: FullGuard, scopes: Vec<FullScope>, pause: PauseSettings) -> Self {
         guard.mode.get_or_insert_default();
         base.guard = guard.released();
         base.scopes = scopes.iter().map(FullScope::released).collect();
@@ -47,6 +70,7 @@ impl FullConfig {
             base: Arc::new(base),
             guard,
             scopes,
+            pause,
         }
     }
 
@@ -69,12 +93,24 @@ impl FullConfig {
         ScopedGuard(layers)
     }
 
+    /// None if neither a scope nor the cluster's settings name one.
+    pub fn pause_mode(&self, subject: &Subject) -> Option<CureMode> {
+        let scopes = self.scopes.iter().zip(&self.base.scopes);
+        let mut matching = scopes.filter(|(_, conditions)| conditions.matches(subject));
+        matching.find_map(|(scope, _)| scope.pause).or(self.pause.mode)
+    }
+
+    pub fn pause_period(&self) -> Period {
+        self.pause.period
+    }
+
     /// As a config file would have it.
     pub fn to_json(&self) -> Value {
         let mut settings = json!(self.base);
         if let Value::Object(sections) = &mut settings {
             sections.insert("guard".into(), json!(self.guard));
             sections.insert("scopes".into(), json!(self.scopes));
+            sections.insert("pause".into(), json!(self.pause));
         }
         settings
     }

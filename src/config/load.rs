@@ -6,13 +6,14 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value, json};
 
-use super::check::{check, check_guards};
+use super::check::{check, check_full_sections};
+use super::full::PauseSettings;
 use super::scope::FullScope;
 use super::writers::fill_default_writers;
 use super::{Config, ConfigError, FullConfig, FullGuard, parse_yaml};
 
 /// A section that may be written as just its main value: `guard: deny` means `guard: {mode: deny}`.
-pub(super) const SHORTHANDS: [(&str, &str); 7] = [
+pub(super) const SHORTHANDS: [(&str, &str); 8] = [
     ("ledger", "url"),
     ("guard", "mode"),
     ("refresh", "mode"),
@@ -20,6 +21,7 @@ pub(super) const SHORTHANDS: [(&str, &str); 7] = [
     ("overrides", "mode"),
     ("removals", "mode"),
     ("explain", "mode"),
+    ("pause", "mode"),
 ];
 
 /// How many edits may lie between an unknown key and the key that is suggested for it.
@@ -98,6 +100,7 @@ fn read<T: DeserializeOwned>(settings: Map<String, Value>) -> Result<T, ConfigEr
 struct FullSections {
     guard: FullGuard,
     scopes: Vec<FullScope>,
+    pause: PauseSettings,
 }
 
 impl Config {
@@ -128,15 +131,15 @@ impl FullConfig {
             overlay(&mut settings, layer);
         }
         expand_scopes(&mut settings)?;
-        let full_sections = ["guard", "scopes"]
+        let full_sections = ["guard", "scopes", "pause"]
             .into_iter()
             .filter_map(|key| settings.remove_entry(key));
-        let FullSections { guard, scopes } = read(full_sections.collect())?;
+        let FullSections { guard, scopes, pause } = read(full_sections.collect())?;
         let mut base = read(settings)?;
         fill_default_writers(&mut base);
-        let config = Self::new(base, guard, scopes);
+        let config = Self::new(base, guard, scopes, pause);
         check(&config)?;
-        check_guards(&config)?;
+        check_full_sections(&config)?;
         Ok(config)
     }
 }

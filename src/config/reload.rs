@@ -11,13 +11,14 @@ pub(crate) type FlatConfig = BTreeMap<String, Value>;
 
 /// The keys and sections that a running process takes from its file. The chart's `driftgate.restartConfig` leaves out
 /// the same ones.
-const RELOADED: [&str; 11] = [
+const RELOADED: [&str; 12] = [
     "guard",
     "refresh.mode",
     "rescue",
     "overrides",
     "removals",
     "explain",
+    "pause",
     "scopes",
     "writers",
     "redact",
@@ -50,7 +51,7 @@ impl FullConfig {
         if self.has_same_default_writers(wanted) {
             config.writers = wanted.writers.clone();
         }
-        Self::new(config, wanted.guard.clone(), wanted.scopes.clone())
+        Self::new(config, wanted.guard.clone(), wanted.scopes.clone(), wanted.pause)
     }
 
     fn has_same_default_writers(&self, other: &Self) -> bool {
@@ -104,6 +105,7 @@ mod tests {
             overrides: {mode: off, failClosed: false, trustArgocdServer: true}
             removals: {mode: off, staleManagers: none}
             explain: off
+            pause: {mode: off, for: 1h}
             scopes: [{apps: shop, guard: audit}]
             writers: {argocd: a, argocdServer: b, applicationSet: c, updaters: d, system: e, driftgate: f}
             redact: {kinds: Vault, names: pin, paths: spec.pin}

@@ -9,6 +9,7 @@ use schemars::generate::SchemaSettings;
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde_json::{Value, json};
 
+use super::full::PauseSettings;
 use super::load::SHORTHANDS;
 use super::values::{NO, YES};
 use super::{ByteSize, Config, CureMode, FullGuardMode, Globs, LogFormat, LogLevel, Period};
@@ -95,7 +96,15 @@ fn allow_shorthand(section: &mut Value, main: &str) {
 
 fn config_schema() -> Value {
     let settings = SchemaSettings::draft07().with(|settings| settings.inline_subschemas = true);
-    let mut schema = settings.into_generator().into_root_schema_for::<Config>().to_value();
+    let mut schema = settings
+        .clone()
+        .into_generator()
+        .into_root_schema_for::<Config>()
+        .to_value();
+    schema["properties"]["pause"] = settings
+        .into_generator()
+        .into_root_schema_for::<PauseSettings>()
+        .to_value();
     loosen(&mut schema);
     // The chart looks into these, so they can be neither null nor a shorthand.
     for section in ["ledger", "registration", "settle"] {

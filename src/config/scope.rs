@@ -59,6 +59,8 @@ pub(super) struct FullScope {
     overrides: Option<CureMode>,
     removals: Option<CureMode>,
     explain: Option<CureMode>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pause: Option<CureMode>,
 }
 
 #[expect(clippy::ref_option, reason = "serde passes the field by reference")]
@@ -101,6 +103,7 @@ impl FullScope {
             overrides: scope.overrides,
             removals: scope.removals,
             explain: scope.explain,
+            pause: None,
         }
     }
 }

@@ -5,7 +5,8 @@
 //! | [`overrides`] | `decide::mutate` | An Application's owner undoing Image Updater |
 //! | [`removals`] | `decide::mutate` | Fields that stay live after git has dropped them |
 //! | [`marks`] | `decide::mutate` | An object leaving the webhook's view with its tracking mark |
-//! | [`unlock`] | `decide::mutate` | The guard and self-heal standing in the way of a hotfix |
+//! | [`unlock`] | `decide::mutate` | The guard standing in the way of a hotfix |
+//! | [`pause`] | `decide::mutate` | Self-heal or an owner undoing a hotfix or a rollback |
 //! | [`refresh`] | A loop of the sidecar | Changes that Argo CD does not notice |
 //! | [`rescue`] | A loop of the sidecar | Retries of a sync that can no longer succeed |
 //! | [`explain`] | A loop, the API and the page | OutOfSync with an empty diff |
@@ -14,7 +15,9 @@ pub(crate) mod explain;
 mod hand_edits;
 pub(crate) mod marks;
 pub(crate) mod overrides;
+pub(crate) mod pause;
 pub(crate) mod refresh;
 pub(crate) mod removals;
+mod request;
 pub(crate) mod rescue;
 pub(crate) mod unlock;

@@ -160,7 +160,9 @@ impl Drift {
         let departure = |JudgedPath { edit, .. }: &JudgedPath| {
             Some(Departure {
                 kind: edit.kind.filter(|_| !ended.overlaps(&edit.path))?,
-                git: if known.has_drift_along(&edit.path) {
+                git: if known.was_deleted() {
+                    None
+                } else if known.has_drift_along(&edit.path) {
                     known.short_git_value(&edit.path).cloned()
                 } else {
                     edit.git.clone()

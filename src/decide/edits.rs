@@ -11,7 +11,7 @@ use super::ignored::ignored_paths;
 use crate::admission::Write;
 use crate::argocd::{self, names};
 use crate::cures::overrides::NoteChange;
-use crate::cures::unlock;
+use crate::cures::pause;
 use crate::drift::{Edit, ObjectDrift, ValueDigest, application, is_command, is_short};
 use crate::entry::DriftKind;
 use crate::fields::{self, FieldSet, Path, Shape};
@@ -102,7 +102,7 @@ impl Judge<'_> {
     fn is_left_out(&self, changed: &ChangedPath) -> bool {
         changed.path.as_annotation() == Some(names::LAST_APPLIED)
             || (self.write.is_application() && changed.path.is_under(&["operation"]) && !changed.is_declared)
-            || unlock::explains(self.write, &changed.path)
+            || pause::explains(self.write, &changed.path)
     }
 
     fn judge(&self, changed: &ChangedPath, note: Option<&NoteChange>) -> Judgement {
@@ -227,8 +227,14 @@ impl Judge<'_> {
             is_order,
             before: digest(before),
             after: digest(changed.after.as_deref()),
+            index: self.index_before(path).filter(|_| changed.after.is_none()),
             git: kind.and(git).map(|value| redactor.value(path, Some(value))),
         }
+    }
+
+    fn index_before(&self, path: &Path) -> Option<usize> {
+        let item = path.steps().last().filter(|step| step.as_field().is_none())?;
+        item.position(self.write.subject.get(&path.parent())?.as_array()?)
     }
 
     /// Git's value as the last-applied annotation has it, where the live one may be from an edit that nobody saw.

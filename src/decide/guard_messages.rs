@@ -6,6 +6,7 @@ use super::drift::{Departure, Drift};
 use super::guards::{AppGuard, Guards};
 use crate::admission::Write;
 use crate::argocd::{Application, Declared, names};
+use crate::cures::pause::Pause;
 use crate::cures::unlock::Unlock;
 use crate::drift::is_short;
 use crate::entry::DriftKind;
@@ -50,7 +51,7 @@ impl Message<'_> {
         let unlock = apps.find_map(|app| Unlock::active(app, self.write.now));
         if self.leading_kind() != DriftKind::Added {
             if matches!(self.leading_kind(), DriftKind::Changed | DriftKind::Deleted) {
-                lines.push(what_happens_next(app, self.write));
+                lines.push(what_happens_next(app));
             }
             lines.push(self.advice());
         }
@@ -108,7 +109,7 @@ impl Message<'_> {
             Some(_) => lines.push(format!("Argo CD app {app} declares this object")),
             None if !changed.is_empty() => {
                 lines.push(format!("Argo CD app {app} declares {}", paths(changed.iter().copied())));
-                lines.extend(git_values(&changed));
+                lines.extend(git_values(&changed, self.declaring_app()));
             }
             None => {
                 let records: Vec<_> = marks.iter().map(|mark| &mark.path).chain(&drift.records).collect();
@@ -212,7 +213,7 @@ fn paths<'d>(departures: impl Iterator<Item = &'d Departure>) -> String {
 }
 
 /// None if none of the values is known, short and fit to be shown.
-fn git_values(changed: &[&Departure]) -> Option<String> {
+fn git_values(changed: &[&Departure], app: &Application) -> Option<String> {
     let value = |departure: &&Departure| {
         let git = departure.git.as_ref().filter(|git| is_short(git))?.to_string();
         let name = clipped(last_field(&departure.path)?, MAX_FIELD_NAME);
@@ -222,13 +223,18 @@ fn git_values(changed: &[&Departure]) -> Option<String> {
     if values.is_empty() {
         None
     } else {
-        Some(format!("In git, {}", listed(&values, MAX_WIDTH + MAX_FIELD_NAME / 2)))
+        let place = if app.has_unsynced_commits() {
+            "At the last sync"
+        } else {
+            "In git"
+        };
+        Some(format!("{place}, {}", listed(&values, MAX_WIDTH + MAX_FIELD_NAME / 2)))
     }
 }
 
-fn what_happens_next(app: &Application, write: &Write) -> String {
-    match Unlock::active(app, write.now) {
-        Some(Unlock { pause: Some(_), .. }) => "Auto-sync is paused. Any sync will revert this".into(),
+fn what_happens_next(app: &Application) -> String {
+    match Pause::noted(app) {
+        Some(_) => "Auto-sync is paused. Any sync will revert this".into(),
         _ if app.self_heals() => "Self-heal will revert this".into(),
         _ => "Self-heal is off, so this stays until the next sync".into(),
     }

@@ -5,26 +5,29 @@ use jiff::Timestamp;
 use super::{Background, FullDecision, record};
 use crate::admission::{Decision, Draft, Request, Write, notes};
 use crate::argocd::Snapshot;
-use crate::cures::{marks, overrides, removals, unlock};
+use crate::config::FullConfig;
+use crate::cures::{marks, overrides, pause, removals};
 use crate::drift::ObjectDrift;
 use crate::fields::{Object, SchemaNode};
 
 /// Applies the cures that change a write. It knows no CRD, so it removes nothing but metadata from a custom resource.
 pub fn mutate(request: &Request, snapshot: &Snapshot, now: Timestamp) -> Decision {
-    mutate_with(request, None, snapshot, now)
+    mutate_with(request, None, &snapshot.config.clone().into(), snapshot, now)
 }
 
 /// Whether [`mutate_with`] can use the schema of the object's CRD.
 pub(crate) fn needs_schema(request: &Request, snapshot: &Snapshot, now: Timestamp) -> bool {
     let old = request.old_object.as_ref();
     old.is_some_and(|old| removals::is_custom_group(old.group()))
-        && Write::new(request, None, snapshot, now).is_some_and(|write| removals::may_need_help(&write))
+        && Write::new(request, None, snapshot, now)
+            .is_some_and(|write| removals::may_need_help(&write) || pause::needs_schema(&write))
 }
 
-/// Like [`mutate`], with the schema of a custom resource.
+/// Like [`mutate`], with every setting, and the schema of a custom resource.
 pub(crate) fn mutate_with(
     request: &Request,
     schema: Option<&SchemaNode>,
+    config: &FullConfig,
     snapshot: &Snapshot,
     now: Timestamp,
 ) -> Decision {
@@ -47,7 +50,7 @@ pub(crate) fn mutate_with(
         edit.apply(&mut draft);
     }
     if write.is_application() {
-        unlock::apply(&write, &mut draft);
+        pause::apply(&write, &mut draft, config, schema);
         overrides::apply(&write, &mut draft);
     }
     draft.finish(&write).for_request(request)

@@ -29,6 +29,8 @@ pub(super) fn of(write: &Write, changes: &Changes, new: &Object, known: &ObjectD
     let manifest = argocd::last_applied(new);
     let is_manifest_new = write.subject.annotation(names::LAST_APPLIED) != new.annotation(names::LAST_APPLIED);
     let note = NoteChange::of(write);
+    // A Replace leaves no value that git lacks.
+    let is_replace = write.app.is_some_and(|app| app.has_sync_option("Replace", new));
 
     let mut effect = SyncEffect {
         leaves_no_record: !declared.is_known() && write.manager == Some(names::SYNC_MANAGER),
@@ -51,8 +53,8 @@ pub(super) fn of(write: &Write, changes: &Changes, new: &Object, known: &ObjectD
         };
         let is_adopted = match live {
             _ if is_kept => false,
-            Some(_) => is_gits_value || was_kept,
-            None => declared.is_known() && !is_declared,
+            Some(_) => is_gits_value || was_kept || is_replace,
+            None => is_replace || (declared.is_known() && !is_declared),
         };
         if is_adopted {
             effect.adopted.push(path.clone());

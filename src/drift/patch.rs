@@ -4,6 +4,7 @@ use serde_json::{Value, json};
 
 use super::Drift;
 use super::values::{is_redacted, is_whole};
+use crate::argocd::names;
 use crate::entry::DriftKind;
 use crate::fields::{Path, Step};
 use crate::k8s;
@@ -56,12 +57,18 @@ pub(crate) fn of<'d>(drifts: &[&'d Drift], live: Option<&Value>) -> GitPatch<'d>
 fn part(drift: &Drift, live: Option<&Value>) -> Result<(Path, Value), &'static str> {
     let hidden = "its value is hidden";
     match drift.kind {
+        DriftKind::Deleted if drift.recreated => {
+            return Err("it was deleted and made again, so compare it with git by hand");
+        }
         DriftKind::Deleted => return Ok((Path::of(["$patch"]), "delete".into())),
         DriftKind::LocalSync => return Err("commit the manifests that were synced"),
         DriftKind::Changed | DriftKind::Added | DriftKind::Parameters => {}
     }
     if drift.order {
         return Err("a patch cannot reorder a list");
+    }
+    if drift.path.as_annotation() == Some(names::TRACKING_ID) {
+        return Err("Argo CD sets it by itself");
     }
     if is_redacted(&drift.path) {
         return Err(hidden);
@@ -70,6 +77,9 @@ fn part(drift: &Drift, live: Option<&Value>) -> Result<(Path, Value), &'static s
         (Some(list), _) if needs_live_object(drift) => {
             let live = live.ok_or("its list can only be given whole, and the object cannot be read")?;
             let whole = list.get(live).cloned().unwrap_or_default();
+            if !is_whole(&whole) {
+                return Err("its list can only be given whole, and has a hidden value");
+            }
             (list, whole)
         }
         (_, Some(Step::Item(key))) if drift.live.is_null() => {
@@ -118,6 +128,14 @@ mod tests {
         });
         assert_eq!(patch.document, Some(expected));
         assert_eq!(patch.omitted, [(&drifts[3], "its value is hidden")]);
+    }
+
+    #[test]
+    fn an_object_that_was_made_again_is_never_to_be_deleted() {
+        let mut deleted = drift(DriftKind::Deleted, "spec", &json!(null), &json!(null));
+        assert_eq!(of(&[&deleted], None).document.unwrap()["$patch"], "delete");
+        deleted.recreated = true;
+        assert_eq!(of(&[&deleted], None).document, None);
     }
 
     #[test]

@@ -74,6 +74,9 @@ pub(crate) struct Edit {
     /// Git's value, redacted, if it is short or is not what the entry has as `before`.
     #[serde(skip_serializing_if = "is_default")]
     pub git: Option<Value>,
+    /// Where a list had the item that it removes.
+    #[serde(skip_serializing_if = "is_default")]
+    pub index: Option<usize>,
 }
 
 /// What Argo CD last said of the object, before the write.

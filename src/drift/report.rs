@@ -31,6 +31,15 @@ pub(crate) struct Drift {
     /// For `added`: the default or the controller's value that was there.
     #[serde(default, skip_serializing_if = "is_default")]
     pub before: Value,
+    /// Where a list had the item that was removed.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub index: Option<usize>,
+    /// For `deleted`: somebody has made the object again by hand.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub recreated: bool,
+    /// What git was at when it was last written.
+    #[serde(default)]
+    pub revisions: Vec<String>,
     pub user: Option<String>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub inferred_user: Option<String>,
@@ -95,6 +104,9 @@ impl ObjectDrift {
             git: story.original,
             live: story.live,
             before: Value::Null,
+            index: story.index,
+            recreated: story.is_recreated,
+            revisions: story.compared.revisions,
             user: story.user,
             inferred_user: None,
             later_users: story.later_users,

@@ -92,6 +92,9 @@ pub(super) struct Story {
     pub url: String,
     #[serde(skip_serializing_if = "is_default")]
     pub compared: Compared,
+    /// Where a list had the item that was removed.
+    #[serde(skip_serializing_if = "is_default")]
+    pub index: Option<usize>,
     /// Somebody has made a deleted object again, by hand. Whether it is as git has it, only Argo CD can say.
     #[serde(skip_serializing_if = "is_default")]
     pub is_recreated: bool,
@@ -171,6 +174,11 @@ impl ObjectDrift {
     pub fn paths(&self) -> impl Iterator<Item = (DriftKind, &Path)> {
         let about_paths = self.open.iter().filter(|drift| drift.is_about_a_path());
         about_paths.map(|drift| (drift.kind, &drift.path))
+    }
+
+    /// Whether the object was deleted and has not been synced since. If it exists, its values are not git's.
+    pub fn was_deleted(&self) -> bool {
+        self.open.iter().any(|drift| drift.kind == DriftKind::Deleted)
     }
 
     /// Git's value of a path that has `changed` drift, if it is short.

@@ -1,5 +1,7 @@
 //! Takes one drift out of a live object, for `driftgate revert`.
 
+use std::cmp::Reverse;
+
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::Value;
 
@@ -85,7 +87,7 @@ fn reordered(list: Option<&Value>, keys: &[Value], shape: &Shape) -> Result<Valu
 }
 
 /// Sets each of the [`original`] values. It conflicts if the object has changed since it was read.
-pub(crate) fn patch(live: &Object, originals: &[(&Path, Option<Value>)]) -> Option<json_patch::Patch> {
+pub(crate) fn patch(live: &Object, originals: &[(&Drift, Option<Value>)]) -> Option<json_patch::Patch> {
     let mut before = live.to_value()?;
     // Without it on the one side, the patch sets the version that was read.
     Path::of(["metadata", "resourceVersion"]).remove(&mut before);
@@ -93,18 +95,24 @@ pub(crate) fn patch(live: &Object, originals: &[(&Path, Option<Value>)]) -> Opti
 }
 
 /// A copy of `live` with those values. None if it is nested too deeply.
-fn undone(live: &Object, originals: &[(&Path, Option<Value>)]) -> Option<Value> {
+fn undone(live: &Object, originals: &[(&Drift, Option<Value>)]) -> Option<Value> {
     let before = live.to_value()?;
     let mut object = before.clone();
-    for (path, original) in originals {
+    // Backwards through the edits, so that each item's index is that of the list as it was then.
+    let mut steps: Vec<_> = originals.iter().collect();
+    steps.sort_by_key(|(drift, _)| (Reverse(drift.since), drift.index));
+    for (Drift { path, index, .. }, original) in steps {
         match original {
             Some(value) => drop(path.set(&mut object, value.clone())),
             None => drop(path.remove(&mut object)),
         }
+        if let Some(index) = index {
+            move_item(&mut object, path, *index);
+        }
     }
     let declared = Declared::of(live);
     let shape = Shape::of([live]);
-    for (path, _) in originals.iter().filter(|(_, original)| original.is_none()) {
+    for (Drift { path, .. }, _) in originals.iter().filter(|(_, original)| original.is_none()) {
         // `serviceAccount` follows `serviceAccountName`, and the API server would restore the one from the other.
         let siblings = live
             .get(&path.parent())
@@ -128,6 +136,13 @@ fn undone(live: &Object, originals: &[(&Path, Option<Value>)]) -> Option<Value> 
         }
     }
     Some(object)
+}
+
+fn move_item(object: &mut Value, path: &Path, index: usize) -> Option<()> {
+    let list = path.parent().get_mut(object)?.as_array_mut()?;
+    let item = list.remove(path.steps().last()?.position(list)?);
+    list.insert(index.min(list.len()), item);
+    Some(())
 }
 
 fn is_default(path: &Path, object: &Value, live: &Object) -> bool {
@@ -157,7 +172,7 @@ mod tests {
     fn undo(drifts: &[Drift], live: &Value) -> Result<Value, Obstacle> {
         let text = live.to_string();
         let live = Object::parse(&text).unwrap();
-        let originals = drifts.iter().map(|drift| Ok((&drift.path, original(drift, &live)?)));
+        let originals = drifts.iter().map(|drift| Ok((drift, original(drift, &live)?)));
         Ok(undone(&live, &originals.collect::<Result<Vec<_>, _>>()?).unwrap())
     }
 
@@ -201,6 +216,27 @@ mod tests {
     fn a_value_that_has_moved_since_is_left() {
         let changed = [drift(DriftKind::Changed, "data.a", &json!("1"), &json!("2"))];
         assert_eq!(undo(&changed, &config_map(&json!({"a": "3"}))), Err(Obstacle::Moved));
+    }
+
+    #[test]
+    fn removed_items_return_to_their_places() {
+        let with_env = |names: &[&str]| json!({"metadata": {}, "env": Value::from_iter(names.iter().map(|name| json!({"name": name})))});
+        let removed = |(name, second, index): (&str, i64, usize)| Drift {
+            since: jiff::Timestamp::from_second(second).unwrap(),
+            index: Some(index),
+            ..drift(
+                DriftKind::Changed,
+                &format!("env[name={name}]"),
+                &json!({"name": name}),
+                &json!(null),
+            )
+        };
+        // One write took B, and the next took A and D.
+        let drifts = [("A", 2, 0), ("B", 1, 1), ("D", 2, 2)].map(removed);
+        assert_eq!(
+            undo(&drifts, &with_env(&["C", "E"])),
+            Ok(with_env(&["A", "B", "C", "D", "E"]))
+        );
     }
 
     #[test]

@@ -194,6 +194,7 @@ impl ObjectDrift {
                     .clone()
                     .unwrap_or_else(|| write.value(&edit.path, |change| &change.before)),
                 live: write.value(&edit.path, |change| &change.after),
+                index: edit.index,
                 ..write.new_story()
             },
         };

@@ -141,6 +141,18 @@ pub struct Change<V = Value> {
     pub declared: bool,
 }
 
+impl Change {
+    /// Names the path that a cure's entry is about, without values.
+    pub(crate) fn at(path: Path) -> Self {
+        Self {
+            path,
+            before: Value::Null,
+            after: Value::Null,
+            declared: false,
+        }
+    }
+}
+
 impl<V: JsonValue> Change<V> {
     fn empty() -> Self {
         Self {

@@ -3,7 +3,7 @@
 //! They run in the one replica that holds the Lease:
 //! 1. `settle` finds out which of the writes that the webhook admitted were stored.
 //! 2. `drift`, `refresh`, `events` and `export` follow the settled entries, each with its own cursor in the ledger.
-//! 3. `rescue`, `explain` and `unlock` follow the Applications in the snapshot.
+//! 3. `rescue`, `explain` and `expiry` follow the Applications in the snapshot.
 //! 4. `canary` and `retention` run by the clock.
 //!
 //! The risk is that a loop can be dropped at any `await`, when the Lease is lost, and that two leaders can overlap. So
@@ -14,6 +14,7 @@ mod attribution;
 pub mod canary;
 mod drift;
 mod events;
+mod expiry;
 pub mod explain;
 mod export;
 mod refresh;
@@ -21,7 +22,6 @@ mod rescue;
 mod retention;
 mod settle;
 mod signal;
-mod unlock;
 
 use std::sync::Arc;
 
@@ -46,7 +46,7 @@ async fn lead(context: Arc<Context>) {
         loops.spawn(while_on(context.clone(), refresh::run));
         loops.spawn(while_on(context.clone(), rescue::run));
         loops.spawn(explain::run(context.clone()));
-        loops.spawn(unlock::run(context.clone()));
+        loops.spawn(expiry::run(context.clone()));
         loops.spawn(events::run(context.clone()));
         loops.spawn(export::run(context.clone()));
         loops.spawn(retention::run(context.clone()));

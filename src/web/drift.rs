@@ -15,7 +15,8 @@ use super::Problem;
 use super::params::{Params, app_named};
 use crate::argocd::{AppId, Application, SyncStatus};
 use crate::config::{FullConfig, FullGuardMode};
-use crate::cures::overrides;
+use crate::cures::overrides::{self, ListedRestriction};
+use crate::cures::pause::Pause;
 use crate::cures::unlock::Unlock;
 use crate::drift::Drift;
 use crate::entry::{ObjectRef, is_default};
@@ -142,25 +143,30 @@ pub(crate) struct AppStatus {
     pub sync: SyncStatus,
     /// For its destination namespace. Null if it deploys to another cluster, whose driftgate has its own settings.
     pub guard: Option<FullGuardMode>,
-    /// An unlock holds auto-sync off.
     pub paused: bool,
+    pub pause: Option<Pause>,
     pub unlock: Option<Unlock>,
     /// Their keys.
     pub overrides: Vec<String>,
+    /// Pins, and values that were rolled back.
+    pub restrictions: Vec<ListedRestriction>,
     /// In its objects and in the Application itself.
     pub open_drift: i64,
 }
 
 impl AppStatus {
     fn of(app: &Application, config: &FullConfig, open_drift: i64) -> Self {
-        let unlock = Unlock::active(app, Timestamp::now());
+        let now = Timestamp::now();
+        let pause = Pause::noted(app);
         Self {
             app: app.id.clone(),
             project: app.project.clone(),
             sync: app.sync,
             guard: Some(config.guard_for(&app.subject("")).mode()).filter(|_| app.deploys_here(config)),
-            paused: unlock.as_ref().is_some_and(|unlock| unlock.pause.is_some()),
-            unlock,
+            paused: pause.is_some(),
+            pause,
+            unlock: Unlock::active(app, now),
+            restrictions: overrides::restrictions_in_force(app, config, now),
             overrides: overrides::keys(app),
             open_drift,
         }

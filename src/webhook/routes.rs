@@ -171,6 +171,7 @@ impl Reviewer {
                 Phase::Mutate => decide::mutate_with(
                     request,
                     schema.as_deref(),
+                    &self.context.current_config(),
                     &self.context.snapshot.read(),
                     Timestamp::now(),
                 )

@@ -51,6 +51,11 @@ fn drift_is_listed_refused_and_undone() {
             argocd.sync(app, manifest, how);
         }
     }
+    // More objects than an explanation reads at once.
+    let many: Vec<_> = (0..20)
+        .map(|number| objects::config_map("many", &format!("cm-{number}"), &[]))
+        .collect();
+    argocd.create_app("many", &Vec::from_iter(&many));
     let before_install = cluster.client(User::Alice).manager("kubectl-edit");
     before_install
         .merge(
@@ -67,6 +72,10 @@ fn drift_is_listed_refused_and_undone() {
         argocd,
         cluster,
     };
+
+    for manifest in &many {
+        stage.argocd.sync("many", manifest, Apply::ServerSide);
+    }
 
     let mut checks = Checks::default();
     for app in ["client", "server"] {
@@ -207,6 +216,8 @@ impl Stage {
         let status = self.driftgate.json(&["status"]);
         let of = |app: &str| status.as_array().unwrap().iter().find(|it| it["app"] == app).unwrap();
         assert_eq!(of("argocd/bank")["guard"], "strict");
+        assert_eq!(of("argocd/many")["survey"], json!({"findings": [], "errors": []}));
+        assert_eq!(self.driftgate.json(&["explain", "many"])["notes"], json!([]));
         let findings = of("argocd/old")["survey"]["findings"].as_array().unwrap();
         let paths: Vec<_> = findings.iter().map(|finding| &finding["path"]).collect();
         assert_eq!(paths, ["spec.selector.track"], "{status:#}");

@@ -16,7 +16,7 @@ mod would_deny;
 use std::process::ExitCode;
 
 pub(super) use fetch::{fetch, read_live, url_of};
-pub(super) use text::shown_value;
+pub(super) use text::{shown_value, table_of};
 
 use super::Global;
 use super::connect::Server;

@@ -18,10 +18,7 @@ pub fn shown_value(value: &Value) -> String {
     }
 }
 
-pub(super) fn listing(drifts: &[Drift]) -> String {
-    if drifts.is_empty() {
-        return "No drift is open.\n".into();
-    }
+pub fn table_of(drifts: &[Drift]) -> String {
     let header = [
         "APP",
         "OBJECT",
@@ -33,7 +30,14 @@ pub(super) fn listing(drifts: &[Drift]) -> String {
         "SINCE (UTC)",
         "STATE",
     ];
-    let mut text = table(header, drifts.iter().map(row));
+    table(header, drifts.iter().map(row))
+}
+
+pub(super) fn listing(drifts: &[Drift]) -> String {
+    if drifts.is_empty() {
+        return "No drift is open.\n".into();
+    }
+    let mut text = table_of(drifts);
     let mut open_apps: Vec<_> = drifts
         .iter()
         .filter(|drift| drift.ended.is_none())
@@ -96,6 +100,7 @@ fn users(drift: &Drift) -> String {
 fn state(drift: &Drift) -> String {
     match (drift.ending.zip(drift.ended), &drift.allowed_by) {
         (Some((ending, ended)), _) => format!("{ending} {}", ended.strftime("%F %R")),
+        (None, _) if drift.recreated => "open, made again by hand".into(),
         (None, Some(_)) => "open, allowed".into(),
         (None, None) => "open".into(),
     }

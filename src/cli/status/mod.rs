@@ -17,6 +17,7 @@ use self::survey::Survey;
 use super::Global;
 use super::connect::Server;
 use super::output::{BOLD, Format, YELLOW, plain, table};
+use crate::cures::pause::Pause;
 use crate::web::drift::{APPS, AppStatus, Fleet};
 
 const FIRST_DAY: SignedDuration = SignedDuration::from_hours(24);
@@ -96,8 +97,12 @@ fn text(reports: &[AppReport]) -> String {
     if reports.is_empty() {
         return "There are no Applications. If there should be, run `driftgate doctor`.\n".into();
     }
-    let header = ["APP", "PROJECT", "SYNC", "GUARD", "OPEN DRIFT", "OVERRIDES", "UNLOCK"];
+    let header = ["APP", "PROJECT", "SYNC", "GUARD", "OPEN DRIFT", "OVERRIDES", "STATE"];
     let mut text = table(header, reports.iter().map(|report| row(&report.status)));
+    let details: Vec<_> = reports.iter().flat_map(|report| details(&report.status)).collect();
+    if !details.is_empty() {
+        let _ = writeln!(text, "\n{}", details.join("\n"));
+    }
     let surveys: Vec<_> = reports
         .iter()
         .filter_map(|report| Some((&report.status.app, report.survey.as_ref()?)))
@@ -129,10 +134,21 @@ fn text(reports: &[AppReport]) -> String {
 }
 
 fn row(app: &AppStatus) -> [String; 7] {
-    let unlock = app.unlock.as_ref().map(|unlock| {
-        let paused = if app.paused { ", auto-sync paused" } else { "" };
-        format!("by {} until {}{paused}", unlock.by, unlock.until.strftime("%F %R UTC"))
-    });
+    let states = [
+        ("unlocked", app.unlock.is_some()),
+        ("paused", app.paused),
+        (
+            "rolled back",
+            app.pause.as_ref().is_some_and(|pause| pause.rollback.is_some()),
+        ),
+        ("restricted", !app.restrictions.is_empty()),
+    ];
+    let states: Vec<_> = states
+        .into_iter()
+        .filter(|(_, holds)| *holds)
+        .map(|(word, _)| word)
+        .collect();
+    let state = Some(states.join(", ")).filter(|_| !states.is_empty());
     let overrides = Some(crate::text::first_few(app.overrides.iter(), 2)).filter(|_| !app.overrides.is_empty());
     let or_dash = |text: Option<String>| text.unwrap_or_else(|| "-".into());
     [
@@ -142,6 +158,23 @@ fn row(app: &AppStatus) -> [String; 7] {
         or_dash(app.guard.map(|mode| mode.to_string())),
         app.open_drift.to_string(),
         or_dash(overrides),
-        or_dash(unlock),
+        or_dash(state),
     ]
+}
+
+/// Who did what the row's state says, and why.
+fn details(status: &AppStatus) -> Vec<String> {
+    let unlock = status
+        .unlock
+        .iter()
+        .map(|unlock| format!("Unlocked by {} until {}: {}", unlock.by, unlock.until, unlock.reason));
+    let pause = status.pause.iter().map(Pause::description);
+    let restrictions = status
+        .restrictions
+        .iter()
+        .map(|it| format!("{}, by {}: {}", it.description(), it.by, it.reason));
+    let lines = unlock.chain(pause).chain(restrictions);
+    lines
+        .map(|line| plain(&format!("{}: {line}", status.app)).into_owned())
+        .collect()
 }

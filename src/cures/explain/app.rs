@@ -105,6 +105,17 @@ impl App {
         }
     }
 
+    /// Whether what git has now was deployed, and a person then went back to something that was deployed before it.
+    pub(super) fn is_rolled_back(&self) -> bool {
+        let Some((last, earlier)) = items(&self.whole, "/status/history").split_last() else {
+            return false;
+        };
+        let revisions = |record| one_or_many(Some(record), "revision", "revisions");
+        let is_by_person = last.pointer("/initiatedBy/automated").is_none();
+        let mut since_first_time = earlier.iter().skip_while(|record| revisions(record) != revisions(last));
+        is_by_person && !self.is_current(Some(last)) && since_first_time.any(|record| self.is_current(Some(record)))
+    }
+
     pub(super) fn failed_to_sync(&self, key: ResourceKey) -> bool {
         self.result_for(key) == Some("SyncFailed")
     }

@@ -7,15 +7,20 @@ use super::facts::{Facts, LiveState};
 use super::history::History;
 use super::report::{EvidenceSource, Explanation, Finding, Resource};
 use super::resource_diff::ResourceDiff;
-use super::{cure, rule, unseen};
-use crate::argocd::{AppId, IgnoreRule, ResourceKey, Settings, SyncStatus};
+use super::{cure, paused, rule, unseen};
+use crate::argocd::{AppId, IgnoreRule, ResourceKey, Settings, SyncStatus, names};
 use crate::config::Config;
+use crate::cures::pause::Pause;
 use crate::entry::{JsonValue, ObjectRef, Redactor};
 use crate::fields::Object;
 use crate::k8s;
 
 /// For the parsed values of one explanation. The resource that takes it past this is the last one.
 const MAX_VALUE_BYTES: usize = 8 << 20;
+
+fn pause_of_child(live: &Object) -> Option<Pause> {
+    Pause::of_object(live).filter(|_| live.is(names::GROUP, "Application"))
+}
 
 /// Builds one app's explanation, a resource at a time.
 pub struct Explainer<'a> {
@@ -75,6 +80,9 @@ impl<'a> Explainer<'a> {
                 findings.extend(unseen);
             }
         }
+        if let Some(pause) = live.as_ref().and_then(pause_of_child) {
+            paused::explain_child(&mut findings, &key.into(), &pause, is_out_of_sync);
+        }
         self.push(key, findings);
     }
 
@@ -85,7 +93,7 @@ impl<'a> Explainer<'a> {
         }
         let redactor = self.redactor(facts.listed.key, live);
         let (findings, rule) = ResourceDiff::new(self.app, self.settings, facts, live, history, redactor).explain();
-        if let Some(rule) = rule {
+        if let Some(rule) = rule.filter(|_| pause_of_child(live).is_none()) {
             rule::merge(&mut self.rules, rule);
         }
         findings
@@ -134,6 +142,13 @@ impl<'a> Explainer<'a> {
                 "Argo CD could not compare the app. `argocd app get {}` shows why.",
                 view.id
             ));
+        }
+        let pause = Pause::noted(view);
+        notes.extend(pause.iter().map(|pause| format!("{}.", pause.description())));
+        if pause.as_ref().is_some_and(|pause| pause.rollback.is_some()) || app.is_rolled_back() {
+            paused::explain_rollback(&mut self.resources, &view.id, pause.as_ref());
+        } else if pause.is_some() {
+            paused::explain_pause(&mut self.resources, &view.id);
         }
         let has_new_rules = self.rules != view.ignore_differences;
         let mut placement = None;

@@ -17,6 +17,7 @@ mod explainer;
 mod facts;
 mod history;
 mod infer;
+mod paused;
 mod report;
 mod resource_diff;
 mod rule;

@@ -5,6 +5,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 
 use crate::argocd::{AppId, Application, Phase, SyncStatus};
+use crate::cures::pause::Pause;
 
 /// Long enough for the comparison that follows a sync, and for a self-heal that works.
 const MIN_TICKS_STUCK: u32 = 5;
@@ -13,7 +14,11 @@ const MAX_TICKS_MISSED: u32 = 20;
 
 pub fn is_stuck(app: &Application) -> bool {
     let synced = app.state.as_ref().is_some_and(|state| state.phase == Phase::Succeeded);
-    app.sync == SyncStatus::OutOfSync && synced && app.running().is_none() && app.is_reconciled()
+    app.sync == SyncStatus::OutOfSync
+        && synced
+        && app.running().is_none()
+        && app.is_reconciled()
+        && Pause::noted(app).is_none()
 }
 
 #[derive(Default)]

@@ -2,22 +2,30 @@
 
 use serde_json::Value;
 
+use super::note::RestrictionKind;
 use super::parent::{PARENT_LINE, PARENT_WOULD_LOOP};
 use crate::admission::Write;
 use crate::argocd::Application;
 use crate::entry::{Action, Change, Entry};
 use crate::fields::Path;
+use crate::text::printable;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) enum EventKind {
     Started,
     Changed,
     /// With the reason.
     Ended(&'static str),
+    /// With the person's reason.
+    RolledBack(String),
+    /// With its expiry, and the person's reason.
+    Pinned(Option<jiff::Timestamp>, String),
+    /// A restriction has ended, for this reason.
+    Lifted(RestrictionKind, &'static str),
 }
 
 /// Something that happened to one override.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(super) struct OverrideEvent {
     pub kind: EventKind,
     pub key: String,
@@ -49,6 +57,22 @@ pub(super) fn ledger_entry(write: &Write, app: &Application, events: &[OverrideE
             EventKind::Started => format!("Override of {key} started: {value}"),
             EventKind::Changed => format!("Override of {key} changed: {value}"),
             EventKind::Ended(why) => format!("Override of {key} ended: {why}"),
+            EventKind::RolledBack(reason) => {
+                let rejected = before.as_str().unwrap_or_default();
+                let to = after.as_str().unwrap_or("the manifests' own value");
+                format!(
+                    "Rolled {key} back to {to}, and rejected {rejected}: {}",
+                    printable(reason)
+                )
+            }
+            EventKind::Pinned(until, reason) => {
+                let until = until.map_or_else(|| "it is released".into(), |time| time.to_string());
+                format!("Pinned {key} to {value} until {until}: {}", printable(reason))
+            }
+            EventKind::Lifted(RestrictionKind::Pinned, why) => format!("The pin of {key} ended: {why}"),
+            EventKind::Lifted(RestrictionKind::Rejected, why) => {
+                format!("The rejection of a value of {key} ended: {why}")
+            }
         });
         changes.push(Change {
             path: path.clone(),

@@ -1,6 +1,9 @@
 //! The override note: the annotation that says which keys to keep, and what the template had for them.
 //!
 //! It holds no override's value. That is the live one, so an update made while driftgate was down is kept too.
+//! Fields that came after the first release are optional, and that release passes over them.
+
+use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -33,8 +36,35 @@ pub struct Override {
     /// Keys of one image in one source end together.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub image: Option<String>,
+    /// What the latest change replaced, unless that was the template's value.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub previous: Option<Base>,
     pub by: String,
     pub at: Timestamp,
+}
+
+/// What an updater may not write. It can outlast the override, as after a rollback to the template's value.
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
+pub struct Restriction {
+    pub kind: RestrictionKind,
+    pub source: String,
+    pub tool: Tool,
+    /// By key. An image's name and tag are rejected only together.
+    pub values: BTreeMap<String, String>,
+    pub by: String,
+    pub reason: String,
+    pub at: Timestamp,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub until: Option<Timestamp>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum RestrictionKind {
+    /// Any other value.
+    Pinned,
+    /// These values, which were rolled back.
+    Rejected,
 }
 
 impl Override {
@@ -59,6 +89,17 @@ struct Note<T> {
     v: u32,
     #[serde(default)]
     overrides: T,
+    #[serde(default, skip_serializing_if = "Vec::is_empty", skip_deserializing)]
+    restrictions: Vec<Restriction>,
+}
+
+/// Empty if the note cannot be read.
+pub fn read_restrictions(text: &str) -> Vec<Restriction> {
+    let note: Value = serde_json::from_str(text).unwrap_or_default();
+    let listed = note.get("restrictions").filter(|_| read(text).is_ok());
+    listed
+        .and_then(|listed| Vec::deserialize(listed).ok())
+        .unwrap_or_default()
 }
 
 pub fn read(text: &str) -> Result<Vec<Override>, BadNote> {
@@ -71,11 +112,16 @@ pub fn read(text: &str) -> Result<Vec<Override>, BadNote> {
 }
 
 /// The same overrides always give the same text. If it changed, the owner would write again, without end.
-pub fn write(overrides: &[Override]) -> Option<String> {
-    if overrides.is_empty() {
+pub fn write(overrides: &[Override], restrictions: Vec<Restriction>) -> Option<String> {
+    if overrides.is_empty() && restrictions.is_empty() {
         return None;
     }
-    serde_json::to_string(&Note { v: VERSION, overrides }).ok()
+    serde_json::to_string(&Note {
+        v: VERSION,
+        overrides,
+        restrictions,
+    })
+    .ok()
 }
 
 #[cfg(test)]
@@ -87,7 +133,7 @@ mod tests {
 
     #[test]
     fn format_1_reads_and_writes_back_the_same() {
-        assert_eq!(write(&read(FORMAT_1).unwrap()).as_deref(), Some(FORMAT_1));
+        assert_eq!(write(&read(FORMAT_1).unwrap(), Vec::new()).as_deref(), Some(FORMAT_1));
     }
 
     #[test]

@@ -4,7 +4,7 @@
 
 use serde_json::Value;
 
-use super::note::{self, Base, Override};
+use super::note::{self, Base, Override, Restriction, RestrictionKind};
 use super::permitted::Permitted;
 use super::sources::{key_of, value_of};
 use crate::admission::Write;
@@ -18,6 +18,8 @@ pub(crate) struct NoteChange {
     permitted: Permitted,
     is_by_updater: bool,
     may_be_by_updater: bool,
+    /// It returns keys to what an updater or the template had set, and changes nothing else.
+    is_rollback: bool,
 }
 
 /// One key of one tool, with its new value.
@@ -38,7 +40,22 @@ impl NoteChange {
         let id = AppId::new(&old.meta.namespace, &old.meta.name);
         let metadata =
             serde_json::json!({"labels": old.metadata("labels"), "annotations": old.metadata("annotations")});
+        let rejections = |app: &Object| {
+            let mut all = app
+                .annotation(names::OVERRIDES)
+                .map(note::read_restrictions)
+                .unwrap_or_default();
+            all.retain(|restriction| restriction.kind == RestrictionKind::Rejected);
+            all
+        };
+        let earlier = rejections(old);
+        let is_new = |rejection: &Restriction| {
+            !earlier
+                .iter()
+                .any(|it| (it.at, &it.values) == (rejection.at, &rejection.values))
+        };
         Some(Self {
+            is_rollback: rejections(write.request.object.as_ref()?).iter().any(is_new),
             before: noted(old).unwrap_or_default(),
             after: noted(write.request.object.as_ref()?).unwrap_or_default(),
             permitted: Permitted::of(write.snapshot, &id, &serde_json::json!({"metadata": metadata})),
@@ -68,8 +85,11 @@ impl NoteChange {
             .any(|key| lists(&self.after, key))
     }
 
-    /// Whether the change ends overrides, and gives each key the template's value again.
+    /// Whether the change ends overrides, and gives each key the template's value again. A rollback counts too.
     pub fn releases(&self, steps: &[Step], before: Option<&Value>, after: Option<&Value>) -> bool {
+        if self.is_rollback {
+            return true;
+        }
         let ended = || {
             self.before
                 .iter()

@@ -4,23 +4,26 @@ use jiff::Timestamp;
 use serde_json::Value;
 
 use super::events::{EventKind, OverrideEvent};
-use super::note::{Base, Override};
+use super::note::{Base, Override, Restriction};
 use super::permitted::Permitted;
 use super::sources::{AppSource, key_of, pairs, put, put_all, sources, value_of};
 use crate::argocd::{Image, Tool};
 use crate::config::Globs;
+use crate::cures::request::whole_second;
 use crate::fields::Path;
 
-const TOOLS: [Tool; 4] = [Tool::Kustomize, Tool::Helm, Tool::Plugin, Tool::Source];
+pub(super) const TOOLS: [Tool; 4] = [Tool::Kustomize, Tool::Helm, Tool::Plugin, Tool::Source];
 /// Annotations share 256 KiB, and a note that outgrew them would fail the write.
 const MAX_OVERRIDES: usize = 128;
 
 /// One write to an Application. The methods edit `new` and `overrides`, and list what happened.
+#[derive(Clone)]
 pub(super) struct OverrideEdit<'a> {
     pub old: &'a Value,
     pub new: Value,
     /// They name their sources as `old` does on the way in, and as `new` does on the way out.
     pub overrides: Vec<Override>,
+    pub restrictions: Vec<Restriction>,
     pub events: Vec<OverrideEvent>,
 }
 
@@ -32,7 +35,7 @@ pub(super) struct Setter<'a> {
 }
 
 impl OverrideEdit<'_> {
-    fn report(&mut self, kind: EventKind, source: &AppSource, tool: Tool, key: &str, after: Option<&Value>) {
+    pub fn report(&mut self, kind: EventKind, source: &AppSource, tool: Tool, key: &str, after: Option<&Value>) {
         let text = |entry: Option<&Value>| entry.and_then(value_of).map(Value::from);
 
         self.events.push(OverrideEvent {
@@ -193,17 +196,33 @@ impl OverrideEdit<'_> {
 
     /// Ends the overrides with these keys, and puts the template's values back where they are known.
     pub fn release(&mut self, keys: &Globs) {
-        let current = self.new.clone();
         let named: Vec<_> = self
             .overrides
             .iter()
             .filter(|noted| keys.matches(&noted.key))
             .cloned()
             .collect();
-        let ended: Vec<_> = self
+        self.give_back(
+            |noted| named.iter().any(|one| one.ends_together_with(noted)),
+            "it was released",
+        );
+    }
+
+    /// Without an owner, nothing else would take out the keys that an updater has stopped writing an image to.
+    pub fn release_abandoned(&mut self, permitted: &Permitted) {
+        let (declared, abandoned): (Vec<_>, Vec<_>) = self
             .overrides
-            .extract_if(.., |noted| named.iter().any(|one| one.ends_together_with(noted)))
-            .collect();
+            .iter()
+            .cloned()
+            .partition(|noted| permitted.allows(noted.tool, &noted.key));
+        let has_successor = |noted: &Override| declared.iter().any(|other| other.ends_together_with(noted));
+        let ends = |noted: &Override| abandoned.contains(noted) && noted.base != Base::Unknown && has_successor(noted);
+        self.give_back(ends, "the updater now writes its image to other keys");
+    }
+
+    fn give_back(&mut self, ends: impl Fn(&Override) -> bool, why: &'static str) {
+        let current = self.new.clone();
+        let ended: Vec<_> = self.overrides.extract_if(.., |noted| ends(noted)).collect();
         for noted in ended {
             let Some(source) = sources(&current)
                 .into_iter()
@@ -218,13 +237,7 @@ impl OverrideEdit<'_> {
                 (Base::Unknown, None) => source.entry(noted.tool, &noted.key).cloned(),
             };
             put(&mut self.new, &source.pointer, noted.tool, &noted.key, entry.as_ref());
-            self.report(
-                EventKind::Ended("it was released"),
-                &source,
-                noted.tool,
-                &noted.key,
-                entry.as_ref(),
-            );
+            self.report(EventKind::Ended(why), &source, noted.tool, &noted.key, entry.as_ref());
         }
     }
 
@@ -239,13 +252,13 @@ impl OverrideEdit<'_> {
             .position(|noted| source.is_named(&noted.source) && noted.tool == tool && noted.key == key)
     }
 
-    fn take(&mut self, source: &AppSource, tool: Tool, key: &str) -> Option<Override> {
+    pub fn take(&mut self, source: &AppSource, tool: Tool, key: &str) -> Option<Override> {
         self.position(source, tool, key)
             .map(|index| self.overrides.remove(index))
     }
 
     /// Notes that `entry` now stands in the source that was `old`.
-    fn set(
+    pub fn set(
         &mut self,
         old: &AppSource,
         tool: Tool,
@@ -256,6 +269,11 @@ impl OverrideEdit<'_> {
     ) {
         let Some(key) = key_of(tool, entry) else { return };
         let known = self.take(old, tool, key);
+        let replaced = old
+            .entry(tool, key)
+            .or(displaced)
+            .cloned()
+            .map_or(Base::Absent, Base::Entry);
         // If the displaced entry was an override itself, what the template has is what that one displaced.
         let displaced = displaced.and_then(|entry| match self.take(old, tool, key_of(tool, entry)?) {
             Some(Override {
@@ -300,13 +318,14 @@ impl OverrideEdit<'_> {
             source: old.name().to_owned(),
             tool,
             key: key.to_owned(),
+            previous: Some(replaced).filter(|replaced| *replaced != base),
             base,
             displaced,
             image: permitted
                 .declaration(tool, key)
                 .map(|declaration| declaration.image().to_owned()),
             by: setter.user.to_owned(),
-            at: Timestamp::from_second(setter.now.as_second()).unwrap_or(setter.now),
+            at: whole_second(setter.now),
         });
     }
 
@@ -376,7 +395,7 @@ fn template_changed(noted: &Override, new: &AppSource, live: &Value) -> bool {
 
 /// The old entry that `entry` has replaced. Image Updater replaces a Kustomize entry for the same image path,
 /// whatever its registry or name.
-fn displaced<'a>(old: &AppSource<'a>, new: &AppSource, tool: Tool, entry: &Value) -> Option<&'a Value> {
+pub(super) fn displaced<'a>(old: &AppSource<'a>, new: &AppSource, tool: Tool, entry: &Value) -> Option<&'a Value> {
     if tool != Tool::Kustomize {
         return None;
     }

@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 use super::builtin::{self, last_field};
 use super::string_data;
 use crate::argocd::{Ignored, Settings, names};
+use crate::cures::pause::Pause;
 use crate::fields::{FieldSet, Object, Path, Scalar, Shape, Step, Tree};
 use crate::k8s;
 
@@ -46,6 +47,9 @@ fn never_removed_fields(object: &Object) -> &'static [&'static str] {
         ("rbac.authorization.k8s.io", _) => &["roleRef"],
         ("networking.k8s.io", "IngressClass") => &["spec.controller"],
         ("apiextensions.k8s.io", _) => &["spec.group", "spec.scope", "spec.names.singular", "spec.names.listKind"],
+        ("argoproj.io", "Application") if Pause::of_object(object).is_some() => {
+            &["operation", "spec.syncPolicy.automated.enabled"]
+        }
         ("argoproj.io", "Application") => &["operation"],
         _ => &[],
     }

@@ -198,7 +198,8 @@ fn a_custom_resource_is_stamped_as_far_as_its_crd_allows() {
         let case = syncing("");
         let review = case.review(ARGOCD, &old, &new);
         let request = Request::parse(review.as_bytes()).unwrap();
-        let decision = crate::decide::mutate_with(&request, schema.as_ref(), &case.snapshot(), case.now);
+        let decision =
+            crate::decide::mutate_with(&request, schema.as_ref(), &case.full_config, &case.snapshot(), case.now);
         let mut object = new.clone();
         json_patch::patch(&mut object, decision.patch.as_deref().unwrap_or_default()).unwrap();
         taken(&object)

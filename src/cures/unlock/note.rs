@@ -1,18 +1,14 @@
 //! The two annotations of an unlock: the request that a person sends, and the note that the webhook makes of it.
 
-use std::time::Duration;
-
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::argocd::{Application, names};
 use crate::config::Period;
+use crate::cures::request::{END, MAX_PERIOD, MAX_REASON_CHARS, MIN_PERIOD, check_period, check_reason};
 
 const VERSION: u32 = 1;
-const MIN_PERIOD: Period = Period::seconds(1);
-const MAX_PERIOD: Period = Period(Duration::from_hours(7 * 24));
-const MAX_REASON_CHARS: usize = 256;
 
 /// What [`names::UNLOCK`] asks for.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -37,34 +33,28 @@ pub enum BadRequest {
     Unreadable,
     #[error("an unlock lasts from {MIN_PERIOD} to {MAX_PERIOD}")]
     Period,
-    #[error("an unlock needs a reason of 1 to {MAX_REASON_CHARS} characters")]
+    #[error("an unlock needs a reason of 1 to {MAX_REASON_CHARS} characters, in your own words")]
     Reason,
 }
 
 impl Request {
-    const END: &str = "end";
-
     pub fn read(text: &str) -> Result<Self, BadRequest> {
-        if text.trim() == Self::END {
+        if text.trim() == END {
             return Ok(Self::End);
         }
         Self::start(serde_json::from_str(text).map_err(|_| BadRequest::Unreadable)?)
     }
 
     pub fn start(terms: Terms) -> Result<Self, BadRequest> {
-        if !(MIN_PERIOD..=MAX_PERIOD).contains(&terms.period) {
-            return Err(BadRequest::Period);
-        }
-        if terms.reason.trim().is_empty() || terms.reason.chars().count() > MAX_REASON_CHARS {
-            return Err(BadRequest::Reason);
-        }
+        check_period(terms.period).map_err(|_| BadRequest::Period)?;
+        check_reason(&terms.reason).map_err(|_| BadRequest::Reason)?;
         Ok(Self::Start(terms))
     }
 
     pub fn to_annotation(&self) -> String {
         match self {
             Self::Start(terms) => serde_json::to_string(terms).unwrap_or_default(),
-            Self::End => Self::END.into(),
+            Self::End => END.into(),
         }
     }
 }

@@ -13,6 +13,7 @@ mod resources;
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
+use futures::future::join_all;
 use futures::{StreamExt, stream};
 
 use self::history::{History, last_outage, read_history};
@@ -74,8 +75,13 @@ pub async fn explain(context: &Context, id: &AppId, extent: Extent) -> Result<Ex
     };
     let config = context.current_config();
     let mut explainer = Explainer::new(&app, &config, &settings, source);
-    let reads: Vec<_> = listed.iter().map(|listed| reader.read(*listed)).collect();
-    let mut reads = stream::iter(reads).buffered(MAX_CONCURRENT_READS);
+    // Each batch is read to its end. A read that was left half done would keep its turn at the ledger, and the loop
+    // below would wait for that turn.
+    let batches: Vec<_> = listed
+        .chunks(MAX_CONCURRENT_READS)
+        .map(|batch| join_all(batch.iter().map(|listed| reader.read(*listed))))
+        .collect();
+    let mut reads = stream::iter(batches).buffered(1).flat_map(stream::iter);
     let mut ledger_error = None;
     let outage = last_outage(&context.ledger).await.unwrap_or_else(|error| {
         ledger_error = Some(error);

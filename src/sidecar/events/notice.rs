@@ -1,7 +1,9 @@
 //! Which entries make an Event, and its words.
 
 use crate::cluster::events::Notice;
+use crate::cures::pause::automated_path;
 use crate::entry::{Action, DriftKind, Entry, FullEntry, Outcome};
+use crate::fields::Path;
 use crate::text::listed;
 
 const MAX_PATHS_LENGTH: usize = 300;
@@ -21,14 +23,27 @@ pub(super) fn of<V>(entry: &FullEntry<V>) -> Option<Notice> {
         _ if entry.sync.is_some() && entry.has_drift() => None,
         Outcome::Stored if entry.has_drift() => Some(warning("Drift", drift_message(entry))),
         _ if entry.message.is_empty() || entry.has_drift() => None,
+        // The sidecar's one entry about a pause says that it is about to expire.
+        _ if is_about_a_pause(entry) && entry.review.is_empty() => {
+            Some(warning("PauseExpiring", entry.message.clone()))
+        }
         _ => Some(Notice {
             id: entry.id,
             time: entry.time,
-            reason: reason(entry.action),
+            reason: if is_about_a_pause(entry) {
+                "Pause"
+            } else {
+                reason(entry.action)
+            },
             warning: matches!(entry.action, Action::Gap | Action::Explain),
             message: own_message(entry),
         }),
     }
+}
+
+fn is_about_a_pause<V>(entry: &Entry<V>) -> bool {
+    let is_of_pause = |path: &Path| *path == automated_path() || path.is_under(&["operation"]);
+    entry.action == Action::Override && entry.changes.iter().any(|change| is_of_pause(&change.path))
 }
 
 fn reason(action: Action) -> &'static str {
@@ -91,7 +106,7 @@ fn own_message<V>(entry: &Entry<V>) -> String {
     } else {
         format!("{}: ", object.key())
     };
-    let by = if entry.action == Action::Unlock {
+    let by = if entry.action == Action::Unlock || (entry.action == Action::Override && entry.is_by_person()) {
         format!(" ({})", who(entry))
     } else {
         String::new()

@@ -13,6 +13,7 @@ use super::{apps, explanation, timeline};
 use crate::argocd::{AppId, Application, names};
 use crate::cluster::application_path;
 use crate::cures::overrides;
+use crate::cures::pause::Pause;
 use crate::cures::unlock::Unlock;
 use crate::entry::{Action, summary};
 use crate::fields::Object;
@@ -55,8 +56,9 @@ pub(super) async fn view(
 fn facts(context: &Context, app: &Application) -> Markup {
     let now = Timestamp::now();
     let unlock = Unlock::active(app, now);
-    let auto_sync = match (&unlock, app.automated) {
-        (Some(Unlock { pause: Some(_), .. }), _) => "paused",
+    let pause = Pause::noted(app);
+    let auto_sync = match (&pause, app.automated) {
+        (Some(_), _) => "paused",
         (_, Some(_)) if app.self_heals() => "on, with self-heal",
         (_, Some(_)) => "on",
         (_, None) => "off",
@@ -71,6 +73,10 @@ fn facts(context: &Context, app: &Application) -> Markup {
         }
         @if let Some(Unlock { by, until, reason, .. }) = unlock {
             p class="alert" { "Unlocked by " (Text(by)) " until " (Text(summary::time(until))) ": " (Text(reason)) }
+        }
+        @if let Some(pause) = pause { p class="alert" { (Text(pause.description())) } }
+        @for it in overrides::restrictions_in_force(app, &context.config, now) {
+            p class="alert" { (Text(it.description())) ", by " (Text(it.by)) ": " (Text(it.reason)) }
         }
     }
 }

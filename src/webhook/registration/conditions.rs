@@ -163,17 +163,27 @@ pub fn beyond_status() -> String {
     format!("(request.operation != 'UPDATE' || {})", differences.join(" || "))
 }
 
-/// The ApplicationSet controller's update of an Application that has overrides: the one write that may fail closed.
+/// The writes that may fail closed: the ApplicationSet controller's to an Application that has overrides or a pause, and
+/// an updater's to one that has a pin or a rollback.
 pub fn would_roll_back(config: &Config) -> String {
+    let note = |name| format!("oldObject.metadata.?annotations[?{}].orValue('')", quoted(name));
+    let by_set = format!(
+        "{} && ({} != '' || {} != '' || {}.contains('\"pause\":'))",
+        user_matches(config.writers.application_set.patterns()),
+        note(names::OVERRIDES),
+        note(names::PAUSED),
+        note(names::UNLOCKED),
+    );
+    let by_updater = format!(
+        "{} && {}.contains('\"restrictions\":')",
+        user_matches(config.writers.updaters.patterns()),
+        note(names::OVERRIDES),
+    );
     let mut tests = vec![
         "request.operation == 'UPDATE'".to_owned(),
-        user_matches(config.writers.application_set.patterns()),
+        format!("({by_set} || {by_updater})"),
         // A blocked status patch would hold one of the application controller's workers for ever.
         format!("!{}", user_matches(config.writers.argocd.patterns())),
-        format!(
-            "oldObject.metadata.?annotations[?{}].hasValue()",
-            quoted(names::OVERRIDES)
-        ),
         "!has(oldObject.metadata.deletionTimestamp)".to_owned(),
     ];
     if config.registration.owner.is_some() {
