@@ -1,6 +1,6 @@
 //! What open drift costs the webhook, up to its bound and past it.
 
-use driftgate_e2e::{Apply, Driftgate, Postgres, User, until};
+use driftgate_e2e::{Apply, Driftgate, Postgres, User, until, until_some};
 use serde_json::json;
 
 use crate::driftgate_on;
@@ -37,24 +37,25 @@ pub fn run() {
     ]);
     let mut present = 1;
     for total in TOTALS {
+        let before = gauge(&driftgate, "driftgate_known_drift_bytes");
         copy(&postgres, present + 1, total);
         present = total;
-        let mut last = 0.0;
-        until("the webhook to read them", || {
-            std::thread::sleep(std::time::Duration::from_secs(3));
-            let now = gauge(&driftgate, "driftgate_known_drift_bytes");
-            (std::mem::replace(&mut last, now) - now).abs() < 0.5 && now > 1e6
+        // The gauge moves only once all the new rows have been read.
+        let counted = until_some("the webhook to read them", || {
+            Some(gauge(&driftgate, "driftgate_known_drift_bytes")).filter(|now| *now > before + 1e6)
         });
         let growth = mebibytes_of(&mut driftgate, "webhook", "VmHWM") - at_rest;
         let is_incomplete = gauge(&driftgate, "driftgate_known_drift_incomplete") > 0.5;
         println!(
             "| {total} | {:.0} | {growth:.0} | {is_incomplete} |",
-            last / f64::from(1 << 20)
+            counted / f64::from(1 << 20)
         );
     }
 
     // Past the bound, an object that it could not hold is still judged by its own records.
-    let scaled = alice.merge(&manifest, &json!({"spec": {"replicas": 9}}));
+    let other = web("other");
+    argocd.sync("shop", &other, Apply::ServerSide);
+    let scaled = alice.merge(&other, &json!({"spec": {"replicas": 9}}));
     assert!(
         scaled
             .warnings()

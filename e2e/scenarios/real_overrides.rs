@@ -186,6 +186,8 @@ impl Stage {
             let (mut web, mut settings) = (spec["source"].clone(), spec.remove("source").unwrap());
             web["kustomize"] = json!({"images": ["registry.test/web:1.0.0"]});
             settings["path"] = "settings".into();
+            // Without it, Argo CD 3.1.8 does not sync a new parameter of an app with several sources.
+            spec["syncPolicy"]["automated"]["selfHeal"] = true.into();
             spec.insert("sources".into(), json!([settings, web]));
         }
         app

@@ -70,6 +70,13 @@ pub async fn pause(global: &Global, PauseArgs { app, period, reason }: PauseArgs
         anyhow::bail!(request::NOT_ALLOWED);
     };
     let mut lines = vec![format!("Auto-sync of {id} is paused {duration}.")];
+    if let Some(earlier) = Pause::noted(&before).filter(|earlier| earlier.rollback.is_none()) {
+        lines.push(format!(
+            "This replaces the pause by {}, {}.",
+            earlier.by,
+            earlier.duration()
+        ));
+    }
     if after.running().is_some() {
         lines.push(format!(
             "A sync is under way, and goes on. To stop it: argocd app terminate-op {id}"
@@ -111,7 +118,12 @@ pub async fn resume(global: &Global, args: ResumeArgs) -> anyhow::Result<ExitCod
             (None, None) => format!("{} is no longer paused. Its auto-sync is off.", report.app),
         }
     } else {
-        format!("{} was not paused.", report.app)
+        let off = if before.automated.is_none() {
+            " Its auto-sync is off, and driftgate leaves that to you."
+        } else {
+            ""
+        };
+        format!("{} was not paused.{off}", report.app)
     };
     global.output.print(&report, |_| format!("{}\n", plain(&line)))?;
     Ok(ExitCode::SUCCESS)
@@ -119,12 +131,25 @@ pub async fn resume(global: &Global, args: ResumeArgs) -> anyhow::Result<ExitCod
 
 /// Lists on standard error what the sync will undo, and in a terminal asks whether to go on.
 pub(super) async fn ask_before_resuming(global: &Global, app: &Application, yes: bool) -> anyhow::Result<Vec<Drift>> {
-    let reverting = drift_at_stake(global, app).await.unwrap_or_else(|error| {
+    let mut reverting = open_drift(global, app).await.unwrap_or_else(|error| {
         warn(&format!("cannot list what the sync will revert: {error:#}"));
         Vec::new()
     });
-    let is_rolled_back =
-        Pause::noted(app).is_some_and(|pause| pause.rollback.is_some_and(|rollback| rollback.from == app.revisions));
+    let rollback = Pause::noted(app).and_then(|pause| pause.rollback);
+    let mut is_rolled_back = rollback.is_some();
+    // What has been committed meanwhile is not at stake.
+    if (is_rolled_back || !reverting.is_empty())
+        && let Some(compared) = refreshed(&global.api().await?, app).await?
+    {
+        let is_synced = |drift: &Drift| {
+            compared
+                .resources
+                .get(drift.object.key())
+                .is_some_and(|listed| listed.status == SyncStatus::Synced)
+        };
+        reverting.retain(|drift| !is_synced(drift));
+        is_rolled_back = rollback.is_some_and(|rollback| rollback.from == compared.revisions);
+    }
     if is_rolled_back {
         anstream::eprintln!(
             "The app was rolled back, and git has not moved since. The sync will deploy that revision again."
@@ -142,7 +167,7 @@ pub(super) async fn ask_before_resuming(global: &Global, app: &Application, yes:
     Ok(reverting)
 }
 
-async fn drift_at_stake(global: &Global, app: &Application) -> anyhow::Result<Vec<Drift>> {
+async fn open_drift(global: &Global, app: &Application) -> anyhow::Result<Vec<Drift>> {
     let query = DriftQuery {
         app: app.id.to_string(),
         ..DriftQuery::default()
@@ -151,33 +176,23 @@ async fn drift_at_stake(global: &Global, app: &Application) -> anyhow::Result<Ve
         .await?
         .drifts;
     drifts.retain(|drift| drift.app == app.id && DriftKinds::DECLARED.contains(drift.kind));
-    if drifts.is_empty() || app.reconciled_at.is_none() {
-        return Ok(drifts);
-    }
-    let api = global.api().await?;
-    if !app.refresh_requested() {
-        request::annotate(&api, &app.id, "", names::REFRESH, Some("normal")).await?;
-    }
-    let compared = wait_for_refresh(&api, &app.id, FIRST_REFRESH_TIMEOUT).await?;
-    let is_synced = |drift: &Drift| {
-        compared
-            .resources
-            .get(drift.object.key())
-            .is_some_and(|listed| listed.status == SyncStatus::Synced)
-    };
-    drifts.retain(|drift| compared.refresh_requested() || !is_synced(drift));
     Ok(drifts)
 }
 
-async fn wait_for_refresh(api: &Api, id: &AppId, timeout: Duration) -> anyhow::Result<Application> {
-    let deadline = Instant::now() + timeout;
-    loop {
-        let app = apps::get(api, id).await?;
-        if !app.refresh_requested() || Instant::now() >= deadline {
-            return Ok(app);
+/// None if Argo CD does not compare the app in time.
+async fn refreshed(api: &Api, app: &Application) -> anyhow::Result<Option<Application>> {
+    if !app.refresh_requested() {
+        request::annotate(api, &app.id, "", names::REFRESH, Some("normal")).await?;
+    }
+    let deadline = Instant::now() + FIRST_REFRESH_TIMEOUT;
+    while Instant::now() < deadline {
+        let app = apps::get(api, &app.id).await?;
+        if !app.refresh_requested() {
+            return Ok(Some(app));
         }
         sleep(POLL).await;
     }
+    Ok(None)
 }
 
 /// Sees a pause that is ending through to its end. Any write takes the last step, so this needs no sidecar.

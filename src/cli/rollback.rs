@@ -140,11 +140,16 @@ fn text(Report { app, restrictions }: &Report, after: &Application) -> String {
             lines.push(format!("{key} of {app} is {value}."));
         }
         lines.push(format!("{}.", restriction.description()));
+        let key = restriction.values.keys().next_back();
+        lines.extend(
+            key.map(|key| format!("To end that, and go back to the template's value: driftgate release {app} {key}")),
+        );
     }
     if after.automated.is_none() && (Pause::noted(after).is_some() || after.owning_set().is_none()) {
-        lines.push(format!("Auto-sync is off, so to deploy it: argocd app sync {app}"));
+        lines.push(format!(
+            "Auto-sync is off, so it takes a sync, which also deploys all else that git has: argocd app sync {app}"
+        ));
     }
-    lines.push(format!("To undo this: driftgate release {app}"));
     lines.iter().map(|line| plain(line) + "\n").collect()
 }
 

@@ -68,7 +68,9 @@ pub async fn off(global: &Global, args: OffArgs) -> Result<ExitCode> {
     global.output.print(&Switched { state, rolling_back }, |_| {
         let mut text = String::from("driftgate is off: nothing is recorded, guarded or cured.\n");
         if !args.all {
-            text.push_str("Image overrides and pauses stay protected while it runs; `driftgate off --all` ends that too.\n");
+            text.push_str(
+                "Image overrides and pauses stay protected while it runs; `driftgate off --all` ends that too.\n",
+            );
         }
         let _ = writeln!(text, "`driftgate on` undoes this.");
         text

@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use super::{DriftRecord, ObjectDrift};
 use crate::entry::Entry;
 
-/// For all summaries together. That is about 130,000 objects with one drift each.
+/// For all summaries together. That is about 150,000 objects with one drift each.
 const MAX_BYTES: usize = 40 << 20;
 /// What the table and the allocator add to each summary.
 const OVERHEAD_BYTES: usize = 64;

@@ -220,7 +220,7 @@ mod tests {
 
     #[test]
     fn removed_items_return_to_their_places() {
-        let with_env = |names: &[&str]| json!({"metadata": {}, "env": Value::from_iter(names.iter().map(|name| json!({"name": name})))});
+        let with_env = |names: &[&str]| json!({"metadata": {}, "env": names.iter().map(|name| json!({"name": name})).collect::<Value>()});
         let removed = |(name, second, index): (&str, i64, usize)| Drift {
             since: jiff::Timestamp::from_second(second).unwrap(),
             index: Some(index),

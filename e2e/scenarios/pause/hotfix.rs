@@ -31,7 +31,7 @@ fn a_watch_never_sees_the_old_value() {
         argocd.wait_until_idle("shop", "Synced");
 
         let alice = cluster.client(User::Alice);
-        let run = |words: &str| driftgate.cli(User::Alice, &Vec::from_iter(words.split(' '))).ok();
+        let run = |words: &str| driftgate.cli(User::Alice, &words.split(' ').collect::<Vec<_>>()).ok();
         let object = settings("shop", "");
         for (round, (start, end)) in STARTS_AND_ENDS.into_iter().enumerate() {
             let hotfix = format!("fix {round}");

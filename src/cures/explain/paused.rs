@@ -24,6 +24,15 @@ pub(super) fn explain_rollback(resources: &mut [Resource], app: &AppId, pause: O
         Remedy::Git,
         format!("Commit a fix, or revert the bad commit. {then}"),
     )];
+    let rollback = pause.and_then(|pause| pause.rollback.as_ref());
+    let mut reason = "The app was rolled back, and git still has the later revision.";
+    if rollback.is_some_and(|rollback| rollback.from == rollback.to) {
+        reason = "The app was rolled back, and its spec still has the later parameters.";
+        cures = vec![cure(
+            Remedy::Other,
+            format!("If an image is the cause: `driftgate rollback {app}`, and then `driftgate resume {app}`."),
+        )];
+    }
     if pause.is_some() {
         cures.push(cure(
             Remedy::Other,
@@ -34,7 +43,7 @@ pub(super) fn explain_rollback(resources: &mut [Resource], app: &AppId, pause: O
         let is_waiting = matches!(finding.cause, Cause::NotSynced | Cause::NotPruned)
             || (finding.cause == Cause::Missing && finding.author.is_none());
         if is_waiting {
-            finding.reason = "The app was rolled back, and git still has the later revision.".into();
+            finding.reason = reason.into();
             finding.cures.clone_from(&cures);
         } else {
             finding.cures.retain(|cure| cure.kind != Remedy::Sync);

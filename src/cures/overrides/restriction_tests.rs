@@ -86,7 +86,8 @@ impl Stage {
 fn a_rollback_rejects_the_bad_value_and_no_other() {
     for tool in [Tool::Helm, Tool::Kustomize] {
         let mut stage = Stage::new(tool);
-        ["1", "2"].into_iter().for_each(|tag| stage.update(tag));
+        stage.update("1");
+        stage.update("2");
         stage.ask(names::ROLLBACK, ROLLBACK);
         assert_eq!(stage.tag(), Some("1"));
         stage.assert_holds_against("2");
@@ -148,6 +149,17 @@ fn a_pin_holds_until_it_expires() {
 }
 
 #[test]
+fn a_rollback_ends_the_pin() {
+    let mut stage = Stage::new(Tool::Helm);
+    stage.update("1");
+    stage.ask(names::PIN, r#"{"key":"image.tag","value":"2","reason":"a trial"}"#);
+    stage.ask(names::ROLLBACK, ROLLBACK);
+    assert_eq!(stage.tag(), Some("1"));
+    stage.update("3");
+    assert_eq!(stage.tag(), Some("3"));
+}
+
+#[test]
 fn a_request_that_cannot_be_met_says_why_and_changes_nothing() {
     let mut stage = Stage::new(Tool::Helm);
     let requests = [
@@ -172,7 +184,8 @@ fn strict_lets_a_rollback_through_and_not_a_pin() {
         let mut stage = Stage::new(Tool::Helm);
         stage.case = Case::with("guard: strict");
         stage.case.app = stage.template.clone();
-        ["1", "2"].into_iter().for_each(|tag| stage.update(tag));
+        stage.update("1");
+        stage.update("2");
         let before = stage.app.clone();
         stage.ask(annotation, request);
         let decision = stage.case.validate(ALICE, &before, &stage.app);

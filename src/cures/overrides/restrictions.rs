@@ -307,10 +307,6 @@ impl OverrideEdit<'_> {
         let entry = entry_with(tool, key, value, source.entry(tool, key));
         let values = BTreeMap::from([(key.clone(), value_of(&entry).unwrap_or_default().to_owned())]);
         let until = period.map(|period| after(whole_second(setter.now), period.0));
-        let is_replaced = |it: &Restriction| {
-            it.kind == RestrictionKind::Pinned && source.is_named(&it.source) && it.values.contains_key(key)
-        };
-        self.restrictions.retain(|restriction| !is_replaced(restriction));
         self.restrict(Restriction {
             until,
             ..Restriction::new(RestrictionKind::Pinned, source, tool, values, reason, setter)
@@ -335,6 +331,13 @@ impl OverrideEdit<'_> {
         if restriction.values.values().any(|value| value.len() > MAX_VALUE_BYTES) {
             return Err(Obstacle::BadValue);
         }
+        // A pin ends with a new pin or a rollback of its key, and a value needs rejecting only once.
+        let is_replaced = |it: &Restriction| match it.kind {
+            RestrictionKind::Pinned => it.values.keys().any(|key| restriction.values.contains_key(key)),
+            RestrictionKind::Rejected => it.kind == restriction.kind && it.values == restriction.values,
+        };
+        self.restrictions
+            .retain(|it| it.source != restriction.source || !is_replaced(it));
         if self.restrictions.len() >= MAX_RESTRICTIONS {
             let oldest = self
                 .restrictions

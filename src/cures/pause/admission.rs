@@ -42,6 +42,9 @@ pub(crate) fn apply(write: &Write, draft: &mut Draft, config: &FullConfig, schem
             pause: Pause::of_object(old),
             draft,
         };
+        if let Some(pause) = &mut edit.pause {
+            pause.learn_revision(&app, write.now);
+        }
         edit.follow_unlock(&unlock);
         edit.follow_request(request);
         edit.follow_policy(&unlock);
@@ -82,9 +85,14 @@ impl PauseEdit<'_> {
         match &change.note {
             // A renewal keeps a pause: ending it by omission would revert the very hotfix that needs more time.
             Some(note) if change.is_new && (change.asks_pause || is_the_unlocks) => {
-                let outlasts = |pause: &Pause| pause.ending.is_none() && pause.until > note.until && !is_the_unlocks;
-                if !self.pause.as_ref().is_some_and(outlasts) {
-                    self.start(Pause::of_unlock(note, unlock::Pause::default()));
+                match self
+                    .pause
+                    .as_mut()
+                    .filter(|pause| pause.ending.is_none() && !is_the_unlocks)
+                {
+                    // It stays its maker's, so the end of the unlock does not end it.
+                    Some(other) => other.until = other.until.max(note.until),
+                    None => self.start(Pause::of_unlock(note, unlock::Pause::default())),
                 }
             }
             None if is_the_unlocks && self.pause.as_ref().is_some_and(|pause| pause.rollback.is_none()) => self.end(),
@@ -113,23 +121,23 @@ impl PauseEdit<'_> {
             }
             return;
         };
-        auto_sync::remember(write, &mut pause.held);
         let is_by_edit = pause.origin == Origin::Edit;
+        let is_turned_on = is_wanted && !was_on && write.is_by_person();
+        // A pipeline that applies the whole Application does not mean to end somebody's pause.
+        let ends = is_turned_on && (write.is_through_argocd_server() || (is_by_edit && write.is_by_human()));
+        // Argo CD turns it on without `prune` and `selfHeal`, which the pause has hidden from it.
+        if !ends || pause.held.automated.is_none() {
+            auto_sync::remember(write, &mut pause.held);
+        }
         // The set has seen the note, since it removes it, and still does not ask for auto-sync.
         let is_left_alone = write.writer.generates_applications()
             && self.draft.annotation(names::PAUSED).is_none()
             && pause.held.automated.is_none();
-        if is_wanted && !was_on && write.is_by_person() {
-            // A pipeline that applies the whole Application does not mean to end somebody's pause.
-            if write.is_through_argocd_server() || (is_by_edit && write.is_by_human()) {
-                self.end_because("ended, since auto-sync was turned on");
-            } else {
-                let warning = format!(
-                    "Auto-sync is paused {}. This setting takes effect then",
-                    pause.duration()
-                );
-                self.draft.warnings.push(warning);
-            }
+        if ends {
+            self.end_because("ended, since auto-sync was turned on");
+        } else if is_turned_on {
+            let warning = format!("Auto-sync is paused {}, and stays off until then", pause.duration());
+            self.draft.warnings.push(warning);
         } else if is_left_alone && is_by_edit && pause.rollback.is_none() {
             self.pause = None;
             self.record(
@@ -146,16 +154,23 @@ impl PauseEdit<'_> {
                     self.start_by_edit("the app was rolled back", unlock);
                 }
                 let Some(pause) = &mut self.pause else { return };
-                let start = format!("Rolled back to {}", short(&to));
+                let start = if to == self.app.revisions {
+                    "Rolled back to earlier parameters. To keep a bad image from returning, use `driftgate rollback`"
+                        .into()
+                } else {
+                    format!("Rolled back to {}", short(&to))
+                };
                 pause.ending = None;
                 pause.rollback = Some(Rollback {
                     by,
                     from: self.app.revisions.clone(),
                     to,
                     until: after(whole_second(self.write.now), MAX_PERIOD.0),
+                    refreshing: Some(whole_second(self.write.now)),
                     not_before: None,
                 });
                 let message = format!("{start}. Auto-sync stays paused {}", pause.duration());
+                self.ask_for_refresh();
                 self.record(message, Path::of(["operation"]));
             }
             Some(PersonsSync::Forward) => {
@@ -184,13 +199,33 @@ impl PauseEdit<'_> {
             |pause: &mut Pause| pause.ending.is_some() && (is_new || (was_ending && pause.may_resume(self.app, now)));
         let ended = self.pause.take_if(may_resume);
         let is_ending = self.pause.as_ref().is_some_and(|pause| pause.ending.is_some());
-        if (ended.is_some() || (is_ending && !was_ending)) && !is_new && self.draft.annotation(names::REFRESH).is_none()
-        {
-            self.draft.set_annotation(names::REFRESH, Some("normal"));
+        if (ended.is_some() || (is_ending && !was_ending)) && !is_new {
+            self.ask_for_refresh();
         }
         if let Some(automated) = ended.and_then(|pause| pause.held.automated) {
             automated_path().set(&mut self.draft.object, automated);
         }
+    }
+
+    /// A `hard` refresh that somebody has asked for stays one.
+    fn ask_for_refresh(&mut self) {
+        if self.draft.annotation(names::REFRESH).is_none() {
+            self.draft.set_annotation(names::REFRESH, Some("normal"));
+        }
+    }
+
+    /// A parent that is Synced never writes, so what it wants has to be read from the child's records.
+    fn held_for_parent(&self) -> Option<unlock::Pause> {
+        let mut compared = self.write.app.map(|_| self.old.content())?;
+        self.write.ignored().strip(&mut compared);
+        let is_declared = Declared::of(self.old).union().touches(&automated_path());
+        automated_path()
+            .get(&compared)
+            .filter(|automated| is_declared && is_on(Some(automated)))?;
+        Some(unlock::Pause {
+            automated: self.old.get(&automated_path()).cloned(),
+            from_owner: true,
+        })
     }
 
     fn new_pause(&self, origin: Origin, period: std::time::Duration, reason: String) -> Pause {
@@ -209,6 +244,7 @@ impl PauseEdit<'_> {
 
     /// It takes over what an earlier pause held, and that pause's rollback.
     fn start(&mut self, mut pause: Pause) {
+        pause.held = self.held_for_parent().unwrap_or_default();
         if let Some(earlier) = self.pause.take() {
             pause.held = earlier.held;
             pause.rollback = earlier
@@ -225,21 +261,15 @@ impl PauseEdit<'_> {
 
     /// Only where an owner would undo the person's edit.
     fn start_by_edit(&mut self, reason: &str, unlock: &UnlockChange) {
-        let is_declared_by_parent = self.write.app.is_some() && {
-            let mut compared = self.old.content();
-            self.write.ignored().strip(&mut compared);
-            Declared::of(self.old).union().touches(&automated_path()) && automated_path().get(&compared).is_some()
-        };
-        let is_owned = is_declared_by_parent || self.app.owning_set().is_some();
+        let for_parent = self.held_for_parent();
+        let is_owned = for_parent.is_some() || self.app.owning_set().is_some();
         let mode = self.mode(unlock);
         if !is_owned || mode == CureMode::Off || !self.app.is_ours(self.config) || self.app.deleting {
             return;
         }
         let mut pause = self.new_pause(Origin::Edit, self.config.pause_period().0, reason.into());
         // A set may ignore the field. If it does not, it says what it wants within moments.
-        if is_declared_by_parent {
-            pause.held.automated = self.old.get(&automated_path()).cloned();
-        }
+        pause.held = for_parent.unwrap_or_default();
         self.pause = Some(pause);
         self.record_start();
         if mode == CureMode::Observe {

@@ -40,14 +40,17 @@ pub(super) fn wanted(write: &Write) -> Option<Value> {
     Some(automated).filter(|automated| is_on(Some(automated)))
 }
 
-/// Takes what the write wants into `held`.
+/// Takes what the write wants into `held`. Once the owner has said what it wants, nobody else's wish counts.
 pub(super) fn remember(write: &Write, held: &mut unlock::Pause) {
+    let [before, sent] = [write.old(), write.request.object.as_ref()].map(|app| app?.get(&automated_path()));
     match wanted(write) {
+        _ if held.from_owner && !is_by_owner(write) => {}
         Some(automated) => {
             held.automated = Some(automated);
-            held.from_owner |= is_by_owner(write);
+            held.from_owner = is_by_owner(write);
         }
-        None if is_by_owner(write) && held.from_owner => held.automated = None,
+        None if held.from_owner => held.automated = None,
+        None if write.is_by_person() && sent.is_some() && sent != before => held.automated = None,
         None => {}
     }
 }
@@ -67,6 +70,7 @@ pub(super) fn hold_off(write: &Write, draft: &mut Draft, held: &unlock::Pause, s
         Some(automated) if write.app.is_some() && has_switch => {
             automated_path().set(&mut draft.object, automated);
             enabled_path().set(&mut draft.object, false.into());
+            keep_parents_ownership(write, draft);
         }
         _ if !is_on(sent) => {}
         // The owner's write then stores nothing.
@@ -76,6 +80,25 @@ pub(super) fn hold_off(write: &Write, draft: &mut Draft, held: &unlock::Pause, s
         },
     }
     discard_automated_sync(write, draft);
+}
+
+/// A person's removal has taken the policy out of the parent's Apply entry. Put back without an owner, a field of it
+/// would stay when git drops it.
+fn keep_parents_ownership(write: &Write, draft: &mut Draft) {
+    let Some((old, new)) = write.old().zip(write.request.object.as_ref()) else {
+        return;
+    };
+    let mut switched_off = old.to_value_without_status().unwrap_or_default();
+    enabled_path().set(&mut switched_off, false.into());
+    let is_only_the_switch = switched_off.get("spec") == draft.object.get("spec");
+    let owners = Path::of(["metadata", "managedFields"]);
+    if is_only_the_switch
+        && !is_by_owner(write)
+        && old.get(&automated_path()) != new.get(&automated_path())
+        && let Some(before) = owners.remove(&mut switched_off)
+    {
+        owners.set(&mut draft.object, before);
+    }
 }
 
 fn remove(app: &mut Value) {

@@ -52,6 +52,9 @@ pub(crate) struct Rollback {
     pub from: Vec<String>,
     pub to: Vec<String>,
     pub until: Timestamp,
+    /// Since when it waits for the refresh that tells what git is really at. Until then `from` may be stale.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub refreshing: Option<Timestamp>,
     /// Somebody has since asked for the pause to last this long, whatever git does.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub not_before: Option<Timestamp>,
@@ -114,7 +117,11 @@ impl Pause {
             None => format!("until {}", self.until),
             Some(rollback) => {
                 let earliest = rollback.not_before.map(|time| format!(", at least until {time}"));
-                let from = short(&rollback.from);
+                let from = if rollback.refreshing.is_some() {
+                    "its present revision".into()
+                } else {
+                    short(&rollback.from)
+                };
                 format!(
                     "until git moves past {from}{}, and at most until {}",
                     earliest.unwrap_or_default(),

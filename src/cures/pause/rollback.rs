@@ -46,10 +46,10 @@ pub(super) fn persons_sync(write: &Write, app: &Application) -> Option<PersonsSy
     }
     let sync = sent.get("sync")?;
     let to = operation.sync.revisions();
-    let has_other_source = if app.multi_source { "sources" } else { "source" };
+    let field = if app.multi_source { "sources" } else { "source" };
     let has_other_source = sync
-        .get(has_other_source)
-        .is_some_and(|source| Some(source) != new.get(&Path::of(["spec", has_other_source])));
+        .get(field)
+        .is_some_and(|source| Some(source) != new.get(&Path::of(["spec", field])));
     let was_deployed = history(old).iter().any(|entry| revisions(entry) == to);
     if was_deployed && !to.is_empty() && (to != app.revisions || has_other_source) {
         // Only `argocd-server` has checked the name.
@@ -59,7 +59,9 @@ pub(super) fn persons_sync(write: &Write, app: &Application) -> Option<PersonsSy
             to: to.to_vec(),
         });
     }
-    Some(PersonsSync::Forward).filter(|_| sync.get("resources").is_none())
+    // A revision that Argo CD has not seen may be earlier or later. If it is later, git has moved.
+    let is_forward = (to.is_empty() || to == app.revisions) && sync.get("resources").is_none();
+    Some(PersonsSync::Forward).filter(|_| is_forward)
 }
 
 /// Such an app has auto-sync off, and is synced all the same.

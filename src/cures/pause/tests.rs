@@ -85,6 +85,8 @@ impl Stage {
             &json!({"operation": {"initiatedBy": {"username": "carol"}, "sync": {"revision": "good"}}}),
         );
         self.write(ARGOCD, &json!({"operation": null}));
+        self.compare();
+        self.run_sidecar();
     }
 
     fn is_refresh_requested(&self) -> bool {
@@ -282,4 +284,43 @@ fn a_child_keeps_its_parents_policy_with_the_switch_off() {
     stage.case.request["options"] = Value::Null;
     stage.write(ALICE, &annotation(names::PAUSE, "end"));
     stage.assert_resumes_only_after_a_comparison();
+}
+
+#[test]
+fn a_commit_from_before_the_rollback_does_not_end_it() {
+    let mut stage = Stage::paused();
+    stage.write(UI, &json!({"operation": {"sync": {"revision": "good"}}}));
+    assert!(stage.is_refresh_requested());
+    stage.app["status"]["sync"]["revision"] = "not yet polled".into();
+    stage.compare();
+    stage.run_sidecar();
+    stage.write(UI, &json!({"operation": {"sync": {"revision": "never deployed"}}}));
+    assert_eq!(note(&stage.app).unwrap().rollback.unwrap().from, ["not yet polled"]);
+    assert_eq!(stage.due(), None);
+}
+
+#[test]
+fn a_policy_that_git_drops_during_the_pause_does_not_return() {
+    let child = patched(&generated(), &json!({"metadata": {"ownerReferences": null}}));
+    let mut stage = Stage::new("", synced(child.clone()));
+    stage.write(ALICE, &annotation(names::PAUSE, PAUSE));
+    stage.case.request["options"] = json!({"fieldManager": names::SYNC_MANAGER});
+    let dropped = synced(patched(&child, &policy(&Value::Null)));
+    stage.write(
+        ARGOCD,
+        &json!({"metadata": dropped["metadata"], "spec": {"syncPolicy": null}}),
+    );
+    assert_eq!(note(&stage.app).unwrap().held.automated, None);
+}
+
+#[test]
+fn the_end_of_an_unlock_leaves_somebody_elses_pause() {
+    let mut stage = Stage::paused();
+    stage.write(
+        UI,
+        &annotation(names::UNLOCK, r#"{"for":"3h","reason":"INC-8","pauseSync":true}"#),
+    );
+    stage.write(UI, &annotation(names::UNLOCK, "end"));
+    let pause = note(&stage.app).unwrap();
+    assert_eq!((pause.by.as_str(), pause.ending), (ALICE, None));
 }

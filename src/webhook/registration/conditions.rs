@@ -61,9 +61,11 @@ impl Tracking {
 
     /// Whether `o` carries a mark of its own and not a copy of its owner's, or the annotation that stands in for one.
     fn is_in_view(&self) -> String {
+        // The id of a hook with a `generateName` has no name.
         let annotated = format!(
             "[o.?metadata.?annotations[?{}].orValue('')].exists(id, \
-             id.contains('/' + request.kind.kind + ':') && id.endsWith('/' + o.metadata.?name.orValue('')))",
+             id.contains('/' + request.kind.kind + ':') \
+             && (id.endsWith('/' + o.metadata.?name.orValue('')) || id.endsWith('/')))",
             quoted(names::TRACKING_ID)
         );
         // A Pod inherits its owner's labels. An object that Argo CD has written may gain an owner later.
