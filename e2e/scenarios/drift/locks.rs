@@ -76,12 +76,7 @@ fn edit_and_check(cluster: &Cluster) {
 
     let mut dice = Dice(19);
     for (app, _) in APPS {
-        unlock(
-            &first,
-            cluster,
-            app,
-            &["--for=10m", "--pause-sync", "--reason=a test of locks"],
-        );
+        unlock(&first, cluster, app, &["--for=10m", "--reason=a test of locks"]);
         for manifest in manifests(app) {
             for number in 0..EDITS {
                 edit(cluster, &manifest, &mut dice, &number.to_string());

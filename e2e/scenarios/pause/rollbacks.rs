@@ -122,6 +122,13 @@ impl Stage {
         for app in APPS {
             self.argocd.wait_until_idle(app, "Synced");
         }
+        // RollingSync asks for more syncs until it has seen both steps healthy, and a rollback is refused during one.
+        until("the rollout to end", || {
+            self.argocd.refresh("second");
+            let set = self.cluster.admin().get(&rolling_set(&self.repo));
+            let steps = set["status"]["applicationStatus"].as_array().unwrap();
+            steps.iter().all(|step| step["status"] == "Healthy") && self.argocd.app("second")["operation"].is_null()
+        });
     }
 
     /// Argo CD 3.1's button removes the policy, and later ones switch it off.

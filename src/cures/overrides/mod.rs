@@ -6,7 +6,7 @@
 //! 2. Match the [`sources`] of the old and the new object, and find which keys are [`permitted`] an override.
 //! 3. Apply the [`rules`] for this writer. An updater starts and changes overrides. The owner's write gets the live
 //!    values put back, unless the template itself has changed them or a [`parent`] app would stay OutOfSync.
-//!    A pin or a rollback is one of the [`restrictions`] on what an updater may write.
+//!    A [`pin`] or a [`rollback`] makes one of the [`restrictions`] on what an updater may write.
 //! 4. Write the note again, and one ledger entry for the [`events`].
 //!
 //! The one risk is an endless loop with the owner, which writes again whenever the Application changes. So a repeated
@@ -19,7 +19,9 @@ mod note;
 mod note_change;
 mod parent;
 mod permitted;
+mod pin;
 mod restrictions;
+mod rollback;
 mod rules;
 mod sources;
 
@@ -34,4 +36,5 @@ pub(crate) use listing::{ListedRestriction, keys, list_restrictions, live_value,
 pub use note::BadNote;
 pub(crate) use note_change::NoteChange;
 pub use parent::{PARENT_LINE, parent_to_annotate};
-pub(crate) use restrictions::{PinRequest, RollbackRequest};
+pub(crate) use pin::PinRequest;
+pub(crate) use rollback::RollbackRequest;

@@ -1,61 +1,19 @@
-//! Pins and rollbacks: what a person has forbidden an updater to write.
+//! What a person has forbidden an updater to write, by a pin or a rollback.
 
 use std::collections::BTreeMap;
 
-use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
-
 use super::events::EventKind;
-use super::note::{Base, Override, Restriction, RestrictionKind};
+use super::note::{Restriction, RestrictionKind};
 use super::permitted::Permitted;
-use super::rules::{OverrideEdit, Setter, TOOLS, displaced};
+use super::rules::{OverrideEdit, Setter, displaced};
 use super::sources::{AppSource, key_of, pairs, put, sources, value_of};
-use crate::argocd::{Declaration, Image, Tool};
-use crate::config::{Globs, Period};
-use crate::cures::request::{Refusal, check_period, check_reason, whole_second};
-use crate::time::after;
+use crate::argocd::{Declaration, Tool};
+use crate::config::Globs;
+use crate::cures::request::whole_second;
 
 /// The oldest rejection makes room for a new one.
 const MAX_RESTRICTIONS: usize = 32;
-const MAX_VALUE_BYTES: usize = 512;
-
-/// What `driftgate.io/rollback` asks for.
-#[derive(Deserialize, Serialize)]
-#[serde(deny_unknown_fields)]
-pub(crate) struct RollbackRequest {
-    /// Without one, whatever the latest write changed.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub key: Option<String>,
-    pub reason: String,
-}
-
-/// What `driftgate.io/pin` asks for.
-#[derive(Deserialize, Serialize)]
-#[serde(deny_unknown_fields)]
-pub(crate) struct PinRequest {
-    pub key: String,
-    pub value: String,
-    #[serde(rename = "for", default, skip_serializing_if = "Option::is_none")]
-    pub period: Option<Period>,
-    pub reason: String,
-}
-
-impl RollbackRequest {
-    pub fn read(text: &str) -> Result<Self, Refusal> {
-        let example = r#"{"key":"image.tag","reason":"why"}"#;
-        let request: Self = serde_json::from_str(text).map_err(|_| Refusal::Unreadable(example))?;
-        check_reason(&request.reason).map(|()| request)
-    }
-}
-
-impl PinRequest {
-    pub fn read(text: &str) -> Result<Self, Refusal> {
-        let example = r#"{"key":"image.tag","value":"1.2.0","for":"2d","reason":"why"}"#;
-        let request: Self = serde_json::from_str(text).map_err(|_| Refusal::Unreadable(example))?;
-        request.period.map_or(Ok(()), check_period)?;
-        check_reason(&request.reason).map(|()| request)
-    }
-}
+pub(super) const MAX_VALUE_BYTES: usize = 512;
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub(super) enum Obstacle {
@@ -163,171 +121,7 @@ impl OverrideEdit<'_> {
         }
     }
 
-    /// `history` is the app's `status.history`, for a note that has no previous value.
-    pub fn roll_back(
-        &mut self,
-        request: &RollbackRequest,
-        history: &[Value],
-        permitted: &Permitted,
-        setter: &Setter,
-    ) -> Result<(), Obstacle> {
-        let all = self.overrides.clone();
-        let latest = all.iter().map(|noted| noted.at).max();
-        let is_asked_for = |noted: &&Override| match &request.key {
-            Some(key) => Globs::of([key]).matches(&noted.key),
-            None => Some(noted.at) == latest,
-        };
-        let mut images: Vec<Vec<&Override>> = Vec::new();
-        for asked in all.iter().filter(is_asked_for) {
-            if !images.iter().flatten().any(|noted| noted.ends_together_with(asked)) {
-                images.push(all.iter().filter(|noted| noted.ends_together_with(asked)).collect());
-            }
-        }
-        if images.is_empty() {
-            return Err(Obstacle::NoOverride);
-        }
-        images
-            .iter()
-            .try_for_each(|keys| self.roll_image_back(keys, &request.reason, history, permitted, setter))
-    }
-
-    fn roll_image_back(
-        &mut self,
-        keys: &[&Override],
-        reason: &str,
-        history: &[Value],
-        permitted: &Permitted,
-        setter: &Setter,
-    ) -> Result<(), Obstacle> {
-        let first = keys.first().ok_or(Obstacle::NoOverride)?;
-        let tool = first.tool;
-        let old_sources = sources(self.old);
-        let source = old_sources
-            .iter()
-            .find(|old| old.is_named(&first.source))
-            .ok_or(Obstacle::NoOverride)?;
-        let live = |noted: &&Override| {
-            Some((
-                noted.key.clone(),
-                source.entry(tool, &noted.key).and_then(value_of)?.to_owned(),
-            ))
-        };
-        self.restrict(Restriction::new(
-            RestrictionKind::Rejected,
-            source,
-            tool,
-            keys.iter().filter_map(live).collect(),
-            reason,
-            setter,
-        ))?;
-
-        // An image's name is set once, and stays when its tag is rolled back.
-        let latest = keys.iter().map(|noted| noted.at).max();
-        let changed: Vec<_> = keys.iter().filter(|noted| Some(noted.at) == latest).collect();
-        let mut has_moved = false;
-        for noted in changed {
-            let Some(earlier) = self.earlier_value(noted, source, history) else {
-                continue;
-            };
-            let entry = if let Base::Entry(entry) = &earlier {
-                Some(entry)
-            } else {
-                None
-            };
-            put(&mut self.new, &source.pointer, tool, &noted.key, entry);
-            let reported = self.events.len();
-            match entry.filter(|entry| key_of(tool, entry) == Some(&noted.key)) {
-                Some(entry) => self.set(source, tool, entry, None, permitted, setter),
-                None => drop(self.take(source, tool, &noted.key)),
-            }
-            self.events.truncate(reported);
-            self.report(
-                EventKind::RolledBack(reason.to_owned()),
-                source,
-                tool,
-                &noted.key,
-                entry,
-            );
-            has_moved = true;
-        }
-        if has_moved {
-            Ok(())
-        } else {
-            Err(Obstacle::NoEarlierValue)
-        }
-    }
-
-    /// The newest that is neither the live value nor rejected.
-    fn earlier_value(&self, noted: &Override, source: &AppSource, history: &[Value]) -> Option<Base> {
-        let deployed = history.iter().rev().filter_map(|record| {
-            let app = json!({"spec": record});
-            let then = sources(&app);
-            let entry = source.find_in(&then)?.entry(noted.tool, &noted.key);
-            // Before the key was there, the template may have had another in its place.
-            entry.cloned().map(Base::Entry)
-        });
-        let template = noted
-            .displaced
-            .clone()
-            .map_or_else(|| noted.base.clone(), |entry| Base::Entry(entry.into()));
-        let live = source.entry(noted.tool, &noted.key);
-        let is_rejected = |value: &str| {
-            let mut rejections = self
-                .restrictions
-                .iter()
-                .filter(|it| it.kind == RestrictionKind::Rejected && it.source == noted.source);
-            rejections.any(|it| it.values.get(&noted.key).is_some_and(|rejected| rejected == value))
-        };
-        let is_usable = |earlier: &Base| match earlier {
-            Base::Unknown => false,
-            Base::Absent => true,
-            Base::Entry(entry) => Some(entry) != live && !value_of(entry).is_some_and(is_rejected),
-        };
-        noted
-            .previous
-            .clone()
-            .into_iter()
-            .chain(deployed)
-            .chain([template])
-            .find(is_usable)
-    }
-
-    pub fn pin(&mut self, request: &PinRequest, permitted: &Permitted, setter: &Setter) -> Result<(), Obstacle> {
-        let PinRequest {
-            key,
-            value,
-            period,
-            reason,
-        } = request;
-        if value.is_empty() || value.len() > MAX_VALUE_BYTES || value.contains(char::is_whitespace) {
-            return Err(Obstacle::BadValue);
-        }
-        let old_sources = sources(self.old);
-        let (source, tool) = place_of(key, &old_sources, permitted)?;
-        let entry = entry_with(tool, key, value, source.entry(tool, key));
-        let values = BTreeMap::from([(key.clone(), value_of(&entry).unwrap_or_default().to_owned())]);
-        let until = period.map(|period| after(whole_second(setter.now), period.0));
-        self.restrict(Restriction {
-            until,
-            ..Restriction::new(RestrictionKind::Pinned, source, tool, values, reason, setter)
-        })?;
-        if source.entry(tool, key) != Some(&entry) {
-            put(&mut self.new, &source.pointer, tool, key, Some(&entry));
-            let reported = self.events.len();
-            self.set(source, tool, &entry, None, permitted, setter);
-            self.events.truncate(reported);
-        }
-        self.report(
-            EventKind::Pinned(until, reason.clone()),
-            source,
-            tool,
-            key,
-            Some(&entry),
-        );
-        Ok(())
-    }
-
-    fn restrict(&mut self, restriction: Restriction) -> Result<(), Obstacle> {
+    pub fn restrict(&mut self, restriction: Restriction) -> Result<(), Obstacle> {
         if restriction.values.values().any(|value| value.len() > MAX_VALUE_BYTES) {
             return Err(Obstacle::BadValue);
         }
@@ -351,7 +145,7 @@ impl OverrideEdit<'_> {
 }
 
 impl Restriction {
-    fn new(
+    pub(super) fn new(
         kind: RestrictionKind,
         source: &AppSource,
         tool: Tool,
@@ -368,64 +162,6 @@ impl Restriction {
             reason: reason.to_owned(),
             at: whole_second(setter.now),
             until: None,
-        }
-    }
-}
-
-/// The one source and tool that has the key, or else the one that could.
-fn place_of<'s, 'a>(
-    key: &str,
-    sources: &'s [AppSource<'a>],
-    permitted: &Permitted,
-) -> Result<(&'s AppSource<'a>, Tool), Obstacle> {
-    let places = sources.iter().flat_map(|source| TOOLS.map(|tool| (source, tool)));
-    let allowed: Vec<_> = places.filter(|(_, tool)| permitted.allows(*tool, key)).collect();
-    let mut possible: Vec<_> = allowed
-        .iter()
-        .filter(|(source, tool)| source.entry(*tool, key).is_some())
-        .collect();
-    if possible.is_empty() {
-        possible.extend(
-            allowed
-                .iter()
-                .filter(|(source, tool)| *tool != Tool::Source && !source.has_other_tool(*tool)),
-        );
-    }
-    match possible[..] {
-        _ if allowed.is_empty() => Err(Obstacle::NotDeclared),
-        [place] => Ok(*place),
-        _ => Err(Obstacle::NoPlace),
-    }
-}
-
-/// A Kustomize image may be given as a tag, a digest or a whole reference.
-fn entry_with(tool: Tool, key: &str, value: &str, live: Option<&Value>) -> Value {
-    match tool {
-        Tool::Source => value.into(),
-        Tool::Helm | Tool::Plugin => {
-            let new = if tool == Tool::Helm {
-                json!({"name": key, "forceString": true})
-            } else {
-                json!({"name": key})
-            };
-            let mut entry = live.cloned().unwrap_or(new);
-            json_patch::merge(&mut entry, &json!({"value": value}));
-            entry
-        }
-        Tool::Kustomize => {
-            let repository = live
-                .and_then(Value::as_str)
-                .map_or(key, |live| Image::parse(live).repository);
-            let reference = match value {
-                _ if value.starts_with("sha256:") => format!("{repository}@{value}"),
-                _ if value.contains([':', '/', '@', '=']) => value.to_owned(),
-                tag => format!("{repository}:{tag}"),
-            };
-            if Image::parse(&reference).key() == key {
-                reference.into()
-            } else {
-                format!("{key}={reference}").into()
-            }
         }
     }
 }
