@@ -1,8 +1,8 @@
 //! An Application's `operation` and `status.operationState`: a sync as it was asked for, and how it is going.
 
 use jiff::Timestamp;
-use serde::Deserialize;
 use serde::de::IgnoredAny;
+use serde::{Deserialize, Deserializer};
 
 use super::or_default;
 
@@ -91,4 +91,12 @@ pub struct OperationState {
     pub finished_at: Option<Timestamp>,
     pub retry_count: u32,
     pub(super) sync_result: SyncRequest,
+    /// Its message says that it waits for a resource's health, or for a hook.
+    #[serde(rename = "message", deserialize_with = "says_waiting")]
+    pub(crate) is_waiting: bool,
+}
+
+fn says_waiting<'de, D: Deserializer<'de>>(input: D) -> Result<bool, D::Error> {
+    let message: String = or_default(input)?;
+    Ok(message.starts_with("waiting for healthy state of") || message.starts_with("waiting for completion of hook"))
 }

@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
 use jiff::Timestamp;
 use serde::Deserialize;
@@ -37,13 +38,27 @@ pub struct Project {
     sync_windows: Vec<Window>,
     #[serde(skip)]
     labels: Value,
+    #[serde(skip)]
+    lists_digest: u64,
 }
+
+/// What a sync checks each of its resources against.
+const LISTS: [&str; 6] = [
+    "destinations",
+    "permitOnlyProjectScopedClusters",
+    "clusterResourceWhitelist",
+    "clusterResourceBlacklist",
+    "namespaceResourceWhitelist",
+    "namespaceResourceBlacklist",
+];
 
 impl Project {
     /// From the whole object.
     pub fn of(object: &Value) -> serde_json::Result<Self> {
         let spec: Self = or_default(object.get("spec").unwrap_or(&Value::Null))?;
+        let lists = LISTS.map(|list| object.get("spec").and_then(|spec| spec.get(list)));
         Ok(Self {
+            lists_digest: BuildHasherDefault::<DefaultHasher>::default().hash_one(lists),
             labels: object.pointer("/metadata/labels").cloned().unwrap_or_default(),
             ..spec
         })
@@ -59,6 +74,7 @@ impl Project {
                 && let Some(inherited) = all.get(&global.project_name)
             {
                 let merged = project.to_mut();
+                merged.lists_digest = merged.lists_digest.wrapping_add(inherited.lists_digest);
                 merged.sync_windows.extend_from_slice(&inherited.sync_windows);
                 merged
                     .destination_service_accounts
@@ -66,6 +82,11 @@ impl Project {
             }
         }
         Some(project)
+    }
+
+    /// It changes when the kinds or destinations that the project permits do.
+    pub(crate) fn lists_digest(&self) -> u64 {
+        self.lists_digest
     }
 
     /// Whether the sync windows let auto-sync run. A window that cannot be read does not.

@@ -24,6 +24,11 @@ const ANSWER_TIMEOUT: Duration = Duration::from_mins(1);
 /// A command holds a page of entries whole, so it asks for pages of about this size.
 const PAGE_BYTES: usize = 4 << 20;
 
+/// The server has no such thing, in its own words.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub(super) struct NotFound(String);
+
 pub struct Server {
     route: Route,
     authorization: Option<HeaderValue>,
@@ -73,6 +78,7 @@ impl Server {
                 ))
             }
             status if body.is_empty() => bail!("the server answered {status}: check --server, and the versions"),
+            StatusCode::NOT_FOUND => Err(NotFound(String::from_utf8_lossy(&body).trim().to_owned()).into()),
             _ => bail!("{}", String::from_utf8_lossy(&body).trim()),
         }
     }

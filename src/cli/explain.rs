@@ -7,7 +7,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use serde_json::Value;
 
 use super::Global;
-use super::connect::Server;
+use super::connect::{NotFound, Server};
 use super::output::{BOLD, DIM, GREEN, RED, YELLOW, plain, table};
 use crate::argocd::{AppId, SyncStatus};
 use crate::cures::explain::{Cause, Difference, EvidenceSource, Explanation, Finding, Setting, shortened, to_yaml};
@@ -32,8 +32,9 @@ pub async fn run(global: &Global, args: Args) -> anyhow::Result<ExitCode> {
     } else {
         let apps: Vec<AppId> = server.get("/api/v1/out-of-sync").await?;
         let answers = stream::iter(&apps)
-            .map(|app| ask(&server, app.as_str(), false))
-            .buffered(APPS_AT_ONCE);
+            .map(|app| ask_unless_gone(&server, app, false))
+            .buffered(APPS_AT_ONCE)
+            .try_filter_map(async |answer| Ok(answer));
         global
             .output
             .print(&answers.try_collect::<Vec<_>>().await?, |all| summary(all))?;
@@ -41,7 +42,15 @@ pub async fn run(global: &Global, args: Args) -> anyhow::Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-pub(super) async fn ask(server: &Server, app: &str, synced: bool) -> anyhow::Result<Explanation> {
+/// None if the app has been deleted since it was listed.
+pub(super) async fn ask_unless_gone(server: &Server, app: &AppId, synced: bool) -> anyhow::Result<Option<Explanation>> {
+    match ask(server, app.as_str(), synced).await {
+        Err(error) if error.is::<NotFound>() => Ok(None),
+        answer => answer.map(Some),
+    }
+}
+
+async fn ask(server: &Server, app: &str, synced: bool) -> anyhow::Result<Explanation> {
     server
         .get(&format!(
             "/api/v1/explain?{}&synced={synced}",

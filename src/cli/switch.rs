@@ -162,7 +162,17 @@ async fn set_one(client: &kube::Client, kind: Kind, name: &str, switch: Switch) 
         };
         match kind.api(client).patch(name, &params, &Patch::Merge(patch)).await {
             Err(kube::Error::Api(status)) if status.code == 409 => {}
-            other => return Ok(other.map(|_| true)?),
+            answer => {
+                answer?;
+                let stored = kind.get(client, name).await?;
+                ensure!(
+                    stored.is_some_and(
+                        |stored| stored.0.annotations().get(OFF).map(String::as_str) == switch.annotation()
+                    ),
+                    "something has changed it back"
+                );
+                return Ok(true);
+            }
         }
     }
     bail!("something else keeps changing it")

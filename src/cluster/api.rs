@@ -5,6 +5,7 @@ use std::time::Duration;
 use futures::TryStreamExt;
 use http::{Method, Request, header};
 use http_body_util::BodyExt;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::APIResourceList;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
@@ -95,6 +96,20 @@ impl Api {
     pub async fn get_as<T: DeserializeOwned>(&self, path: &str) -> ApiResult<Option<T>> {
         let parse = |text: String| serde_json::from_str(&text).map_err(|_| ApiError::Unreadable(path.to_owned()));
         self.get(path).await?.map(parse).transpose()
+    }
+
+    /// Whether the API server has this kind. Every user may ask that.
+    pub(crate) async fn serves(&self, group: &str, version: &str, kind: &str) -> ApiResult<bool> {
+        if !is_safe_in_url(group) || !is_safe_in_url(version) {
+            return Ok(false);
+        }
+        let path = if group.is_empty() {
+            format!("/api/{version}")
+        } else {
+            format!("/apis/{group}/{version}")
+        };
+        let list = self.get_as::<APIResourceList>(&path).await?;
+        Ok(list.is_some_and(|list| list.resources.iter().any(|resource| resource.kind == kind)))
     }
 
     /// Hands each item of a collection to `visit`, a page at a time. False if the API has no such collection.

@@ -9,10 +9,12 @@ use http::{Request, StatusCode, Uri};
 use http_body_util::{BodyExt, Limited};
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer};
+use serde_json::Value;
 
 use super::is_safe_in_url;
-use crate::argocd::AppId;
+use crate::argocd::{AppId, Application};
 use crate::config::Config;
 use crate::entry::ObjectRef;
 
@@ -130,14 +132,45 @@ impl ArgoCdApi {
             items: Option<Vec<ManagedResource>>,
         }
 
+        let answer: Answer = self.ask(app, "managed-resources", &[]).await?;
+        Ok(answer.items.unwrap_or_default())
+    }
+
+    /// What the app's sources render at these revisions, hooks included.
+    pub(crate) async fn manifests(&self, app: &Application, revisions: &[String]) -> Result<Vec<Value>, ArgoCdError> {
+        #[derive(Deserialize)]
+        struct Answer {
+            manifests: Option<Vec<String>>,
+        }
+
+        let mut query = Vec::new();
+        for (position, revision) in (1..).zip(revisions) {
+            if app.multi_source {
+                query.extend([
+                    ("sourcePositions", format!("{position}")),
+                    ("revisions", revision.clone()),
+                ]);
+            } else {
+                query.push(("revision", revision.clone()));
+            }
+        }
+        let answer: Answer = self.ask(&app.id, "manifests", &query).await?;
+        let texts = answer.manifests.iter().flatten();
+        Ok(texts.filter_map(|text| serde_json::from_str(text).ok()).collect())
+    }
+
+    async fn ask<T: DeserializeOwned>(
+        &self,
+        app: &AppId,
+        part: &str,
+        query: &[(&str, String)],
+    ) -> Result<T, ArgoCdError> {
         if !is_safe_in_url(app.name()) || !is_safe_in_url(app.namespace()) {
             return Err(ArgoCdError::Forbidden(app.clone()));
         }
-        let path = format!(
-            "/api/v1/applications/{}/managed-resources?appNamespace={}",
-            app.name(),
-            app.namespace()
-        );
+        let query = [&[("appNamespace", app.namespace().to_owned())], query].concat();
+        let query = serde_urlencoded::to_string(query).unwrap_or_default();
+        let path = format!("/api/v1/applications/{}/{part}?{query}", app.name());
         let timed_out = |_| ArgoCdError::Unreachable {
             url: self.url.clone(),
             reason: format!("no answer in {TIMEOUT:?}"),
@@ -145,8 +178,8 @@ impl ArgoCdApi {
         let (status, body) = tokio::time::timeout(TIMEOUT, self.get(&path))
             .await
             .map_err(timed_out)??;
-        match serde_json::from_slice::<Answer>(&body) {
-            Ok(answer) if status.is_success() => Ok(answer.items.unwrap_or_default()),
+        match serde_json::from_slice(&body) {
+            Ok(answer) if status.is_success() => Ok(answer),
             _ => Err(self.refusal(app, status, &String::from_utf8_lossy(&body))),
         }
     }

@@ -72,6 +72,7 @@ pub(super) fn check_full_sections(config: &FullConfig) -> Result<(), ConfigError
         (1..=7 * 24 * 3600).contains(&seconds),
         "give a time from 1s to 7d",
     )?;
+    require("rescue.stall", config.cures.rescue.stall.0 >= SECOND, "use at least 1s")?;
     check_guard("guard", &config.guard)?;
     for (index, scope) in config.scopes.iter().enumerate() {
         if let Some(guard) = &scope.guard {

@@ -3,9 +3,9 @@
 use std::ops::Deref;
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use super::cures::CureSettings;
 use super::scope::FullScope;
 use super::{Config, CureMode, FullGuard, FullGuardMode, Period, Subject};
 
@@ -15,27 +15,7 @@ pub(crate) struct FullConfig {
     pub base: Arc<Config>,
     pub(super) guard: FullGuard,
     pub(super) scopes: Vec<FullScope>,
-    pub(super) pause: PauseSettings,
-}
-
-/// For the pause that starts when a person turns auto-sync off.
-#[derive(Clone, Copy, Debug, Deserialize, Serialize)]
-#[cfg_attr(test, derive(schemars::JsonSchema))]
-#[serde(default, deny_unknown_fields)]
-pub(super) struct PauseSettings {
-    /// Without one, it follows the guard.
-    mode: Option<CureMode>,
-    #[serde(rename = "for")]
-    period: Period,
-}
-
-impl Default for PauseSettings {
-    fn default() -> Self {
-        Self {
-            mode: None,
-            period: Period::seconds(4 * 3600),
-        }
-    }
+    pub cures: CureSettings,
 }
 
 impl Deref for FullConfig {
@@ -48,6 +28,8 @@ impl Deref for FullConfig {
 
 impl From<Arc<Config>> for FullConfig {
     fn from(base: Arc<Config>) -> Self {
+        let mut cures = CureSettings::default();
+        cures.rescue.mode = base.rescue.mode;
         Self {
             guard: FullGuard {
                 mode: Some(FullGuardMode::from_released(base.guard.mode)),
@@ -55,22 +37,23 @@ impl From<Arc<Config>> for FullConfig {
                 ..FullGuard::default()
             },
             scopes: base.scopes.iter().map(FullScope::from_released).collect(),
-            pause: PauseSettings::default(),
+            cures,
             base,
         }
     }
 }
 
 impl FullConfig {
-    pub(super) fn new(mut base: Config, mut guard: FullGuard, scopes: Vec<FullScope>, pause: PauseSettings) -> Self {
+    pub(super) fn new(mut base: Config, mut guard: FullGuard, scopes: Vec<FullScope>, cures: CureSettings) -> Self {
         guard.mode.get_or_insert_default();
         base.guard = guard.released();
+        base.rescue.mode = cures.rescue.mode;
         base.scopes = scopes.iter().map(FullScope::released).collect();
         Self {
             base: Arc::new(base),
             guard,
             scopes,
-            pause,
+            cures,
         }
     }
 
@@ -93,15 +76,31 @@ impl FullConfig {
         ScopedGuard(layers)
     }
 
-    /// None if neither a scope nor the cluster's settings name one.
-    pub fn pause_mode(&self, subject: &Subject) -> Option<CureMode> {
+    /// The mode that the first matching scope names, if one does.
+    fn scoped_mode(&self, subject: &Subject, mode: fn(&FullScope) -> Option<CureMode>) -> Option<CureMode> {
         let scopes = self.scopes.iter().zip(&self.base.scopes);
         let mut matching = scopes.filter(|(_, conditions)| conditions.matches(subject));
-        matching.find_map(|(scope, _)| scope.pause).or(self.pause.mode)
+        matching.find_map(|(scope, _)| mode(scope))
+    }
+
+    /// None if neither a scope nor the cluster's settings name one.
+    pub fn pause_mode(&self, subject: &Subject) -> Option<CureMode> {
+        self.scoped_mode(subject, |scope| scope.pause).or(self.cures.pause.mode)
     }
 
     pub fn pause_period(&self) -> Period {
-        self.pause.period
+        self.cures.pause.period
+    }
+
+    pub fn brake_mode(&self, subject: &Subject) -> CureMode {
+        self.scoped_mode(subject, |scope| scope.deletions)
+            .unwrap_or(self.cures.deletions.mode)
+    }
+
+    /// Whether the brake is on for the cluster, or in any scope.
+    pub fn has_brake(&self) -> bool {
+        let mut modes = self.scopes.iter().filter_map(|scope| scope.deletions);
+        self.cures.deletions.mode == CureMode::On || modes.any(|mode| mode == CureMode::On)
     }
 
     /// As a config file would have it.
@@ -110,7 +109,9 @@ impl FullConfig {
         if let Value::Object(sections) = &mut settings {
             sections.insert("guard".into(), json!(self.guard));
             sections.insert("scopes".into(), json!(self.scopes));
-            sections.insert("pause".into(), json!(self.pause));
+            sections.insert("pause".into(), json!(self.cures.pause));
+            sections.insert("rescue".into(), json!(self.cures.rescue));
+            sections.insert("deletions".into(), json!(self.cures.deletions));
         }
         settings
     }

@@ -7,13 +7,13 @@ use serde::de::DeserializeOwned;
 use serde_json::{Map, Value, json};
 
 use super::check::{check, check_full_sections};
-use super::full::PauseSettings;
+use super::cures::CureSettings;
 use super::scope::FullScope;
 use super::writers::fill_default_writers;
 use super::{Config, ConfigError, FullConfig, FullGuard, parse_yaml};
 
 /// A section that may be written as just its main value: `guard: deny` means `guard: {mode: deny}`.
-pub(super) const SHORTHANDS: [(&str, &str); 8] = [
+pub(super) const SHORTHANDS: [(&str, &str); 9] = [
     ("ledger", "url"),
     ("guard", "mode"),
     ("refresh", "mode"),
@@ -22,6 +22,7 @@ pub(super) const SHORTHANDS: [(&str, &str); 8] = [
     ("removals", "mode"),
     ("explain", "mode"),
     ("pause", "mode"),
+    ("deletions", "mode"),
 ];
 
 /// How many edits may lie between an unknown key and the key that is suggested for it.
@@ -100,7 +101,6 @@ fn read<T: DeserializeOwned>(settings: Map<String, Value>) -> Result<T, ConfigEr
 struct FullSections {
     guard: FullGuard,
     scopes: Vec<FullScope>,
-    pause: PauseSettings,
 }
 
 impl Config {
@@ -131,13 +131,12 @@ impl FullConfig {
             overlay(&mut settings, layer);
         }
         expand_scopes(&mut settings)?;
-        let full_sections = ["guard", "scopes", "pause"]
-            .into_iter()
-            .filter_map(|key| settings.remove_entry(key));
-        let FullSections { guard, scopes, pause } = read(full_sections.collect())?;
+        let mut take = |sections: &[&str]| sections.iter().filter_map(|key| settings.remove_entry(*key)).collect();
+        let FullSections { guard, scopes } = read(take(&["guard", "scopes"]))?;
+        let cures = read(take(&CureSettings::SECTIONS))?;
         let mut base = read(settings)?;
         fill_default_writers(&mut base);
-        let config = Self::new(base, guard, scopes, pause);
+        let config = Self::new(base, guard, scopes, cures);
         check(&config)?;
         check_full_sections(&config)?;
         Ok(config)

@@ -3,8 +3,8 @@
 //! [`FullConfig::load`] builds them at the start, and again when the file changes:
 //! 1. The file's bytes become text, and the text becomes YAML documents (`file`).
 //! 2. The documents and then the flags are laid over each other (`load`).
-//! 3. The result is read with a default for each missing key: the guard's section and the scopes as a [`FullConfig`]
-//!    (`full`, `guard`), and the rest as the [`Config`] inside that (`settings`, `values`, `writers`).
+//! 3. The result is read with a default for each missing key: the guard, the scopes and some cures as a [`FullConfig`]
+//!    (`full`, `guard`, `cures`), and the rest as the [`Config`] inside that (`settings`, `values`, `writers`).
 //! 4. Values that have the right type but cannot work are refused (`check`).
 //!
 //! Afterwards, `scope` says which mode holds for one Application, and `reload` which new settings need no restart.
@@ -13,6 +13,7 @@
 //! section refuses unknown keys, and an error names the key and the fix.
 
 mod check;
+mod cures;
 mod error;
 mod file;
 mod full;
@@ -27,6 +28,7 @@ mod values;
 mod writers;
 
 pub(crate) use check::is_dns_label;
+pub(crate) use cures::{CureSettings, DeletionSettings, RescueSettings};
 pub use error::ConfigError;
 pub use file::{decode_text, parse_yaml};
 pub(crate) use full::{FullConfig, ScopedGuard};

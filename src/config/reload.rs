@@ -11,7 +11,7 @@ pub(crate) type FlatConfig = BTreeMap<String, Value>;
 
 /// The keys and sections that a running process takes from its file. The chart's `driftgate.restartConfig` leaves out
 /// the same ones.
-const RELOADED: [&str; 12] = [
+const RELOADED: [&str; 13] = [
     "guard",
     "refresh.mode",
     "rescue",
@@ -19,6 +19,7 @@ const RELOADED: [&str; 12] = [
     "removals",
     "explain",
     "pause",
+    "deletions",
     "scopes",
     "writers",
     "redact",
@@ -39,7 +40,6 @@ impl FullConfig {
     pub(crate) fn reloaded(&self, wanted: &Self) -> Self {
         let mut config = Config::clone(self);
         config.refresh.mode = wanted.refresh.mode;
-        config.rescue = wanted.rescue.clone();
         config.overrides = wanted.overrides.clone();
         config.removals = wanted.removals.clone();
         config.explain = wanted.explain.clone();
@@ -51,7 +51,7 @@ impl FullConfig {
         if self.has_same_default_writers(wanted) {
             config.writers = wanted.writers.clone();
         }
-        Self::new(config, wanted.guard.clone(), wanted.scopes.clone(), wanted.pause)
+        Self::new(config, wanted.guard.clone(), wanted.scopes.clone(), wanted.cures)
     }
 
     fn has_same_default_writers(&self, other: &Self) -> bool {

@@ -9,7 +9,7 @@ use schemars::generate::SchemaSettings;
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde_json::{Value, json};
 
-use super::full::PauseSettings;
+use super::cures::CureSettings;
 use super::load::SHORTHANDS;
 use super::values::{NO, YES};
 use super::{ByteSize, Config, CureMode, FullGuardMode, Globs, LogFormat, LogLevel, Period};
@@ -101,10 +101,13 @@ fn config_schema() -> Value {
         .into_generator()
         .into_root_schema_for::<Config>()
         .to_value();
-    schema["properties"]["pause"] = settings
+    let cures = settings
         .into_generator()
-        .into_root_schema_for::<PauseSettings>()
+        .into_root_schema_for::<CureSettings>()
         .to_value();
+    for section in CureSettings::SECTIONS {
+        schema["properties"][section] = cures["properties"][section].clone();
+    }
     loosen(&mut schema);
     // The chart looks into these, so they can be neither null nor a shorthand.
     for section in ["ledger", "registration", "settle"] {

@@ -61,6 +61,8 @@ pub(super) struct FullScope {
     explain: Option<CureMode>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pause: Option<CureMode>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub deletions: Option<CureMode>,
 }
 
 #[expect(clippy::ref_option, reason = "serde passes the field by reference")]
@@ -104,6 +106,7 @@ impl FullScope {
             removals: scope.removals,
             explain: scope.explain,
             pause: None,
+            deletions: None,
         }
     }
 }

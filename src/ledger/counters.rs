@@ -24,6 +24,11 @@ impl Ledger {
         Ok(())
     }
 
+    /// The value of a counter that only [`Self::count_up`] changes.
+    pub(crate) async fn count(&self, name: &str) -> Result<u32> {
+        Ok(self.counter(name).await?.try_into().unwrap_or(u32::MAX))
+    }
+
     pub async fn counter(&self, name: &str) -> Result<i64> {
         let query = sqlx::query_scalar("SELECT value FROM counters WHERE name = $1").bind(name);
         in_time(async { Ok(query.fetch_optional(&self.reader).await?.unwrap_or_default()) }).await

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use parking_lot::RwLock;
 use serde::{Deserialize, Serialize};
-use tokio::sync::broadcast;
+use tokio::sync::{broadcast, watch};
 
 use crate::argocd::{AppId, Application, Snapshot};
 use crate::config::FullConfig;
@@ -14,7 +14,7 @@ pub struct Shared {
     /// A change copies it only while a reader has that version, and the copy shares the Applications.
     snapshot: RwLock<Arc<Snapshot>>,
     /// The snapshot has only the `base` of this.
-    config: RwLock<Arc<FullConfig>>,
+    config: watch::Sender<Arc<FullConfig>>,
     app_changes: broadcast::Sender<AppId>,
     config_file: RwLock<ConfigFileState>,
 }
@@ -33,7 +33,7 @@ pub(crate) struct ConfigFileState {
 impl Shared {
     pub fn new(snapshot: Snapshot) -> Self {
         Self {
-            config: RwLock::new(Arc::new(snapshot.config.clone().into())),
+            config: watch::Sender::new(Arc::new(snapshot.config.clone().into())),
             snapshot: RwLock::new(Arc::new(snapshot)),
             app_changes: broadcast::Sender::new(4096),
             config_file: RwLock::default(),
@@ -60,12 +60,17 @@ impl Shared {
     }
 
     pub(super) fn config(&self) -> Arc<FullConfig> {
-        self.config.read().clone()
+        self.config.borrow().clone()
+    }
+
+    /// Tells of each reload of the settings.
+    pub(crate) fn config_changes(&self) -> watch::Receiver<Arc<FullConfig>> {
+        self.config.subscribe()
     }
 
     pub(super) fn set_config(&self, config: Arc<FullConfig>) {
         self.change(|snapshot| snapshot.config = config.base.clone());
-        *self.config.write() = config;
+        self.config.send_replace(config);
     }
 
     pub(crate) fn config_file(&self) -> ConfigFileState {

@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use tokio::time::timeout;
 
 use crate::argocd::{Application, Snapshot};
-use crate::config::{FullConfig, Scope};
+use crate::config::{CureSettings, FullConfig, Scope};
 use crate::ledger;
 use crate::runtime::{ConfigFileState, Context};
 
@@ -164,6 +164,14 @@ fn without_addresses(config: &FullConfig) -> Value {
     if let Some(Value::Object(guard)) = config.get_mut("guard") {
         guard.retain(|key, value| !value.is_null() && (key != "allow" || *value != json!([])));
     }
+    if let (Value::Object(sections), Value::Object(defaults)) = (&mut config, json!(CureSettings::default())) {
+        for (section, default) in defaults {
+            if let Some(Value::Object(keys)) = sections.get_mut(&section) {
+                keys.retain(|key, value| (section == "rescue" && key == "mode") || default.get(key) != Some(value));
+            }
+        }
+        sections.retain(|_, section| *section != json!({}));
+    }
     json_patch::merge(&mut config, &json!({"ledger": {"url": null}, "argocdUrl": null}));
     config
 }
@@ -171,6 +179,15 @@ fn without_addresses(config: &FullConfig) -> Value {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_setting_that_the_first_release_lacks_is_given_only_when_it_is_set() {
+        let shown = |file| without_addresses(&FullConfig::load(Some(file), []).unwrap());
+        assert!(crate::config::Config::deserialize(shown("rescue: observe")).is_ok());
+        let set = shown("{rescue: {hooks: yes}, deletions: on}");
+        assert_eq!(set["rescue"], json!({"mode": "on", "hooks": true}));
+        assert_eq!(set["deletions"], json!({"mode": "on"}));
+    }
 
     #[test]
     fn the_config_reads_back_and_holds_no_password() {

@@ -86,7 +86,7 @@ subjects:
 {{- $refresh := ternary $config.refresh dict (kindIs "map" $config.refresh) -}}
 {{- $_ := set $config "refresh" (omit $refresh "mode") -}}
 {{- $_ := set $config "ledger" (omit ($config.ledger | default dict) "retention" "maxSize") -}}
-{{- omit $config "guard" "rescue" "overrides" "removals" "explain" "pause" "scopes" "writers" "redact" | toYaml -}}
+{{- omit $config "guard" "rescue" "overrides" "removals" "explain" "pause" "deletions" "scopes" "writers" "redact" | toYaml -}}
 {{- end }}
 
 {{/* What is mounted under /etc/driftgate: for each folder, its volume and the containers that need it. */}}

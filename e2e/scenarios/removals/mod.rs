@@ -1,6 +1,7 @@
 //! What git removes, the cluster loses, and nothing else.
 
 mod causes;
+mod defaults;
 mod differential;
 mod histories;
 mod manifests;
@@ -122,6 +123,14 @@ fn what_git_drops_goes_and_nothing_else() {
         histories::switching_between_sync_modes_loses_no_removal(&stage),
         histories::a_repeated_merge_key_loses_only_the_dropped_item(&stage),
         histories::adopt(&stage)
+    );
+
+    check!(
+        checks,
+        defaults::a_default_that_git_now_forbids_goes(&stage, &driftgate),
+        defaults::a_value_that_somebody_chose_stays_though_git_forbids_it(&stage),
+        defaults::a_service_can_go_from_any_type_to_any_other(&stage),
+        defaults::a_diff_shows_what_a_parent_drops_from_its_child(&stage)
     );
 
     check!(

@@ -320,9 +320,23 @@ impl Planner {
                     ensure!(json!(again.plan.patch) != patch, error);
                     patch = json!(again.plan.patch);
                 }
-                other => return Ok(other.map(drop)?),
+                answer => return check_written(shown, &answer?, &self.plan(app, stale_managers, shown).await?),
             }
         }
         bail!("something keeps writing it: run this again")
     }
+}
+
+/// The API server puts defaults back, and a webhook may undo anything. `again` is the plan for the stored object.
+fn check_written(shown: &ObjectPlan, answer: &str, again: &Repair) -> anyhow::Result<()> {
+    let stored = Object::parse(answer).ok().context("the answer is not an object")?;
+    let plan = &shown.repair.plan;
+    if let Some(path) = plan.removes.iter().find(|path| stored.get(path).is_some()) {
+        bail!("the API server or a webhook has put {path} back: if it is a default, only a value in git replaces it");
+    }
+    ensure!(
+        again.plan.patch.is_none() || json!(again) != json!(shown.repair),
+        "the API server or a webhook has undone the repair"
+    );
+    Ok(())
 }

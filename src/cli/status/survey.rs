@@ -74,8 +74,9 @@ pub(super) async fn of(
                 Vec::new()
             }
         };
-        match explain::ask(server, app.as_str(), true).await {
-            Ok(explanation) => survey.add(explained(explanation), &open),
+        match explain::ask_unless_gone(server, app, true).await {
+            Ok(None) => return (app.clone(), survey),
+            Ok(Some(explanation)) => survey.add(explained(explanation), &open),
             Err(error) => survey.errors.push(format!("{error:#}")),
         }
         let plans = match &examiner {

@@ -15,6 +15,7 @@ mod cure;
 mod diff_path;
 mod explainer;
 mod facts;
+pub(crate) mod fight;
 mod history;
 mod infer;
 mod paused;

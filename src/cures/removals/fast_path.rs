@@ -3,7 +3,7 @@
 //! Most objects have one record and no other owner, and Argo CD removes their fields by itself.
 
 use super::method::SyncMethod;
-use super::{annotation, breaker, builtin, note, repeated};
+use super::{annotation, breaker, builtin, forbidden, note, repeated};
 use crate::argocd::{self, apply_record, names};
 use crate::fields::{ManagedEntry, Object};
 
@@ -13,6 +13,9 @@ pub(super) fn needs_no_help(method: SyncMethod, old: Option<&Object>, new: &Obje
     };
     let has_note = old.meta.managed_fields.iter().any(note::is_note);
     if new.is("", "Secret") || has_note || old.annotation(breaker::IDLE_SYNCS).is_some() {
+        return false;
+    }
+    if !forbidden::refused_paths(new).is_empty() {
         return false;
     }
     let old_annotation = old.annotation(names::LAST_APPLIED);

@@ -18,7 +18,7 @@
 //! [`admission`] picks out Argo CD's writes and applies the mode. Each write then goes through four steps, in [`sync`]:
 //! 1. Read the note, and from it the [`owners`] and the [`records`] as they would be without stamps.
 //! 2. Put each [`dropped`] field to the test. Prune it if it passes. If it fails, and the write deletes it only
-//!    because of a stamp, put it back.
+//!    because of a stamp, put it back. Prune any default that git's new value has made [`forbidden`].
 //! 3. Take every stamp back.
 //! 4. Stamp afresh what passes the test today, and write the note.
 //!
@@ -44,6 +44,7 @@ mod deletions;
 mod dropped;
 mod edits;
 mod fast_path;
+mod forbidden;
 mod method;
 mod note;
 mod owner;

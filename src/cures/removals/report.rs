@@ -101,6 +101,22 @@ impl<'r> LedgerReport<'r> {
         }
     }
 
+    pub fn pruned_default(&mut self, path: &Path) {
+        let message = format!(
+            "{} {} from {}: it is the API server's default, which this sync's manifest forbids",
+            self.verb("Pruned", "Would prune"),
+            self.write.redactor().path(path),
+            self.write.key()
+        );
+        let change = Change {
+            declared: false,
+            ..self.change(path, None)
+        };
+        if let Some(entry) = self.add(Action::Prune, message) {
+            entry.changes.push(change);
+        }
+    }
+
     /// One entry for each reason.
     pub fn kept(&mut self, kept: &[Kept]) {
         let mut by_reason = BTreeMap::<_, Vec<_>>::new();

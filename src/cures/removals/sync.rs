@@ -19,7 +19,7 @@ use super::stamp::{StampInputs, stamp_apply_entry};
 use super::stampable::StampCoverage;
 use super::string_data::{data_path, string_data_path};
 use super::view::{ObjectView, is_too_large};
-use super::{annotation, breaker, builtin, repeated, replace, unnoted};
+use super::{annotation, breaker, builtin, forbidden, repeated, replace, unnoted};
 use crate::argocd::{Declared, apply_record, names};
 use crate::fields::{FieldSet, Object, Path, Shape};
 
@@ -84,6 +84,9 @@ impl SyncWrite<'_> {
             self.restore_replace(&before, &sent, keep_all.clone(), &mut content, report);
         } else {
             self.prune_apply(&before, &sent, &declared_now, keep_all.clone(), &mut content, report);
+            if !matches!(keep_all, Some(KeepReason::SwitchedOff | KeepReason::UnreadableRule)) {
+                self.prune_forbidden(&old, &sent, &declared_now, &mut content, report);
+            }
         }
         let mut edits = Edits::of(&content);
         // A diff's result is thrown away, and Argo CD reads its owners to tell its own changes from a webhook's.
@@ -209,6 +212,23 @@ impl SyncWrite<'_> {
             for (path, list) in repeated::mended(sent, self.old, earlier_manifest, &manifest) {
                 report.mended(&path, &list);
                 content.set(&path, list);
+            }
+        }
+    }
+
+    /// Without this the write is refused, so it goes on however often the sync has failed.
+    fn prune_forbidden(
+        &self,
+        old: &ObjectView,
+        sent: &ObjectView,
+        declared_now: &FieldSet,
+        content: &mut EditedContent,
+        report: &mut LedgerReport,
+    ) {
+        for path in forbidden::refused_paths(self.new) {
+            if path.get(&content.value).is_some() && forbidden::is_leftover_default(&path, old, sent, declared_now) {
+                report.pruned_default(&path);
+                content.remove(&path);
             }
         }
     }

@@ -4,17 +4,16 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use json_patch::jsonptr::PointerBuf;
 use serde_json::json;
 
-use super::plan::{Rescue, RescueKind, Step, list_first_few, namespace_key, would_empty};
+use super::plan::{Counter, Rescue, RescueKind, Step, list_first_few, namespace_key, refresh, would_empty};
 use super::stuck_sync::{NamespaceRefusal, StuckSync};
-use crate::argocd::{Application, Apps, Phase, SyncStatus, names};
+use crate::argocd::{Application, Apps, Phase, SyncStatus};
 use crate::time::{after, between};
 
 /// For each Application and revision. A re-armed sync runs hooks and has a fresh budget of retries.
-pub const MAX_REARMS: u32 = 2;
-/// A namespace is looked at again after a tenth of the time since the failure, within these limits.
+const MAX_REARMS: u32 = 2;
+/// What stopped a sync is looked at again after a tenth of the time since the failure, within these limits.
 const MIN_POLL: Duration = Duration::from_secs(1);
 const MAX_POLL: Duration = Duration::from_mins(1);
 
@@ -50,8 +49,7 @@ pub fn infer_namespace_state(namespace: &str, app: &Application, apps: &Apps) ->
 
 /// `namespaces` has the state of each namespace that the last attempt failed on.
 pub fn step(stuck: &StuckSync, failed: Timestamp, namespaces: &BTreeMap<&str, NamespaceState>, now: Timestamp) -> Step {
-    // Only a termination ends an operation with retries to spare, whatever message it leaves.
-    if stuck.was_terminated() || !stuck.is_at_retry_limit() || would_empty(&stuck.app) {
+    if !may_be_rearmed(stuck) {
         return Step::Rest;
     }
     let mut reasons = Vec::new();
@@ -65,7 +63,7 @@ pub fn step(stuck: &StuckSync, failed: Timestamp, namespaces: &BTreeMap<&str, Na
             (Some(NamespaceState::Absent), _)
                 if stuck.missed().any(|listed| listed.key == namespace_key(namespace)) => {}
             // Another sync would fail the same way, and use up a re-arm.
-            _ => return Step::WaitUntil(after(now, (between(failed, now) / 10).clamp(MIN_POLL, MAX_POLL))),
+            _ => return poll(failed, now),
         }
     }
     let missed: Vec<_> = stuck.missed().map(|listed| listed.key).collect();
@@ -75,8 +73,24 @@ pub fn step(stuck: &StuckSync, failed: Timestamp, namespaces: &BTreeMap<&str, Na
     if reasons.is_empty() {
         Step::Rest
     } else {
-        Step::Write(rearm(stuck, &reasons))
+        Step::Write(rearm(RescueKind::Rearm, stuck, &list_first_few(&reasons)).counted_by(counter(&stuck.app)))
     }
+}
+
+pub fn may_be_rearmed(stuck: &StuckSync) -> bool {
+    // Only a termination ends an operation with retries to spare, whatever message it leaves.
+    !stuck.was_terminated() && stuck.is_at_retry_limit() && !would_empty(&stuck.app)
+}
+
+pub fn counter(app: &Application) -> Counter {
+    Counter {
+        name: format!("rearm {} {}", app.uid, app.revisions.join(",")),
+        limit: MAX_REARMS,
+    }
+}
+
+pub fn poll(failed: Timestamp, now: Timestamp) -> Step {
+    Step::WaitUntil(after(now, (between(failed, now) / 10).clamp(MIN_POLL, MAX_POLL)))
 }
 
 /// Whether a full sync of the app creates this namespace.
@@ -89,17 +103,11 @@ fn creates(app: &Application, namespace: &str) -> bool {
 }
 
 /// With no failure on record, the next comparison starts a sync, under all of auto-sync's own checks.
-fn rearm(stuck: &StuckSync, reasons: &[String]) -> Rescue {
-    let refresh = if stuck.has_annotations() {
-        let path = PointerBuf::from_tokens(["metadata", "annotations", names::REFRESH]);
-        json!({"op": "add", "path": path, "value": "normal"})
-    } else {
-        json!({"op": "add", "path": "/metadata/annotations", "value": {names::REFRESH: "normal"}})
-    };
-    let edits = [json!({"op": "remove", "path": "/status/operationState"}), refresh];
-    let description = format!(
-        "the failure is cleared so that auto-sync starts again, since {}",
-        list_first_few(reasons)
-    );
-    Rescue::new(RescueKind::Rearm, &stuck.app, edits, description)
+pub fn rearm(kind: RescueKind, stuck: &StuckSync, reason: &str) -> Rescue {
+    let edits = [
+        json!({"op": "remove", "path": "/status/operationState"}),
+        refresh(stuck),
+    ];
+    let description = format!("the failure is cleared so that auto-sync starts again, since {reason}");
+    Rescue::new(kind, &stuck.app, edits, description)
 }

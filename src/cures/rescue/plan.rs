@@ -4,9 +4,12 @@ use std::fmt::Display;
 use std::time::Duration;
 
 use jiff::Timestamp;
+use json_patch::jsonptr::PointerBuf;
 use serde_json::{Value, json};
 
-use crate::argocd::{Application, OperationState, Phase, Project, ResourceKey, SyncStatus};
+use super::skipped::{self, Behind};
+use super::stuck_sync::StuckSync;
+use crate::argocd::{Application, Phase, Project, ResourceKey, SyncStatus, names};
 use crate::cures::unlock::Unlock;
 use crate::text::first_few;
 use crate::time::after;
@@ -23,6 +26,12 @@ pub enum RescueKind {
     Filter,
     /// The failed operation is cleared, so that auto-sync starts again.
     Rearm,
+    /// The same, after a refusal that may have ended.
+    Refusal,
+    /// The operation is terminated, so that auto-sync takes the revision that mends what it waits on.
+    Stall,
+    /// Argo CD is made to see a commit again.
+    Commit,
 }
 
 impl RescueKind {
@@ -31,6 +40,9 @@ impl RescueKind {
             Self::Revision => "revision",
             Self::Filter => "filter",
             Self::Rearm => "rearm",
+            Self::Refusal => "refusal",
+            Self::Stall => "stall",
+            Self::Commit => "commit",
         }
     }
 }
@@ -42,6 +54,14 @@ pub struct Rescue {
     pub patch: Value,
     /// What changes and why. It follows "Rescued the sync:".
     pub description: String,
+    pub counter: Option<Counter>,
+}
+
+/// A count of rescues that the ledger keeps, so that it outlives a restart and a change of leader.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Counter {
+    pub name: String,
+    pub limit: u32,
 }
 
 impl Rescue {
@@ -57,6 +77,14 @@ impl Rescue {
             kind,
             patch: std::iter::once(lock).chain(edits).collect(),
             description,
+            counter: None,
+        }
+    }
+
+    pub fn counted_by(self, counter: Counter) -> Self {
+        Self {
+            counter: Some(counter),
+            ..self
         }
     }
 }
@@ -68,17 +96,31 @@ pub enum Step {
     WaitUntil(Timestamp),
     Refresh,
     Write(Rescue),
+    /// A rescue would be due, but its counter has reached the limit.
+    Capped(RescueKind),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Stage {
+    Waiting { started: Timestamp },
     BetweenRetries { started: Timestamp, failed: Timestamp },
+    EndedBehindGit { behind: Behind, finished: Timestamp },
     AfterLastRetry { failed: Timestamp },
 }
 
 /// Where an app's operation is stuck, or else what to do instead. It needs only the view, so most apps cost no GET.
-pub fn stage_to_rescue(app: &Application, project: Option<&Project>, now: Timestamp) -> Result<Stage, Step> {
-    let stage = stage(app).ok_or(Step::Rest)?;
+pub fn stage_to_rescue(
+    app: &Application,
+    behind: Option<Behind>,
+    project: Option<&Project>,
+    now: Timestamp,
+) -> Result<Stage, Step> {
+    let stage = stage(app, behind).ok_or(Step::Rest)?;
+    if let Stage::EndedBehindGit { finished, .. } = stage
+        && now < after(finished, skipped::GRACE)
+    {
+        return Err(Step::WaitUntil(after(finished, skipped::GRACE)));
+    }
     // A pending refresh is about to change the status, and without a comparison the status says nothing.
     if app.refresh_requested() || app.comparison_error || app.sync == SyncStatus::Unknown {
         return Err(Step::Rest);
@@ -93,29 +135,54 @@ pub fn stage_to_rescue(app: &Application, project: Option<&Project>, now: Timest
     Ok(stage)
 }
 
-/// Whether the last operation has failed at least once, and not succeeded since.
-pub fn is_failing(app: &Application) -> bool {
-    let has_failed = |state: &OperationState| state.retry_count > 0 || state.phase == Phase::Failed;
-    app.state
-        .as_ref()
-        .is_some_and(|state| state.phase != Phase::Succeeded && has_failed(state))
+/// Whether the last operation is still running, or has failed.
+pub fn is_unfinished(app: &Application) -> bool {
+    app.state.as_ref().is_some_and(|state| state.phase != Phase::Succeeded)
 }
 
-fn stage(app: &Application) -> Option<Stage> {
+fn stage(app: &Application, behind: Option<Behind>) -> Option<Stage> {
     let state = app.state.as_ref()?;
-    let (started, failed) = state.started_at.zip(state.finished_at)?;
-    let is_automated = state.operation.is_auto_sync() && !state.operation.sync.dry_run && app.automated.is_some();
-    if !is_automated || !app.is_reconciled() {
+    let started = state.started_at?;
+    if state.operation.sync.dry_run || app.automated.is_none() || !app.is_reconciled() {
         return None;
     }
-    match (state.phase, &app.operation) {
-        (Phase::Running, Some(operation)) if operation.is_auto_sync() => {
-            Some(Stage::BetweenRetries { started, failed })
-        }
-        (Phase::Failed, None) if app.self_heals() && app.sync == SyncStatus::OutOfSync => {
+    if let (Some(behind), Some(finished), None) = (behind, state.finished_at, &app.operation) {
+        return Some(Stage::EndedBehindGit { behind, finished });
+    }
+    if !state.operation.is_auto_sync() {
+        return None;
+    }
+    match (state.phase, &app.operation, state.finished_at) {
+        (_, Some(operation), _) if !operation.is_auto_sync() => None,
+        (Phase::Running, Some(_), None) if state.is_waiting => Some(Stage::Waiting { started }),
+        (Phase::Running, Some(_), Some(failed)) => Some(Stage::BetweenRetries { started, failed }),
+        (Phase::Failed, None, Some(failed)) if app.self_heals() && app.sync == SyncStatus::OutOfSync => {
             Some(Stage::AfterLastRetry { failed })
         }
         _ => None,
+    }
+}
+
+/// What auto-sync would sync if it started now. Empty if it would not start.
+pub fn due_for_sync(app: &Application) -> Vec<ResourceKey<'_>> {
+    if would_empty(app) {
+        return Vec::new();
+    }
+    let prunes = app.automated.is_some_and(|automated| automated.prune);
+    let due = app
+        .resources
+        .out_of_sync()
+        .filter(|listed| prunes || !listed.requires_pruning);
+    due.map(|listed| listed.key).collect()
+}
+
+/// The edit that asks Argo CD for a refresh.
+pub fn refresh(stuck: &StuckSync) -> Value {
+    if stuck.has_annotations() {
+        let path = PointerBuf::from_tokens(["metadata", "annotations", names::REFRESH]);
+        json!({"op": "add", "path": path, "value": "normal"})
+    } else {
+        json!({"op": "add", "path": "/metadata/annotations", "value": {names::REFRESH: "normal"}})
     }
 }
 
@@ -138,4 +205,17 @@ pub fn namespace_key(name: &str) -> ResourceKey<'_> {
 /// The first few items, and how many more there are.
 pub fn list_first_few(items: &[impl Display]) -> String {
     first_few(items.iter(), MAX_NAMED)
+}
+
+/// Commits are shortened as git does.
+pub fn abbreviate(revisions: &[String]) -> String {
+    let is_hash = |revision: &str| revision.len() >= 40 && revision.bytes().all(|byte| byte.is_ascii_hexdigit());
+    let abbreviated: Vec<_> = revisions
+        .iter()
+        .map(|revision| match revision.get(..7) {
+            Some(prefix) if is_hash(revision) => prefix,
+            _ => revision,
+        })
+        .collect();
+    abbreviated.join(",")
 }

@@ -7,7 +7,8 @@ use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use crate::argocd::{Application, Listed, ResourceKey, or_default};
+use super::results::ResourceResult;
+use crate::argocd::{Application, Listed, ResourceKey, names, or_default};
 use crate::config::{Period, is_dns_label};
 
 /// The `source` and `sources` of a spec, of a comparison, of an operation or of its result.
@@ -86,12 +87,6 @@ struct Operation {
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default)]
-struct ResourceResult {
-    message: String,
-}
-
-#[derive(Debug, Default, Deserialize)]
-#[serde(default)]
 struct SyncResult {
     #[serde(flatten)]
     sources: Sources,
@@ -115,9 +110,17 @@ struct SyncStatus {
 }
 
 #[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+struct HistoryItem {
+    id: i64,
+}
+
+#[derive(Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Status {
     sync: SyncStatus,
+    #[serde(deserialize_with = "or_default")]
+    history: Vec<HistoryItem>,
     operation_state: OperationState,
 }
 
@@ -143,7 +146,7 @@ pub enum NamespaceRefusal {
     Terminating,
 }
 
-/// An Application whose automated sync has failed at least once.
+/// An Application whose sync waits, has failed, or is behind git.
 #[derive(Debug)]
 pub struct StuckSync {
     pub app: Application,
@@ -227,6 +230,39 @@ impl StuckSync {
             .or_else(|| self.state().sync_result.as_ref()?.sources.normalized())
     }
 
+    /// Whether the last comparison was of other sources than the operation syncs.
+    pub fn has_new_sources(&self) -> bool {
+        let compared = self.detail.status.sync.compared_to.normalized();
+        self.attempted_sources()
+            .is_some_and(|sources| Some(sources) != compared)
+    }
+
+    /// For a multi-source app without `selfHeal`, or one with `manifest-generate-paths`, some releases never auto-sync
+    /// a commit that they first saw during an operation.
+    pub fn may_skip_a_seen_commit(&self) -> bool {
+        (self.app.multi_source && !self.app.self_heals()) || self.annotation(names::GENERATE_PATHS).is_some()
+    }
+
+    /// How many full syncs of the app have succeeded.
+    pub fn successes(&self) -> i64 {
+        let last = self.detail.status.history.last();
+        last.map_or(0, |item| item.id.saturating_add(1))
+    }
+
+    /// Of the running attempt, or else of the last one.
+    pub fn results(&self) -> impl Iterator<Item = &ResourceResult> {
+        self.state().sync_result.iter().flat_map(|result| &result.resources)
+    }
+
+    /// The item of `status.resources` that a result is about.
+    pub fn listed(&self, result: &ResourceResult) -> Option<Listed<'_>> {
+        let key = result.object.key();
+        let resources = &self.app.resources;
+        resources
+            .get(key)
+            .or_else(|| resources.get(ResourceKey { namespace: "", ..key }))
+    }
+
     pub fn has_result(&self) -> bool {
         self.state().sync_result.is_some()
     }
@@ -271,9 +307,12 @@ impl StuckSync {
                 NamespaceRefusal::Terminating,
             ),
         ];
-        let results = self.state().sync_result.iter().flat_map(|result| &result.resources);
         let mut namespaces = BTreeMap::new();
-        for message in results.map(|result| &result.message).chain([&self.state().message]) {
+        for message in self
+            .results()
+            .map(|result| &result.message)
+            .chain([&self.state().message])
+        {
             for (start, end, refusal) in PHRASES {
                 let names = message
                     .split(start)

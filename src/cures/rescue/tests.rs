@@ -75,7 +75,8 @@ impl Scene {
             .into_keys()
             .map(|name| (name, self.namespace_state))
             .collect();
-        match stage_to_rescue(&stuck.app, Some(&project), self.now) {
+        match stage_to_rescue(&stuck.app, None, Some(&project), self.now) {
+            Ok(Stage::Waiting { .. } | Stage::EndedBehindGit { .. }) => Step::Rest,
             Ok(Stage::BetweenRetries { started, failed }) => {
                 waiting::step(&stuck, started, failed, self.refreshed, self.now)
             }

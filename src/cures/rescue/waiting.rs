@@ -6,7 +6,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde_json::{Map, Value, json};
 
-use super::plan::{Rescue, RescueKind, Step, list_first_few, namespace_key, would_empty};
+use super::plan::{Rescue, RescueKind, Step, abbreviate, list_first_few, namespace_key, would_empty};
 use super::stuck_sync::{Sources, StuckSync};
 use crate::argocd::{ResourceKey, names};
 use crate::time::{after, before, between};
@@ -54,14 +54,11 @@ fn edit(stuck: &StuckSync, started: Timestamp) -> Option<Rescue> {
         return None;
     }
     let attempted = app.state.as_ref()?.operation.sync.revisions();
-    let is_new_source = stuck
-        .attempted_sources()
-        .is_some_and(|sources| Some(sources) != compared.normalized());
-    if attempted == app.revisions && !is_new_source {
+    if attempted == app.revisions && !stuck.has_new_sources() {
         return widen(stuck);
     }
     // At the last retry, the new revision would get one attempt. Left to auto-sync, it gets all of its retries.
-    if stuck.is_at_retry_limit() && !may_skip_a_seen_commit(stuck) {
+    if stuck.is_at_retry_limit() && !stuck.may_skip_a_seen_commit() {
         return None;
     }
     let change = if attempted == app.revisions {
@@ -88,12 +85,6 @@ fn edit(stuck: &StuckSync, started: Timestamp) -> Option<Rescue> {
         edits,
         format!("{change}{scope}"),
     ))
-}
-
-/// For a multi-source app without `selfHeal`, or one with `manifest-generate-paths`, some releases never auto-sync a
-/// commit that they first saw during an operation.
-fn may_skip_a_seen_commit(stuck: &StuckSync) -> bool {
-    (stuck.app.multi_source && !stuck.app.self_heals()) || stuck.annotation(names::GENERATE_PATHS).is_some()
 }
 
 /// The sync that auto-sync would start now. It has no filter, since a filter skips hooks.
@@ -190,16 +181,4 @@ fn replace_sync(stuck: &StuckSync, mut sync: Map<String, Value>) -> [Value; 2] {
     );
     ["/status/operationState/operation/sync", "/operation/sync"]
         .map(|path| json!({"op": "replace", "path": path, "value": sync}))
-}
-
-fn abbreviate(revisions: &[String]) -> String {
-    let is_hash = |revision: &str| revision.len() >= 40 && revision.bytes().all(|byte| byte.is_ascii_hexdigit());
-    let abbreviated: Vec<_> = revisions
-        .iter()
-        .map(|revision| match revision.get(..7) {
-            Some(prefix) if is_hash(revision) => prefix,
-            _ => revision,
-        })
-        .collect();
-    abbreviated.join(",")
 }

@@ -1,6 +1,6 @@
 //! Collects the facts about one app, and has `cures::explain` explain them.
 //!
-//! 1. The Application is read, and Argo CD's last comparison if its API is configured.
+//! 1. The Application is read, and Argo CD's last comparison if its API is configured. `sync` notes a stuck sync.
 //! 2. For each resource, `resources` adds the live object, where Argo CD gave none, and the schema of its kind.
 //! 3. `history` adds the resource's ledger entries, and the last outage.
 //! 4. The explainer takes one resource's facts at a time.
@@ -9,12 +9,14 @@
 
 mod history;
 mod resources;
+mod sync;
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use futures::future::join_all;
 use futures::{StreamExt, stream};
+use jiff::Timestamp;
 
 use self::history::{History, last_outage, read_history};
 use self::resources::{ResourceRead, ResourceReader};
@@ -22,7 +24,7 @@ use super::Context;
 use crate::argocd::{AppId, Application, Listed, SyncStatus};
 use crate::cluster::argocd_api::{ArgoCdApi, ManagedResource};
 use crate::cluster::{ApiError, application_path};
-use crate::cures::explain::{App, EvidenceSource, Explainer, Explanation};
+use crate::cures::explain::{App, EvidenceSource, Explainer, Explanation, fight};
 use crate::entry::ObjectRef;
 use crate::fields::Object;
 use crate::ledger;
@@ -30,6 +32,7 @@ use crate::ledger;
 /// Each costs a query of the ledger, and without Argo CD's API a GET too.
 const MAX_RESOURCES: usize = 500;
 const MAX_CONCURRENT_READS: usize = 8;
+const MAX_FIGHTS: usize = 10;
 
 #[derive(Debug, thiserror::Error)]
 pub enum GatherError {
@@ -88,6 +91,7 @@ pub async fn explain(context: &Context, id: &AppId, extent: Extent) -> Result<Ex
         None
     });
     let mut cut_histories = 0;
+    let mut fights = Vec::new();
     while let Some(ResourceRead {
         listed,
         fetched,
@@ -107,6 +111,9 @@ pub async fn explain(context: &Context, id: &AppId, extent: Extent) -> Result<Ex
             History::default()
         });
         cut_histories += usize::from(is_cut);
+        if fights.len() < MAX_FIGHTS {
+            fights.extend(fight::describe(listed.key, &entries, Timestamp::now()));
+        }
         entries.extend(outage.clone());
         entries.sort_by_key(|entry| Reverse(entry.id));
         explainer.add(&reader.facts(listed, fetched.as_ref(), &entries));
@@ -124,6 +131,8 @@ pub async fn explain(context: &Context, id: &AppId, extent: Extent) -> Result<Ex
     if let Some(error) = ledger_error {
         notes.push(format!("The ledger was not read, so authors may be missing: {error}."));
     }
+    notes.extend(fights);
+    notes.extend(sync::outlook(context, &json).await);
     Ok(explainer.finish(parent.as_ref(), notes))
 }
 

@@ -165,6 +165,16 @@ pub fn beyond_status() -> String {
     format!("(request.operation != 'UPDATE' || {})", differences.join(" || "))
 }
 
+/// Like [`beyond_status`], and any sync or server-side diff. When git only drops a field that another manager owns too,
+/// those change nothing but `managedFields`.
+pub(super) fn beyond_status_or_sync() -> String {
+    format!(
+        "({} || request.?options.?fieldManager.orValue('') == {})",
+        beyond_status(),
+        quoted(names::SYNC_MANAGER)
+    )
+}
+
 /// The writes that may fail closed: the ApplicationSet controller's to an Application that has overrides or a pause, and
 /// an updater's to one that has a pin or a rollback.
 pub fn would_roll_back(config: &Config) -> String {

@@ -64,7 +64,7 @@ impl Manifests<'_> {
         entries.push(self.scales());
 
         let [fails_open, fails_closed] = OVERRIDE_ENTRIES;
-        let changed = conditions::beyond_status();
+        let changed = conditions::beyond_status_or_sync();
         if self.config.overrides.fail_closed && !self.config.is_spoke() {
             let would_roll_back = conditions::would_roll_back(self.config);
             let fail = json!({"failurePolicy": "Fail"});
@@ -77,7 +77,7 @@ impl Manifests<'_> {
             entries.push(entry(
                 fails_closed,
                 applications(&["UPDATE"]),
-                &format!("{would_roll_back} && {changed}"),
+                &format!("{would_roll_back} && {}", conditions::beyond_status()),
                 fail,
             ));
         } else {
@@ -125,7 +125,7 @@ impl Manifests<'_> {
             entry(
                 "argocd.driftgate.io",
                 vec![argocd_kinds],
-                &conditions::beyond_status(),
+                &conditions::beyond_status_or_sync(),
                 json!({}),
             ),
             entry(

@@ -1,24 +1,27 @@
-//! Frees automated syncs that are stuck on what was true at their first attempt. See `docs/rescue.md`.
+//! Frees automated syncs that are stuck. See `docs/rescue.md`.
 //!
-//! `plan`, `waiting` and `failed` decide, and this loop does the I/O.
+//! `cures::rescue` decides. This loop keeps the schedule and writes, and `stages` reads what each decision needs.
 
-use std::collections::{BTreeMap, HashMap};
+mod stages;
+
+use std::collections::HashMap;
 use std::num::NonZeroU16;
 use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use serde_json::Value;
 
+use self::stages::Look;
 use super::app_writes::{self, is_outdated, pause_after, result_label};
 use super::signal::Signals;
 use crate::argocd::{AppId, Application};
 use crate::cluster::{ApiError, ApiResult, Patch, application_path};
 use crate::config::{Cure, CureMode};
-use crate::cures::rescue::failed::{MAX_REARMS, NamespaceState};
 use crate::cures::rescue::plan::{Rescue, RescueKind, Stage, Step};
+use crate::cures::rescue::skipped::Behind;
+use crate::cures::rescue::stalled::Wait;
 use crate::cures::rescue::stuck_sync::StuckSync;
-use crate::cures::rescue::{failed, plan, waiting};
+use crate::cures::rescue::{plan, waiting};
 use crate::entry::Action;
 use crate::metrics::{Counter, Labelled};
 use crate::runtime::{Context, DueQueue, RateLimit, sleep_until};
@@ -28,11 +31,10 @@ const LOOKS_PER_SECOND: NonZeroU16 = NonZeroU16::new(20).unwrap();
 /// After a look at an app. It folds a burst of status updates into one look.
 const PAUSE_AFTER_LOOK: Duration = Duration::from_millis(200);
 const PAUSE_AFTER_LEDGER_FAILURE: Duration = Duration::from_secs(5);
-/// Each look at a failed sync reads at most this many namespaces, and infers the rest.
-const MAX_NAMESPACE_READS: usize = 10;
 
 pub async fn run(context: Arc<Context>) {
     let mut changes = context.snapshot.app_changes();
+    let mut configs = context.snapshot.config_changes();
     let mut rescuer = Rescuer::new(&context);
     rescuer.schedule_all();
     loop {
@@ -41,28 +43,31 @@ pub async fn run(context: Arc<Context>) {
                 Ok(app) => rescuer.schedule(&app),
                 Err(_) => rescuer.schedule_all(),
             },
+            Ok(()) = configs.changed() => rescuer.schedule_all(),
             () = sleep_until(rescuer.next_look()) => rescuer.look_at_next().await,
         }
     }
 }
 
-/// What is kept about an app whose sync has failed. Losing it costs a refresh or a repeated observation.
+/// What is kept about an app whose sync is unfinished. Losing it costs a refresh, a wait or a repeated observation.
 #[derive(Default)]
 struct RescueState {
     /// The earliest time for the next look.
     not_before: Timestamp,
     /// When a refresh was last asked for, ahead of a retry.
     refreshed: Timestamp,
-    /// The ledger's counter, if it was raised for a re-arm whose write was then refused. The next try is not counted.
+    /// The ledger's counter, if it was raised for a rescue whose write was then refused. The next try is not counted.
     counted: Option<String>,
-    /// What `observe` last recorded.
+    /// What `observe` last recorded, and for which revisions.
     observed: String,
+    wait: Wait,
 }
 
 struct Rescuer<'c> {
     context: &'c Context,
     queue: DueQueue<Timestamp>,
     states: HashMap<AppId, RescueState>,
+    behind: HashMap<AppId, Behind>,
     look_limit: RateLimit,
     refresh_limit: RateLimit,
     signals: Signals<'c>,
@@ -75,6 +80,7 @@ impl<'c> Rescuer<'c> {
             context,
             queue: DueQueue::default(),
             states: HashMap::new(),
+            behind: HashMap::new(),
             look_limit: RateLimit::per_second(LOOKS_PER_SECOND),
             refresh_limit: RateLimit::per_second(context.config.refresh.rate),
             signals: Signals::new(context),
@@ -92,13 +98,23 @@ impl<'c> Rescuer<'c> {
         if self.mode(app) == CureMode::Off {
             return Err(Step::Rest);
         }
-        plan::stage_to_rescue(app, self.context.snapshot.read().project_of(app).as_deref(), now)
+        let behind = self.behind.get(&app.id).copied();
+        plan::stage_to_rescue(
+            app,
+            behind,
+            self.context.snapshot.read().project_of(app).as_deref(),
+            now,
+        )
     }
 
     /// Puts the app in the queue if it may need a rescue.
     fn schedule(&mut self, id: &AppId) {
         let app = self.context.snapshot.app(id);
         let now = Timestamp::now();
+        let earlier = self.behind.remove(id);
+        if let Some(behind) = app.as_ref().and_then(|app| Behind::track(earlier, app, now)) {
+            self.behind.insert(id.clone(), behind);
+        }
         let due = match app.as_ref().map(|app| self.stage_to_rescue(app, now)) {
             Some(Ok(_)) => {
                 let due = self.states.get(id).map_or(now, |state| state.not_before.max(now));
@@ -109,14 +125,14 @@ impl<'c> Rescuer<'c> {
             _ => None,
         };
         self.queue.set(id, due);
-        if !app.is_some_and(|app| plan::is_failing(&app)) {
+        if !app.is_some_and(|app| plan::is_unfinished(&app)) {
             self.states.remove(id);
         }
     }
 
     fn schedule_all(&mut self) {
         let mut apps = self.context.snapshot.app_ids();
-        apps.extend(self.states.keys().cloned());
+        apps.extend(self.states.keys().chain(self.behind.keys()).cloned());
         for app in &apps {
             self.schedule(app);
         }
@@ -161,17 +177,38 @@ impl<'c> Rescuer<'c> {
         let stuck = StuckSync::read(&text).ok_or(ApiError::Unreadable(path))?;
         let app = &stuck.app;
         let now = Timestamp::now();
-        let step = match self.stage_to_rescue(app, now) {
-            Ok(Stage::BetweenRetries { started, failed }) => {
-                waiting::step(&stuck, started, failed, state.refreshed, now)
-            }
-            Ok(Stage::AfterLastRetry { failed }) => failed::step(&stuck, failed, &self.namespaces(&stuck).await, now),
-            Err(step) => step,
+        let stage = self.stage_to_rescue(app, now);
+        let look = Look {
+            context: self.context,
+            stuck: &stuck,
+            now,
         };
+        let step = match stage.clone() {
+            Ok(Stage::Waiting { started }) => look.at_wait(started, &mut state.wait).await,
+            Ok(Stage::BetweenRetries { started, failed }) => {
+                Ok(waiting::step(&stuck, started, failed, state.refreshed, now))
+            }
+            Ok(Stage::EndedBehindGit { behind, finished }) => look.at_end(behind, finished).await,
+            Ok(Stage::AfterLastRetry { failed }) => look.at_failure(failed).await,
+            Err(step) => Ok(step),
+        };
+        let step = step.unwrap_or_else(|error| {
+            tracing::warn!(%error, app = %id, "cannot read the ledger, so a rescue has to wait");
+            Step::WaitUntil(after(now, PAUSE_AFTER_LEDGER_FAILURE))
+        });
+        if matches!(stage, Ok(Stage::EndedBehindGit { .. })) && step == Step::Rest {
+            // No commit was skipped, but the operation may still have failed for a cause that has a rescue.
+            self.behind.remove(id);
+            return Ok(Some(now));
+        }
         let observes = self.mode(app) == CureMode::Observe;
         match step {
             Step::Rest => Ok(None),
             Step::WaitUntil(due) => Ok(Some(due)),
+            Step::Capped(kind) => {
+                self.count(kind, "capped");
+                Ok(None)
+            }
             Step::Refresh if observes => {
                 state.refreshed = now;
                 Ok(Some(now))
@@ -188,10 +225,20 @@ impl<'c> Rescuer<'c> {
                 Ok(None)
             }
             Step::Write(rescue) if observes => {
-                if state.observed != rescue.description {
+                // A stall's description has the time waited, which grows.
+                let what = if rescue.kind == RescueKind::Stall {
+                    ""
+                } else {
+                    &rescue.description
+                };
+                let observed = format!("{} {what}", app.revisions.join(","));
+                if state.observed != observed {
                     self.count(rescue.kind, "observed");
                     self.record(app, &rescue, true).await;
-                    state.observed = rescue.description;
+                    state.observed = observed;
+                }
+                if rescue.kind == RescueKind::Commit {
+                    self.behind.remove(id);
                 }
                 Ok(None)
             }
@@ -199,49 +246,25 @@ impl<'c> Rescuer<'c> {
         }
     }
 
-    async fn namespaces<'a>(&self, stuck: &'a StuckSync) -> BTreeMap<&'a str, NamespaceState> {
-        let is_readable = stuck.app.deploys_here(&self.context.config);
-        let mut states = BTreeMap::new();
-        for (index, name) in stuck.failed_namespaces().into_keys().enumerate() {
-            let read = if is_readable && index < MAX_NAMESPACE_READS {
-                self.read_namespace(name).await
-            } else {
-                None
-            };
-            let inferred = || failed::infer_namespace_state(name, &stuck.app, &self.context.snapshot.read().apps);
-            states.insert(name, read.unwrap_or_else(inferred));
-        }
-        states
-    }
-
-    async fn read_namespace(&self, name: &str) -> Option<NamespaceState> {
-        let path = format!("/api/v1/namespaces/{name}");
-        let namespace = self.context.local.get_as::<Value>(&path).await.ok()?;
-        Some(match namespace {
-            None => NamespaceState::Absent,
-            Some(namespace) if namespace.pointer("/metadata/deletionTimestamp").is_some() => NamespaceState::Unready,
-            Some(_) => NamespaceState::Active,
-        })
-    }
-
-    async fn write(&self, app: &Application, rescue: &Rescue, state: &mut RescueState) -> ApiResult<Option<Timestamp>> {
-        // A re-arm is counted before it is written: a crash between the two must not raise the cap.
-        if let Some(counter) = rearm_counter(app, rescue)
-            && state.counted.as_ref() != Some(&counter)
+    async fn write(
+        &mut self,
+        app: &Application,
+        rescue: &Rescue,
+        state: &mut RescueState,
+    ) -> ApiResult<Option<Timestamp>> {
+        // It is counted before it is written: a crash between the two must not raise the cap.
+        if let Some(counter) = &rescue.counter
+            && state.counted.as_ref() != Some(&counter.name)
         {
-            match self
-                .context
-                .ledger
-                .count_up(&counter, MAX_REARMS, Timestamp::now())
-                .await
-            {
-                Ok(true) => state.counted = Some(counter),
+            let ledger = &self.context.ledger;
+            match ledger.count_up(&counter.name, counter.limit, Timestamp::now()).await {
+                Ok(true) => state.counted = Some(counter.name.clone()),
                 Ok(false) => {
                     self.count(rescue.kind, "capped");
                     return Ok(None);
                 }
                 Err(error) => {
-                    tracing::warn!(%error, app = %app.id, "cannot count a re-arm, so it has to wait");
+                    tracing::warn!(%error, app = %app.id, "cannot count a rescue, so it has to wait");
                     return Ok(Some(after(Timestamp::now(), PAUSE_AFTER_LEDGER_FAILURE)));
                 }
             }
@@ -252,11 +275,24 @@ impl<'c> Rescuer<'c> {
             .patch(&application_path(&app.id), Patch::Json, &rescue.patch)
             .await;
         self.count(rescue.kind, result_label(&written, "written"));
-        // After anything but a 4xx the write may have been stored, so another re-arm has to be counted.
+        // After anything but a 4xx the write may have been stored, so another try has to be counted.
         if !matches!(written, Err(ApiError::Refused { code: 400..500, .. })) {
             state.counted = None;
         }
         written?;
+        match (rescue.kind, app.state.as_ref().and_then(|state| state.started_at)) {
+            (RescueKind::Stall, Some(started)) => {
+                self.behind.insert(
+                    app.id.clone(),
+                    Behind {
+                        started,
+                        is_overtaken: true,
+                    },
+                );
+            }
+            (RescueKind::Commit, _) => drop(self.behind.remove(&app.id)),
+            _ => {}
+        }
         self.record(app, rescue, false).await;
         Ok(None)
     }
@@ -275,13 +311,5 @@ impl<'c> Rescuer<'c> {
         );
         tracing::info!(app = %app.id, "{message}");
         app_writes::record(self.context, Action::Rescue, &app.id, message, observed).await;
-    }
-}
-
-/// For a re-arm, the name of the ledger's counter of those for the app's present revision.
-fn rearm_counter(app: &Application, rescue: &Rescue) -> Option<String> {
-    match rescue.kind {
-        RescueKind::Rearm => Some(format!("rearm {} {}", app.uid, app.revisions.join(","))),
-        RescueKind::Revision | RescueKind::Filter => None,
     }
 }

@@ -1,5 +1,7 @@
 //! Automated syncs that are stuck recover, and no other operation is touched.
 
+mod stuck;
+
 use driftgate_e2e::objects::{self, application_path};
 use driftgate_e2e::{
     ArgoCd, Checks, Cluster, Driftgate, Entry, Peer, PlayedArgoCd, Repo, User, check, until, with_peers,
@@ -30,7 +32,7 @@ fn account(driftgate: &Driftgate, app: &str) -> String {
 
 /// An Application as Argo CD 3.5.1 left it, except that its attempt failed just now and the next is an hour away.
 fn captured(name: &str, state: &str) -> Value {
-    let mut all: Value = serde_json::from_str(include_str!("../../src/argocd/captured/3.5.1.json")).unwrap();
+    let mut all: Value = serde_json::from_str(include_str!("../../../src/argocd/captured/3.5.1.json")).unwrap();
     let mut app = all[state].take();
     app["metadata"] = json!({"namespace": "argocd", "name": name});
     let state = &mut app["status"]["operationState"];
@@ -92,7 +94,8 @@ fn captured_states_are_rescued_within_the_limits() {
     });
     check!(
         checks,
-        a_failed_child_is_re_armed_up_to_the_cap(&cluster, &argocd, &mut driftgate)
+        a_failed_child_is_re_armed_up_to_the_cap(&cluster, &argocd, &mut driftgate),
+        a_refusal_that_never_clears_is_re_armed_three_times(&cluster, &argocd, &driftgate)
     );
     for app in untouched {
         checks.run(&format!("{} is untouched", app["metadata"]["name"]), || {
@@ -130,6 +133,33 @@ fn a_failed_child_is_re_armed_up_to_the_cap(cluster: &Cluster, argocd: &PlayedAr
             > 0.0
     });
     assert_eq!(state(&argocd.app("child"))["phase"], "Failed");
+}
+
+fn a_refusal_that_never_clears_is_re_armed_three_times(
+    cluster: &Cluster,
+    argocd: &PlayedArgoCd,
+    driftgate: &Driftgate,
+) {
+    let mut app = captured("refused", "failed-broken");
+    let failure = &mut app["status"]["operationState"];
+    failure["syncResult"]["resources"][0]["message"] = r#"configmaps is forbidden: User "argocd" cannot"#.into();
+    // So long ago that every delay is over.
+    failure["finishedAt"] = "2020-01-01T00:00:00Z".into();
+    let controller = cluster.client(User::ArgoCd);
+    controller.create(&app).ok();
+    for count in 1..=3 {
+        until("a re-arm", || rescues(driftgate, "refused").len() == count);
+        assert!(state(&argocd.app("refused")).is_null());
+        let fail_again = json!({"metadata": {"annotations": null}, "status": app["status"]});
+        controller.merge(&app, &fail_again).ok();
+    }
+    until("the cap", || {
+        let labels = [("kind", "refusal"), ("result", "capped")];
+        driftgate.metrics().sum("driftgate_rescues_total", &labels) > 0.0
+    });
+    assert_eq!(state(&argocd.app("refused"))["phase"], "Failed");
+    let explained = driftgate.cli(User::Alice, &["explain", "refused"]).ok();
+    assert!(explained.contains("used all its tries"), "{explained}");
 }
 
 #[test]
