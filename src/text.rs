@@ -40,6 +40,11 @@ pub fn clipped(text: &str, max: usize) -> String {
         .collect()
 }
 
+/// Such as "1 app" or "2 apps".
+pub(crate) fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
 /// The first `max` items, and how many more there are.
 pub fn first_few(items: impl ExactSizeIterator<Item = impl Display>, max: usize) -> String {
     let more = items.len().saturating_sub(max);

@@ -43,11 +43,11 @@ pub fn run() {
     let history = driftgate.history(&["--limit=10000"]);
     let stored = history
         .iter()
-        .filter(|entry| entry.operation == "delete" && entry.is_stored())
+        .filter(|entry| entry.operation == "delete" && entry.is_stored() && entry.rest.contains_key("cause"))
         .count();
     header(&[
         "Objects",
-        "Stored deletions",
+        "Stored deletions with their cause",
         "Dropped",
         "GETs a second, at most",
         "All settled within, s",

@@ -137,6 +137,29 @@ fn only_a_glob_gives_the_right_to_deploy_in_every_namespace() {
 }
 
 #[test]
+fn the_brakes_rights_come_only_with_the_brake() {
+    let has_rights = |config: &str| {
+        template(&["--set-json", &format!("config={config}")])
+            .ok()
+            .contains("[applicationsets]")
+    };
+    for on in [
+        r#"{"deletions":"on"}"#,
+        r#"{"deletions":{"mode":true}}"#,
+        r#"{"scopes":[{"apps":"a","deletions":"On"}]}"#,
+    ] {
+        assert!(has_rights(on), "{on}");
+    }
+    for off in [
+        "{}",
+        r#"{"deletions":{"apps":5}}"#,
+        r#"{"scopes":[{"apps":"a","deletions":"observe"}]}"#,
+    ] {
+        assert!(!has_rights(off), "{off}");
+    }
+}
+
+#[test]
 fn helm_installs_it_and_takes_it_away() {
     let cluster = Cluster::start().with_controllers(&["garbagecollector", "namespace"]);
     let argocd = PlayedArgoCd::install(&cluster);

@@ -8,6 +8,7 @@
 mod audit;
 mod chart;
 mod databases;
+mod deletions;
 mod dice;
 mod drift;
 mod explain;

@@ -57,11 +57,16 @@ fn scaling_manager<'a>(request: &'a Request<'a>) -> Option<&'a str> {
         .map(|owner| &*owner.manager)
 }
 
-/// Whether it deletes a CRD, whose instances go without admission, or a Namespace that has managed objects in it.
+/// Whether it deletes a CRD, whose instances go without admission, or a Namespace that an app uses or is in.
 fn deletes_holder(request: &Request, subject: &Object, snapshot: &Snapshot) -> bool {
+    let name = &*subject.meta.name;
+    let is_here = |app: &Application| app.deploys_here(&snapshot.config);
     let has_managed_objects = || {
-        let mut listing = snapshot.apps.listing_in(&subject.meta.name);
-        listing.any(|app| app.deploys_here(&snapshot.config))
+        snapshot.apps.listing_in(name).any(|app| is_here(app))
+            || snapshot
+                .apps
+                .iter()
+                .any(|app| app.id.namespace() == name || (app.destination.namespace == name && is_here(app)))
     };
     request.operation == Verb::Delete
         && (subject.is("apiextensions.k8s.io", "CustomResourceDefinition")

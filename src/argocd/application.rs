@@ -132,6 +132,11 @@ impl Application {
         self.has_resources_finalizer && self.id.namespace() == namespace && self.owning_set() == Some(name)
     }
 
+    /// Whether its deletion has yet to begin, and would delete objects.
+    pub(crate) fn takes_objects_along(&self) -> bool {
+        self.has_resources_finalizer && !self.deleting && self.resources.iter().next().is_some()
+    }
+
     /// Whether Argo CD is still acting on it.
     pub fn is_reconciled(&self) -> bool {
         !self.deleting

@@ -6,6 +6,7 @@ pub const TRACKING_ID: &str = "argocd.argoproj.io/tracking-id";
 pub const INSTALLATION_ID: &str = "argocd.argoproj.io/installation-id";
 pub const INSTANCE_LABEL: &str = "app.kubernetes.io/instance";
 pub const REFRESH: &str = "argocd.argoproj.io/refresh";
+pub(crate) const SET_REFRESH: &str = "argocd.argoproj.io/application-set-refresh";
 pub const COMPARE_OPTIONS: &str = "argocd.argoproj.io/compare-options";
 pub const SYNC_OPTIONS: &str = "argocd.argoproj.io/sync-options";
 pub const SKIP_RECONCILE: &str = "argocd.argoproj.io/skip-reconcile";
@@ -48,12 +49,15 @@ pub(crate) const PAUSED: &str = "driftgate.io/paused";
 pub(crate) const ROLLBACK: &str = "driftgate.io/rollback";
 /// A request to pin a value, which the webhook consumes.
 pub(crate) const PIN: &str = "driftgate.io/pin";
+/// A request to approve a held deletion, which the webhook consumes.
+pub(crate) const APPROVE: &str = "driftgate.io/approve";
 
 /// Whether controllers write this annotation for their own use, often where no webhook sees it.
 pub fn is_bookkeeping(annotation: &str) -> bool {
     matches!(
         annotation,
         REFRESH
+            | SET_REFRESH
             | "argocd.argoproj.io/refresh-timestamp"
             | "argocd.argoproj.io/hydrate"
             | "notified.notifications.argoproj.io"

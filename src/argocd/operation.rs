@@ -18,12 +18,19 @@ pub struct SyncRequest {
     pub dry_run: bool,
     #[serde(deserialize_with = "or_default")]
     manifests: Vec<IgnoredAny>,
+    #[serde(deserialize_with = "or_default")]
+    resources: Vec<IgnoredAny>,
 }
 
 impl SyncRequest {
     /// Whether it brings its own manifests, as `argocd app sync --local` does.
     pub(crate) fn is_local(&self) -> bool {
         !self.manifests.is_empty()
+    }
+
+    /// How many resources it is limited to. None if it syncs all.
+    pub(crate) fn selected(&self) -> Option<usize> {
+        Some(self.resources.len()).filter(|count| *count > 0)
     }
 
     /// One for each source.
@@ -59,6 +66,11 @@ impl Operation {
     /// Whether auto-sync started it. RollingSync says `automated` too, but gives a username.
     pub fn is_auto_sync(&self) -> bool {
         self.initiated_by.automated && self.initiated_by.username.is_empty()
+    }
+
+    /// Whether auto-sync or RollingSync started it.
+    pub(crate) fn is_automated(&self) -> bool {
+        self.initiated_by.automated
     }
 
     pub fn started_by(&self) -> &str {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anyhow::{Context, bail};
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::APIResourceList;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{APIGroup, APIResourceList};
 use tokio::sync::Mutex;
 
 use crate::argocd::Listed;
@@ -160,6 +160,18 @@ impl Urls {
         Ok(resource.map(|resource| object_url(&resource, listed.key.namespace, listed.key.name)))
     }
 
+    /// Of a group other than the core one. Empty if the cluster does not serve it.
+    pub async fn preferred_version(api: &Api, group: &str) -> anyhow::Result<String> {
+        if !is_safe_in_url(group) {
+            return Ok(String::new());
+        }
+        let found: Option<APIGroup> = api.get_as(&format!("/apis/{group}")).await?;
+        Ok(found
+            .and_then(|group| group.preferred_version)
+            .map(|it| it.version)
+            .unwrap_or_default())
+    }
+
     pub async fn resource(&self, api: &Api, listed: Listed<'_>) -> anyhow::Result<Option<Resource<'static>>> {
         let Listed { key, version, .. } = listed;
         let Some(root) = discovery_path(key.group, version) else {
@@ -189,7 +201,7 @@ impl Urls {
 
 /// Both come from an Application's status, which is not to be trusted with a URL.
 fn discovery_path(group: &str, version: &str) -> Option<String> {
-    if !is_safe_in_url(group) || !is_safe_in_url(version) {
+    if version.is_empty() || !is_safe_in_url(group) || !is_safe_in_url(version) {
         None
     } else if group.is_empty() {
         Some(format!("/api/{version}"))

@@ -12,6 +12,7 @@ mod apps;
 mod blame;
 mod completions;
 pub mod connect;
+mod deletions;
 mod doctor;
 mod drift;
 mod explain;
@@ -26,6 +27,7 @@ mod overrides;
 mod pause;
 mod repair;
 mod request;
+mod restore;
 mod revert;
 mod review;
 mod rollback;
@@ -54,7 +56,7 @@ pub struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Show every app's guard, open drift, overrides, unlock and pause
+    /// Show every app's guard, open drift, overrides, unlock, pause and held deletions
     Status(status::Args),
     /// List what departs from git now
     Drift(drift::Args),
@@ -82,6 +84,12 @@ enum Command {
     Rollback(rollback::RollbackArgs),
     /// Hold an image at a value, against its updater
     Pin(rollback::PinArgs),
+    /// List the deletions that the brake holds
+    Deletions,
+    /// Let a held deletion happen
+    Approve(deletions::ApproveArgs),
+    /// Recreate what a deletion took, from the ledger
+    Restore(restore::Args),
     /// Open the page in a browser
     Ui(ui::Args),
     /// Check the installation, and name each fault and its fix
@@ -118,6 +126,8 @@ impl Cli {
                 | Command::Resume(_)
                 | Command::Rollback(_)
                 | Command::Pin(_)
+                | Command::Approve(_)
+                | Command::Restore(_)
                 | Command::Off(_)
                 | Command::On(_)
         );
@@ -137,6 +147,9 @@ impl Cli {
             Command::Resume(args) => pause::resume(global, args).await,
             Command::Rollback(args) => rollback::rollback(global, args).await,
             Command::Pin(args) => rollback::pin(global, args).await,
+            Command::Deletions => deletions::list(global).await,
+            Command::Approve(args) => deletions::approve(global, args).await,
+            Command::Restore(args) => restore::run(global, args).await,
             Command::Ui(args) => ui::run(global, args).await,
             Command::Doctor(args) => doctor::run(global, args).await,
             Command::Off(args) => switch::off(global, args).await,

@@ -147,6 +147,10 @@ impl Api {
             .await
     }
 
+    pub(crate) async fn delete(&self, path: &str, options: &Value) -> ApiResult<String> {
+        self.send(Method::DELETE, path, JSON, Some(options)).await
+    }
+
     /// A merge patch, for a caller that needs the answer's warnings.
     pub(crate) async fn merge(&self, path: &str, patch: &Value) -> ApiResult<http::Response<String>> {
         let path = with_field_manager(path);
@@ -257,12 +261,20 @@ pub(crate) fn is_safe_in_url(name: &str) -> bool {
 }
 
 pub fn application_path(app: &AppId) -> String {
-    let applications = Resource {
+    argocd_path("applications", app)
+}
+
+pub(crate) fn application_set_path(set: &AppId) -> String {
+    argocd_path("applicationsets", set)
+}
+
+fn argocd_path(resource: &str, id: &AppId) -> String {
+    let resource = Resource {
         group: names::GROUP.into(),
         version: "v1alpha1".into(),
-        resource: "applications".into(),
+        resource: resource.into(),
     };
-    object_url(&applications, app.namespace(), app.name())
+    object_url(&resource, id.namespace(), id.name())
 }
 
 #[cfg(test)]

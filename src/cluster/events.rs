@@ -30,7 +30,12 @@ fn collection(app: &AppId) -> String {
 
 /// The name comes from the entry, so a notice that is repeated after a restart makes no second Event.
 pub async fn publish(api: &Api, app: &Application, notice: &Notice) -> ApiResult<()> {
-    let stem: String = app.id.name().chars().take(200).collect();
+    publish_on(api, "Application", &app.id, &app.uid, notice).await
+}
+
+/// Like [`publish`], on an object of any of Argo CD's kinds.
+pub(crate) async fn publish_on(api: &Api, kind: &str, id: &AppId, uid: &str, notice: &Notice) -> ApiResult<()> {
+    let stem: String = id.name().chars().take(200).collect();
     let name = format!(
         "{}.{:x}-{}",
         stem.trim_end_matches(['.', '-']),
@@ -41,13 +46,13 @@ pub async fn publish(api: &Api, app: &Application, notice: &Notice) -> ApiResult
     let event = json!({
         "apiVersion": "v1",
         "kind": "Event",
-        "metadata": {"name": name, "namespace": app.id.namespace()},
+        "metadata": {"name": name, "namespace": id.namespace()},
         "involvedObject": {
             "apiVersion": format!("{}/v1alpha1", names::GROUP),
-            "kind": "Application",
-            "namespace": app.id.namespace(),
-            "name": app.id.name(),
-            "uid": app.uid,
+            "kind": kind,
+            "namespace": id.namespace(),
+            "name": id.name(),
+            "uid": uid,
         },
         "source": {"component": names::DRIFTGATE_MANAGER},
         "type": if notice.warning { "Warning" } else { "Normal" },
@@ -57,7 +62,7 @@ pub async fn publish(api: &Api, app: &Application, notice: &Notice) -> ApiResult
         "lastTimestamp": time,
         "count": 1,
     });
-    match api.create(&collection(&app.id), &event).await {
+    match api.create(&collection(id), &event).await {
         Ok(_) | Err(ApiError::Refused { code: 409, .. }) => Ok(()),
         Err(error) => Err(error),
     }

@@ -18,8 +18,8 @@ mod repair_inputs;
 #[doc(hidden)]
 #[deprecated]
 pub use crate::old_paths::cluster::*;
-pub(crate) use api::is_safe_in_url;
 pub use api::{Api, ApiError, ApiResult, Patch, application_path, describe};
+pub(crate) use api::{application_set_path, is_safe_in_url};
 pub(crate) use crds::{Crds, replicas_path, schema_text};
 pub use kubeconfig::Kubeconfig;
 pub use random::random;

@@ -101,7 +101,8 @@ mod tests {
             "
             guard: {mode: strict, breakGlassGroups: sre, allow: [{users: a}], link: 'https://example.com'}
             refresh: {mode: off, grace: 1s, every: 1m, rate: 1}
-            rescue: off
+            rescue: {mode: off, stall: 1m, hooks: true}
+            deletions: {mode: on, apps: 1, objects: 1}
             overrides: {mode: off, failClosed: false, trustArgocdServer: true}
             removals: {mode: off, staleManagers: none}
             explain: off

@@ -7,10 +7,12 @@
 //! | [`marks`] | `decide::mutate` | An object leaving the webhook's view with its tracking mark |
 //! | [`unlock`] | `decide::mutate` | The guard standing in the way of a hotfix |
 //! | [`pause`] | `decide::mutate` | Self-heal or an owner undoing a hotfix or a rollback |
+//! | [`deletions`] | The webhook, and a loop of the sidecar | Mass deletions by a generator or a bad render |
 //! | [`refresh`] | A loop of the sidecar | Changes that Argo CD does not notice |
 //! | [`rescue`] | A loop of the sidecar | Retries of a sync that can no longer succeed |
 //! | [`explain`] | A loop, the API and the page | OutOfSync with an empty diff |
 
+pub(crate) mod deletions;
 pub(crate) mod explain;
 mod hand_edits;
 pub(crate) mod marks;

@@ -2,8 +2,9 @@
 
 use crate::admission::Decision;
 use crate::config::FullConfig;
+use crate::cures::deletions::cascade::CascadeRecord;
 use crate::drift::{DriftRecord, ObjectDrift};
-use crate::entry::EntryDrift;
+use crate::entry::{Entry, EntryDrift, Outcome, Verdict};
 use crate::fields::{Object, Path};
 
 /// What is known of one write's object, beside the snapshot.
@@ -17,12 +18,34 @@ pub(crate) struct Background<'a> {
     pub replicas_path: Option<&'a Path>,
 }
 
-/// `drift` and `record` are those of the one entry of a validation.
+/// `drift`, `record` and `cascade` are those of the one entry of a validation.
 #[derive(Debug, Default)]
 pub(crate) struct FullDecision {
     pub base: Decision,
     pub drift: EntryDrift,
     pub record: Option<DriftRecord>,
+    pub cascade: Option<CascadeRecord>,
+}
+
+impl FullDecision {
+    /// Refuses a write that the guard has allowed. A controller's retries leave no entries.
+    pub fn refused(mut self, why: String) -> Self {
+        self.base.entries.retain(Entry::is_by_person);
+        for entry in &mut self.base.entries {
+            entry.verdict = Verdict::Denied;
+            entry.outcome = Outcome::Denied;
+            entry.evidence = None;
+        }
+        Self {
+            base: Decision {
+                denial: Some(why),
+                entries: self.base.entries,
+                ..Decision::default()
+            },
+            drift: self.drift,
+            ..Self::default()
+        }
+    }
 }
 
 impl From<Decision> for FullDecision {

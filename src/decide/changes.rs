@@ -119,7 +119,7 @@ impl<'a> Changes<'a> {
         }
     }
 
-    fn of_deletion(old: &'a Object<'a>) -> Self {
+    pub fn of_deletion(old: &'a Object<'a>) -> Self {
         Self {
             operation: Operation::Delete { old },
             paths: Vec::new(),

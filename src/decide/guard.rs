@@ -3,8 +3,8 @@
 use super::drift::Drift;
 use super::guard_messages::{self, Message};
 use super::guards::{AppGuard, Guards, namespace};
-use super::holders;
-use crate::admission::Write;
+use super::holders::{self, Held};
+use crate::admission::{Verb, Write};
 use crate::config::{FullConfig, FullGuardMode};
 use crate::cures::unlock::Unlock;
 use crate::entry::{DriftKind, DriftKinds};
@@ -52,7 +52,8 @@ pub(super) fn judge(write: &Write, drift: &Drift, guards: &Guards, config: &Full
 
     let mut warning = guards.manager.iter().chain(&guards.own);
     let warning = warning.find(|guard| guard.settings.mode() >= FullGuardMode::Warn && is_about(guard, guards, kinds));
-    let warnings = warning.map(|guard| message(guard).warnings()).unwrap_or_default();
+    let mut warnings = warning.map(|guard| message(guard).warnings()).unwrap_or_default();
+    warnings.extend(holder_warning(write, config));
     Judgement::Allowed { exemption, warnings }
 }
 
@@ -137,4 +138,14 @@ fn judge_holder(write: &Write, config: &FullConfig) -> Result<Option<String>, St
         }
     }
     Ok(exemption)
+}
+
+/// Tells a person how many managed objects go with what they delete.
+fn holder_warning(write: &Write, config: &FullConfig) -> Option<String> {
+    if write.request.operation != Verb::Delete || !write.is_by_person() {
+        return None;
+    }
+    let held = holders::held(write);
+    let warns = |held: &Held| AppGuard::new(held.app, held.namespace, config).settings.mode() >= FullGuardMode::Warn;
+    Some(guard_messages::holder_warning(&held)).filter(|_| held.iter().any(warns))
 }

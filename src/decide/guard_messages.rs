@@ -4,6 +4,7 @@
 
 use super::drift::{Departure, Drift};
 use super::guards::{AppGuard, Guards};
+use super::holders::Held;
 use crate::admission::Write;
 use crate::argocd::{Application, Declared, names};
 use crate::cures::pause::Pause;
@@ -12,7 +13,7 @@ use crate::drift::is_short;
 use crate::entry::DriftKind;
 use crate::entry::redact::{HIDDEN, without_credentials};
 use crate::fields::{Path, last_field};
-use crate::text::{clipped, listed};
+use crate::text::{clipped, counted, listed};
 
 /// The characters that a message gives to paths, a URL or a name, so that a line fits on a terminal.
 const MAX_WIDTH: usize = 72;
@@ -174,12 +175,18 @@ impl Message<'_> {
     }
 }
 
+pub(super) fn holder_warning(held: &[Held]) -> String {
+    let objects = counted(held.iter().map(|held| held.count).sum(), "object");
+    let apps: Vec<_> = held.iter().map(|held| &held.app.id).collect();
+    let noun = if apps.len() == 1 { "app" } else { "apps" };
+    format!(
+        "This also deletes {objects} of Argo CD {noun} {}",
+        listed(&apps, MAX_WIDTH)
+    )
+}
+
 pub(super) fn holder_denial(guard: &AppGuard, count: usize) -> String {
-    let objects = if count == 1 {
-        "1 object".into()
-    } else {
-        format!("{count} objects")
-    };
+    let objects = counted(count, "object");
     let lines = [
         format!("Argo CD app {} manages {objects} that would go with this", guard.app.id),
         "The guard is strict, so changes must come from git".into(),

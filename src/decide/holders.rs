@@ -1,10 +1,12 @@
 //! Deletions that take managed objects with them: of a Namespace, a CRD, an Application or an ApplicationSet.
 
+use std::collections::BTreeSet;
+
 use serde_json::Value;
 
 use crate::admission::{Verb, Write};
-use crate::argocd::{Application, Listed, names};
-use crate::fields::Path;
+use crate::argocd::{AppId, Application, Apps, Listed, names};
+use crate::fields::{Object, Path};
 
 /// One app's objects that would go.
 pub(super) struct Held<'a> {
@@ -14,55 +16,100 @@ pub(super) struct Held<'a> {
     pub count: usize,
 }
 
+/// Whether it is the patch with which Argo CD's UI or CLI adds the cascade finalizer, just before its DELETE.
+pub(super) fn prepares_deletion(write: &Write) -> bool {
+    let (Some(old), Some(new)) = (write.old(), &write.request.object) else {
+        return false;
+    };
+    let cascades = |app: &Object| names::has_resources_finalizer(app.metadata("finalizers"));
+    write.is_application()
+        && write.is_through_argocd_server()
+        && cascades(new)
+        && old.metadata("finalizers") != new.metadata("finalizers")
+        && old.field("spec") == new.field("spec")
+}
+
 /// Empty for any write but such a deletion.
 pub(super) fn held<'a>(write: &Write<'a>) -> Vec<Held<'a>> {
-    if write.request.operation != Verb::Delete {
+    if write.request.operation != Verb::Delete && !prepares_deletion(write) {
         return Vec::new();
     }
-    let holder = write.subject;
+    let holder = write.request.object.as_ref().unwrap_or(write.subject);
+    let name = &*holder.meta.name;
     let apps = &write.snapshot.apps;
+    let all_apps = || apps.iter().map(|app| &**app);
     let is_here = |app: &&Application| app.deploys_here(write.config());
-    let of_app = |app: &'a Application, namespace: &'a str, goes: &dyn Fn(&Listed) -> bool| Held {
-        app,
-        namespace,
-        count: app
-            .resources
-            .iter()
-            .filter(|listed| !listed.requires_pruning && goes(listed))
-            .count(),
-    };
-    let mut held: Vec<_> = match (holder.group(), &*holder.kind) {
+    let mut held = match (holder.group(), &*holder.kind) {
         ("", "Namespace") => {
-            let name = &*holder.meta.name;
-            let listing = apps.listing_in(name).map(|app| &**app).filter(is_here);
-            listing
-                .map(|app| of_app(app, name, &|listed| listed.key.namespace == name))
-                .collect()
+            let mut held = with_descendants(
+                apps,
+                all_apps().filter(|app| app.id.namespace() == name && app.takes_objects_along()),
+            );
+            let whole: BTreeSet<_> = held.iter().map(|held| &held.app.id).collect();
+            let listing = apps
+                .listing_in(name)
+                .map(|app| &**app)
+                .filter(|app| is_here(app) && !whole.contains(&app.id));
+            held.extend(listing.map(|app| part_of(app, name, |listed| listed.key.namespace == name)));
+            held
         }
         ("apiextensions.k8s.io", "CustomResourceDefinition") => {
             let text = |path: &[&str]| holder.get(&Path::of(path.iter().copied())).and_then(Value::as_str);
             let kind = text(&["spec", "group"]).zip(text(&["spec", "names", "kind"]));
             let is_instance = |listed: &Listed| Some((listed.key.group, listed.key.kind)) == kind;
-            apps.iter()
-                .map(|app| &**app)
+            all_apps()
                 .filter(is_here)
-                .map(|app| of_app(app, "", &is_instance))
+                .map(|app| part_of(app, "", is_instance))
                 .collect()
         }
-        (names::GROUP, "Application") => {
-            let cascading = write
-                .own_app()
-                .filter(|_| names::has_resources_finalizer(holder.metadata("finalizers")));
-            cascading.map(|app| of_app(app, "", &|_| true)).into_iter().collect()
+        (names::GROUP, "Application") if names::has_resources_finalizer(holder.metadata("finalizers")) => {
+            with_descendants(apps, write.own_app())
         }
-        (names::GROUP, "ApplicationSet") if !write.request.orphans_dependents() => {
-            let generated = apps
-                .iter()
-                .filter(|app| app.goes_with_set(&holder.meta.namespace, &holder.meta.name));
-            generated.map(|app| of_app(app, "", &|_| true)).collect()
-        }
+        (names::GROUP, "ApplicationSet") if !write.request.orphans_dependents() => with_descendants(
+            apps,
+            all_apps().filter(|app| app.goes_with_set(&holder.meta.namespace, name)),
+        ),
         _ => Vec::new(),
     };
     held.retain(|held| held.count > 0 && !held.app.deleting);
+    held
+}
+
+fn part_of<'a>(app: &'a Application, namespace: &'a str, goes: impl Fn(&Listed) -> bool) -> Held<'a> {
+    let going = app
+        .resources
+        .iter()
+        .filter(|listed| !listed.requires_pruning && goes(listed));
+    Held {
+        app,
+        namespace,
+        count: going.count(),
+    }
+}
+
+/// These apps whole, and those that go with them as their children or as the apps of their sets.
+fn with_descendants<'a>(apps: &'a Apps, deleted: impl IntoIterator<Item = &'a Application>) -> Vec<Held<'a>> {
+    let mut to_visit = Vec::from_iter(deleted);
+    let mut seen = BTreeSet::new();
+    let mut held = Vec::new();
+    while let Some(app) = to_visit.pop() {
+        if !seen.insert(&app.id) {
+            continue;
+        }
+        held.push(part_of(app, "", |_| true));
+        for Listed { key, .. } in app.resources.iter().filter(|listed| listed.key.group == names::GROUP) {
+            match key.kind {
+                "Application" => {
+                    let child = apps.get(&AppId::new(key.namespace, key.name)).map(|child| &**child);
+                    to_visit.extend(child.filter(|child| child.takes_objects_along()));
+                }
+                "ApplicationSet" => {
+                    let generated = apps.iter().filter(|app| app.goes_with_set(key.namespace, key.name));
+                    to_visit.extend(generated.map(|app| &**app));
+                }
+                _ => {}
+            }
+        }
+    }
     held
 }

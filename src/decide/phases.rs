@@ -6,6 +6,7 @@ use super::{Background, FullDecision, record};
 use crate::admission::{Decision, Draft, Request, Write, notes};
 use crate::argocd::Snapshot;
 use crate::config::FullConfig;
+use crate::cures::deletions::approval;
 use crate::cures::{marks, overrides, pause, removals};
 use crate::drift::ObjectDrift;
 use crate::fields::{Object, SchemaNode};
@@ -37,7 +38,7 @@ pub(crate) fn mutate_with(
     let removals = removals::decide(&write, schema);
     let mark = marks::decide(&write);
     // Most writes end here, before their object has been parsed.
-    if removals.is_none() && mark.is_none() && !write.is_application() {
+    if removals.is_none() && mark.is_none() && !write.is_application() && !approval::is_asked(&write) {
         return Decision::default();
     }
     let Some(mut draft) = Draft::new(object) else {
@@ -48,6 +49,9 @@ pub(crate) fn mutate_with(
     }
     if let Some(edit) = mark {
         edit.apply(&mut draft);
+    }
+    if approval::is_asked(&write) {
+        approval::consume(&mut draft);
     }
     if write.is_application() {
         pause::apply(&write, &mut draft, config, schema);

@@ -4,8 +4,9 @@ use super::changes::{ChangedPath, Changes, Operation};
 use super::drift::{Departure, Drift};
 use super::guard::{self, Judgement};
 use super::guards::Guards;
-use super::{Background, FullDecision, evidence};
+use super::{Background, FullDecision, evidence, holders};
 use crate::admission::{Decision, Write};
+use crate::cures::deletions::cascade::CascadeRecord;
 use crate::entry::{Action, Change, DriftKinds, DriftPath, Entry, EntryDrift, Evidence, Outcome, Verdict};
 
 const MAX_CHANGES: usize = 1000;
@@ -17,7 +18,8 @@ pub(super) fn decide(write: &Write, background: &Background) -> Option<FullDecis
     let guards = Guards::of(write, background.config);
     let changes = Changes::of(write, background, guard::may_deny(write, &guards))?;
     let mut drift = Drift::of(write, &changes, &guards, background.drift);
-    let judgement = guard::judge(write, &drift, &guards, background.config);
+    let judgement = deletion_denial(write, &guards, background)
+        .unwrap_or_else(|| guard::judge(write, &drift, &guards, background.config));
 
     let mut entry = entry(write, &changes);
     entry.drift = drift.kinds().has_any_of(DriftKinds::DECLARED);
@@ -48,10 +50,26 @@ pub(super) fn decide(write: &Write, background: &Background) -> Option<FullDecis
     write.redactor().paths_of(&mut entry);
     decision.entries.push(entry);
     Some(FullDecision {
+        cascade: if decision.denial.is_none() {
+            CascadeRecord::of(write)
+        } else {
+            None
+        },
         base: decision,
         drift: entry_drift(&drift),
         record: drift.record,
     })
+}
+
+/// If the DELETE that follows this write would be denied, so is the write. Otherwise its finalizer would stay, and make
+/// a later deletion of the app take all its objects.
+fn deletion_denial(write: &Write, guards: &Guards, background: &Background) -> Option<Judgement> {
+    if !holders::prepares_deletion(write) {
+        return None;
+    }
+    let drift = Drift::of(write, &Changes::of_deletion(write.subject), guards, background.drift);
+    let judgement = guard::judge(write, &drift, guards, background.config);
+    Some(judgement).filter(|judgement| matches!(judgement, Judgement::Denied { .. }))
 }
 
 fn entry_drift(drift: &Drift) -> EntryDrift {

@@ -6,7 +6,7 @@ use serde::{Deserialize, Deserializer, Serialize, de};
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use super::{Entry, EntryDrift, JsonValue};
+use super::{Entry, EntryDrift, JsonValue, is_default};
 
 /// An entry whose values are still JSON text. Parsed, a value can take eighty times as much memory.
 pub(crate) type RawEntry = FullEntry<Box<RawValue>>;
@@ -18,6 +18,27 @@ pub(crate) struct FullEntry<V = Value> {
     pub base: Entry<V>,
     #[serde(flatten)]
     pub drift_detail: EntryDrift,
+    #[serde(flatten)]
+    pub cascade: EntryCascade,
+}
+
+/// Its place among the deletions that one deletion brought about.
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[serde(default)]
+pub(crate) struct EntryCascade {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cause: Option<Cause>,
+    /// How many deletions have this entry as their cause.
+    #[serde(skip_serializing_if = "is_default")]
+    pub caused: i64,
+}
+
+/// The deletion that began a cascade.
+#[derive(Clone, Debug, Deserialize, Serialize)]
+pub(crate) struct Cause {
+    pub id: i64,
+    /// Its inferred user, if it has one.
+    pub user: String,
 }
 
 impl<V> FullEntry<V> {
@@ -30,15 +51,17 @@ impl<V> FullEntry<V> {
 impl<V: JsonValue> FullEntry<V> {
     /// serde's `flatten` cannot leave a value as text, so each part reads the JSON for itself.
     pub fn from_json(json: &str) -> serde_json::Result<Self> {
-        let base = serde_json::from_str(json)?;
-        // Few entries have kinds, and a search is far quicker than a second reading.
-        if !json.contains(r#""driftKinds":[""#) {
-            return Ok(Self::from(base));
+        let mut entry = Self::from(serde_json::from_str::<Entry<V>>(json)?);
+        // Few entries have these parts, and a search is far quicker than a second reading.
+        if json.contains(r#""driftKinds":[""#)
+            && let Ok(drift_detail) = serde_json::from_str(json)
+        {
+            entry.drift_detail = drift_detail;
         }
-        match serde_json::from_str(json) {
-            Ok(drift_detail) => Ok(Self { base, drift_detail }),
-            Err(_) => Ok(Self::from(base)),
+        if json.contains(r#""cause"#) {
+            entry.cascade = serde_json::from_str(json).unwrap_or_default();
         }
+        Ok(entry)
     }
 }
 
@@ -46,6 +69,7 @@ impl<V> From<Entry<V>> for FullEntry<V> {
     fn from(base: Entry<V>) -> Self {
         Self {
             drift_detail: EntryDrift::implied_by(&base),
+            cascade: EntryCascade::default(),
             base,
         }
     }

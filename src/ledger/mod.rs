@@ -2,8 +2,9 @@
 //!
 //! 1. The [`Recorder`] queues entries and commits them in groups. Each gets an `id`, and is pending.
 //! 2. The settle loop reads those, and writes back each one's outcome and its `seq`, the order of settling.
+//!    `cascades` gives a deletion its cause then.
 //! 3. A [`Feed`] follows `seq` for a loop, and a [`Filter`] searches by time for a person. Both read in batches.
-//! 4. `drift` keeps what the settled entries have left open.
+//! 4. `drift` keeps what the settled entries have left open, and `deletions` what the brake holds.
 //! 5. Retention deletes the oldest.
 //!
 //! `pool` replaces connections that lead nowhere useful, and `deleted_file` a file that has gone. `failure` says which
@@ -14,8 +15,10 @@
 //! The SQL is the same for both databases, apart from the few lines that ask for the [`Dialect`].
 
 mod append;
+mod cascades;
 mod counters;
 mod deleted_file;
+mod deletions;
 mod drift;
 mod failure;
 mod feed;
@@ -42,6 +45,7 @@ use tokio::sync::Notify;
 #[doc(hidden)]
 #[deprecated]
 pub use crate::old_paths::ledger::*;
+pub(crate) use deletions::RowChange;
 pub(crate) use drift::{DriftCount, DriftFilter, DriftHead, DriftUpdate, DriftedObject};
 pub use feed::Feed;
 pub(crate) use feed::Interest;
@@ -51,6 +55,7 @@ pub(crate) use query::{FullFilter, Matches};
 pub use recorder::Recorder;
 pub(crate) use retention::EMPTIED_ROWS_KEPT;
 pub use retention::Trimmed;
+pub(crate) use row::WriteRecords;
 
 /// A reader takes this much JSON at a time, and the entry that crosses it.
 const BATCH_BYTES: usize = 1 << 20;

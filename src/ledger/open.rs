@@ -17,7 +17,10 @@ const COMPRESSED_BODY: (i64, &str, &str) = (2, "compressed body", include_str!("
 
 /// These only add what an earlier release can ignore. They are listed in a table of their own, where that release does
 /// not look, so it goes on opening the ledger: in a rolling upgrade, or on a spoke that is upgraded later.
-const ADDITIONS: [(i64, &str, &str); 1] = [(1, "open drift", include_str!("migrations/addition_1_open_drift.sql"))];
+const ADDITIONS: [(i64, &str, &str); 2] = [
+    (1, "open drift", include_str!("migrations/addition_1_open_drift.sql")),
+    (2, "deletions", include_str!("migrations/addition_2_deletions.sql")),
+];
 const ADDITIONS_TABLE: &str = "_sqlx_additions";
 
 /// The driver's own lock belongs to the session, and would stay taken after a failure.

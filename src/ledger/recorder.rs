@@ -9,11 +9,10 @@ use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
-use super::row::{MAX_ROWS, Row};
+use super::row::{MAX_ROWS, Row, WriteRecords};
 use super::{Dialect, Ledger, in_time};
 use crate::config::Config;
-use crate::drift::DriftRecord;
-use crate::entry::{Entry, EntryDrift};
+use crate::entry::Entry;
 use crate::metrics::{Counter, Gauge, Metrics, gauge_value};
 
 const MAX_GROUP: usize = 1024;
@@ -114,9 +113,9 @@ impl Recorder {
         self.record_rows(rows).await;
     }
 
-    /// Like [`Self::record`], for the entry of a write with what it has of drift.
-    pub(crate) async fn record_write(&self, entry: Entry, drift: EntryDrift, record: Option<&DriftRecord>) {
-        self.record_rows(vec![Row::with_drift(entry, drift, record, self.0.dialect)])
+    /// Like [`Self::record`], for the entry of a write.
+    pub(crate) async fn record_write(&self, entry: Entry, records: WriteRecords) {
+        self.record_rows(vec![Row::with_records(entry, records, self.0.dialect)])
             .await;
     }
 

@@ -7,8 +7,9 @@ use sqlx::query::Query;
 use sqlx::{Any, Row as _};
 
 use super::{Dialect, Result};
+use crate::cures::deletions::cascade::CascadeRecord;
 use crate::drift::DriftRecord;
-use crate::entry::{Entry, EntryDrift, FullEntry, JsonValue};
+use crate::entry::{Cause, Entry, EntryCascade, EntryDrift, FullEntry, JsonValue};
 
 /// A smaller body stays text, which SQL can search.
 const COMPRESSED_FROM: usize = 16 << 10;
@@ -16,12 +17,28 @@ const COMPRESSED_FROM: usize = 16 << 10;
 /// The most rows in one statement. Each number of rows is prepared separately, and the driver keeps 100 statements.
 pub(super) const MAX_ROWS: usize = 32;
 
+/// SQL for the person behind a row's cause. One behind Argo CD's UI is inferred only after the cascade has begun.
+pub(super) const CAUSE_USER: &str = "CASE WHEN cause = 0 THEN '' ELSE COALESCE(\
+    (SELECT NULLIF(origin.inferred, '') FROM entries AS origin WHERE origin.id = entries.cause), cause_user) END";
+/// SQL for how many deletions a row has caused.
+const CAUSED: &str = "CASE WHEN holder = '' THEN 0 ELSE (SELECT COUNT(*) FROM entries AS part \
+    WHERE part.cause = entries.id AND part.cause <> 0 AND part.seq IS NOT NULL \
+    AND part.operation = 'delete' AND part.outcome <> 'not-stored') END";
+
+/// What the ledger keeps of a write beside its entry.
+#[derive(Default)]
+pub(crate) struct WriteRecords {
+    pub drift: EntryDrift,
+    pub drift_record: Option<DriftRecord>,
+    pub cascade: Option<CascadeRecord>,
+}
+
 /// An entry that is ready to insert.
 pub(super) struct Row {
     pub time: Timestamp,
     drift: bool,
     drift_kinds: i64,
-    texts: [String; 12],
+    texts: [String; 14],
     /// None where the database compresses by itself.
     compressed: Option<Compressed>,
 }
@@ -50,12 +67,21 @@ impl Compressed {
 
 impl Row {
     pub fn new(entry: Entry, dialect: Dialect) -> Self {
-        Self::with_drift(entry, EntryDrift::default(), None, dialect)
+        Self::with_records(entry, WriteRecords::default(), dialect)
     }
 
-    pub fn with_drift(base: Entry, drift_detail: EntryDrift, record: Option<&DriftRecord>, dialect: Dialect) -> Self {
+    pub fn with_records(base: Entry, records: WriteRecords, dialect: Dialect) -> Self {
+        let WriteRecords {
+            drift: drift_detail,
+            drift_record,
+            cascade,
+        } = records;
         let drift_kinds = drift_detail.kinds.bits();
-        let entry = FullEntry { base, drift_detail };
+        let entry = FullEntry {
+            base,
+            drift_detail,
+            cascade: EntryCascade::default(),
+        };
         let mut body = if entry.has_drift() {
             json(&entry)
         } else {
@@ -89,7 +115,9 @@ impl Row {
             outcome.to_string(),
             body,
             evidence,
-            record.map(json).unwrap_or_default(),
+            drift_record.as_ref().map(json).unwrap_or_default(),
+            cascade.as_ref().map(json).unwrap_or_default(),
+            indexable_text(cascade.map(|cascade| cascade.key).unwrap_or_default()),
         ];
         Self {
             time,
@@ -146,14 +174,17 @@ impl Dialect {
         };
         format!(
             "time, drift, drift_kinds, cluster, username, app, api_group, kind, namespace, name, operation, outcome, \
-            body, evidence, drift_record{compressed}"
+            body, evidence, drift_record, cascade_record, holder{compressed}"
         )
     }
 
     /// What [`entry`] reads.
     pub(super) fn entry_columns(self) -> String {
         let compressed = if self == Self::Sqlite { ", compressed_body" } else { "" };
-        format!("id, seq, outcome, attempts, count, since, inferred, body{compressed}")
+        format!(
+            "id, seq, outcome, attempts, count, since, inferred, cause, {CAUSE_USER} AS cause_user, \
+            CAST({CAUSED} AS BIGINT) AS caused, body{compressed}"
+        )
     }
 
     /// SQL for the length of an entry's JSON. Neither database reads the text for it.
@@ -217,6 +248,7 @@ pub(super) fn entry<V: JsonValue>(row: &AnyRow) -> Result<FullEntry<V>> {
     let FullEntry {
         base: entry,
         drift_detail,
+        ..
     } = body(row).unwrap_or_else(|| unreadable().into());
     let number = |name| {
         row.try_get::<i64, _>(name)
@@ -232,5 +264,14 @@ pub(super) fn entry<V: JsonValue>(row: &AnyRow) -> Result<FullEntry<V>> {
         inferred_user: Some(row.try_get("inferred")?).filter(|user: &String| !user.is_empty()),
         ..entry
     };
-    Ok(FullEntry { base, drift_detail })
+    let user: String = row.try_get("cause_user")?;
+    let cascade = EntryCascade {
+        cause: number("cause")?.map(|id| Cause { id, user }),
+        caused: row.try_get("caused")?,
+    };
+    Ok(FullEntry {
+        base,
+        drift_detail,
+        cascade,
+    })
 }

@@ -67,7 +67,8 @@ impl Ledger {
 
         let gaps = gaps(self.dialect, &mut transaction, &settlement.gaps).await?;
         self.insert(&mut transaction, &gaps).await?;
-        set_outcomes(self.dialect, &mut transaction, &settlement.settled, last - count).await?;
+        let in_cascades = set_outcomes(self.dialect, &mut transaction, &settlement.settled, last - count).await?;
+        self.settle_cascades(&mut transaction, in_cascades).await?;
         for ids in settlement.folded.chunks(MAX_ROWS) {
             let sql = format!(
                 "DELETE FROM entries WHERE id IN {}",
@@ -115,19 +116,22 @@ async fn gaps(dialect: Dialect, connection: &mut AnyConnection, found: &[(i64, T
     Ok(gaps)
 }
 
+/// Returns the id and the cascade record of each entry that has one.
 async fn set_outcomes(
     dialect: Dialect,
     connection: &mut AnyConnection,
     settled: &[Settled],
     mut seq: i64,
-) -> Result<()> {
+) -> Result<Vec<(i64, String)>> {
+    let mut in_cascades = Vec::new();
     for settled in settled.chunks(MAX_ROWS) {
         let sql = format!(
             "UPDATE entries SET seq = v.column2, outcome = v.column3, attempts = v.column4, count = v.column5, \
-            since = v.column6, evidence = '' FROM (VALUES {}) AS v WHERE entries.id = v.column1",
+            since = v.column6, evidence = '' FROM (VALUES {}) AS v WHERE entries.id = v.column1 \
+            RETURNING id, cascade_record",
             dialect.placeholders(settled.len(), 6)
         );
-        let mut query = sqlx::query(AssertSqlSafe(sql));
+        let mut query = sqlx::query_as::<_, (i64, String)>(AssertSqlSafe(sql));
         for Settled {
             id,
             outcome,
@@ -146,9 +150,10 @@ async fn set_outcomes(
                 .bind(count)
                 .bind(since);
         }
-        query.execute(&mut *connection).await?;
+        let updated = query.fetch_all(&mut *connection).await?;
+        in_cascades.extend(updated.into_iter().filter(|(_, record)| !record.is_empty()));
     }
-    Ok(())
+    Ok(in_cascades)
 }
 
 async fn set_heads(dialect: Dialect, connection: &mut AnyConnection, heads: &[(String, LastKnownState)]) -> Result<()> {

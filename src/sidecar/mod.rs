@@ -4,7 +4,7 @@
 //! 1. `settle` finds out which of the writes that the webhook admitted were stored.
 //! 2. `drift`, `refresh`, `events` and `export` follow the settled entries, each with its own cursor in the ledger.
 //! 3. `rescue`, `explain` and `expiry` follow the Applications in the snapshot.
-//! 4. `canary` and `retention` run by the clock.
+//! 4. `deletions`, `canary` and `retention` run by the clock.
 //!
 //! The risk is that a loop can be dropped at any `await`, when the Lease is lost, and that two leaders can overlap. So
 //! what must last is in the ledger, and a step must be safe to repeat.
@@ -12,6 +12,7 @@
 mod app_writes;
 mod attribution;
 pub mod canary;
+mod deletions;
 mod drift;
 mod events;
 mod expiry;
@@ -45,6 +46,7 @@ async fn lead(context: Arc<Context>) {
     if !context.config.is_spoke() {
         loops.spawn(while_on(context.clone(), refresh::run));
         loops.spawn(while_on(context.clone(), rescue::run));
+        loops.spawn(while_on(context.clone(), deletions::run));
         loops.spawn(explain::run(context.clone()));
         loops.spawn(expiry::run(context.clone()));
         loops.spawn(events::run(context.clone()));

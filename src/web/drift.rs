@@ -11,10 +11,11 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use tokio::sync::Semaphore;
 
-use super::Problem;
 use super::params::{Params, app_named};
+use super::{Problem, deletions};
 use crate::argocd::{AppId, Application, SyncStatus};
 use crate::config::{FullConfig, FullGuardMode};
+use crate::cures::deletions::hold::Cause;
 use crate::cures::overrides::{self, ListedRestriction};
 use crate::cures::pause::Pause;
 use crate::cures::unlock::Unlock;
@@ -152,10 +153,22 @@ pub(crate) struct AppStatus {
     pub restrictions: Vec<ListedRestriction>,
     /// In its objects and in the Application itself.
     pub open_drift: i64,
+    /// Those that it prunes, and those that would delete it.
+    #[serde(default)]
+    pub holds: Vec<HoldSummary>,
+}
+
+/// A held deletion, without its list.
+#[derive(Clone, Debug, Deserialize, Serialize)]
+pub(crate) struct HoldSummary {
+    /// What `approve` takes.
+    pub name: AppId,
+    pub cause: Cause,
+    pub count: usize,
 }
 
 impl AppStatus {
-    fn of(app: &Application, config: &FullConfig, open_drift: i64) -> Self {
+    fn of(app: &Application, config: &FullConfig, open_drift: i64, holds: Vec<HoldSummary>) -> Self {
         let now = Timestamp::now();
         let pause = Pause::noted(app);
         Self {
@@ -169,6 +182,7 @@ impl AppStatus {
             restrictions: overrides::restrictions_in_force(app, config, now),
             overrides: overrides::keys(app),
             open_drift,
+            holds,
         }
     }
 }
@@ -184,7 +198,21 @@ async fn apps(State(context): State<Arc<Context>>) -> Result<Json<Fleet>, Proble
     }
     let recording_since = in_time(context.ledger.oldest_time()).await?;
     let config = context.current_config();
-    let status = |app: &Arc<Application>| AppStatus::of(app, &config, open.get(&app.id).copied().unwrap_or_default());
+    let mut holds = BTreeMap::<AppId, Vec<HoldSummary>>::new();
+    for held in deletions::held(&context.ledger).await? {
+        let summary = HoldSummary {
+            name: held.name.clone(),
+            cause: held.cause,
+            count: held.objects.len(),
+        };
+        for app in held.apps() {
+            holds.entry(app).or_default().push(summary.clone());
+        }
+    }
+    let status = |app: &Arc<Application>| {
+        let open_drift = open.get(&app.id).copied().unwrap_or_default();
+        AppStatus::of(app, &config, open_drift, holds.remove(&app.id).unwrap_or_default())
+    };
     Ok(Json(Fleet {
         apps: context.snapshot.read().apps.iter().map(status).collect(),
         recording_since,

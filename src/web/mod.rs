@@ -2,8 +2,8 @@
 //!
 //! A request to `--http-listen` goes through these steps:
 //! 1. `access` lets it in, by its token or else by its `Host`.
-//! 2. A handler reads the ledger, the snapshot or the cluster: `api`, `drift`, `explain`, `repair` and `status` answer
-//!    with data, and `page` with HTML. A search of the history comes as `params`.
+//! 2. A handler reads the ledger, the snapshot or the cluster: `page` answers with HTML, and the others with
+//!    data. A search of the history comes as `params`.
 //! 3. `listing` streams whatever entries the answer has, so that it is never in memory whole.
 //!
 //! `health` has a listener of its own, without the first step.
@@ -12,6 +12,7 @@
 
 pub mod access;
 pub mod api;
+pub(crate) mod deletions;
 pub(crate) mod drift;
 pub mod explain;
 pub mod health;
@@ -39,6 +40,7 @@ use crate::runtime::Context;
 pub fn router(context: Arc<Context>) -> anyhow::Result<Router> {
     access::check_settings(&context.config)?;
     Ok(api::routes()
+        .merge(deletions::routes())
         .merge(drift::routes())
         .merge(explain::routes())
         .merge(repair::routes())

@@ -120,13 +120,33 @@ pub(crate) struct FullParams {
     pub base: Params,
     /// Given as `drift=all` or `drift=added,parameters`. They take the place of `drift=true`.
     pub drift_kinds: DriftKinds,
+    pub later: LaterParams,
+}
+
+/// The parameters that the first release lacks.
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[serde(default)]
+pub(crate) struct LaterParams {
+    pub id: Option<i64>,
+    /// Only what the deletion with this id has caused.
+    pub cause: Option<i64>,
+}
+
+impl LaterParams {
+    const KEYS: [&str; 2] = ["id", "cause"];
 }
 
 impl FullParams {
     pub fn parse(query: Option<&str>) -> Result<Self, String> {
         let names_kinds = |pair: &&str| pair.starts_with("drift=") && !["drift=true", "drift=false"].contains(pair);
+        let is_later = |pair: &&str| {
+            pair.split_once('=')
+                .is_some_and(|(key, _)| LaterParams::KEYS.contains(&key))
+        };
         let (kinds, rest): (Vec<_>, Vec<_>) = query.unwrap_or_default().split('&').partition(names_kinds);
+        let (later, rest): (Vec<_>, Vec<_>) = rest.into_iter().partition(is_later);
         let kinds: Vec<(String, String)> = serde_urlencoded::from_str(&kinds.join("&")).unwrap_or_default();
+        let later = later.join("&");
         Ok(Self {
             base: Params::parse(Some(&rest.join("&")))?,
             drift_kinds: kinds
@@ -134,19 +154,32 @@ impl FullParams {
                 .map(|(_, words)| words.parse())
                 .transpose()?
                 .unwrap_or_default(),
+            later: serde_urlencoded::from_str(&later)
+                .map_err(|error| format!("Cannot read {later:?} in the query: {error}"))?,
         })
     }
 
     pub fn url(&self, path: &str) -> String {
-        if self.drift_kinds.is_empty() {
-            return self.base.url(path);
-        }
-        let url = Params {
-            drift: false,
+        let has_kinds = !self.drift_kinds.is_empty();
+        let base = Params {
+            drift: self.drift && !has_kinds,
             ..self.base.clone()
+        };
+        let mut parts = vec![
+            serde_urlencoded::to_string(base).unwrap_or_default(),
+            if has_kinds {
+                format!("drift={}", self.drift_kinds)
+            } else {
+                String::new()
+            },
+            serde_urlencoded::to_string(&self.later).unwrap_or_default(),
+        ];
+        parts.retain(|part| !part.is_empty());
+        if parts.is_empty() {
+            path.to_owned()
+        } else {
+            format!("{path}?{}", parts.join("&"))
         }
-        .url(path);
-        format!("{url}{}drift={}", if url == path { '?' } else { '&' }, self.drift_kinds)
     }
 
     pub fn filter(&self, snapshot: &Snapshot, now: Timestamp) -> Result<FullFilter, String> {
@@ -154,6 +187,8 @@ impl FullParams {
         if !self.drift_kinds.is_empty() {
             filter.drift_kinds = self.drift_kinds;
         }
+        filter.id = self.later.id;
+        filter.cause = self.later.cause;
         Ok(filter)
     }
 

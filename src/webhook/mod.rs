@@ -5,6 +5,7 @@
 //! 1. It arrives over TLS (`connections`), and its body is read within limits (`body`).
 //! 2. `routes` parses it, and fetches what it lacks: a Scale's parent (`parents`), or a CRD's schema.
 //! 3. `decide` makes the decision, from the review, the snapshot and the object's open drift (`known_drift`).
+//!    A deletion that it allows still has to pass the `brake`.
 //! 4. The decision's entries go to the recorder, and its verdict and patch back to the API server.
 //!
 //! The risk is a write that nobody saw, since the API server admits it when the webhook fails. So such times are
@@ -12,6 +13,7 @@
 //! lost.
 
 mod body;
+mod brake;
 pub mod canary;
 pub mod certs;
 pub mod connections;

@@ -15,17 +15,19 @@ use parking_lot::Mutex;
 use prometheus_client::metrics::histogram::exponential_buckets;
 
 use super::body::BodyBudget;
+use super::brake::Brake;
 use super::canary;
 use super::known_drift::SharedDrift;
 use super::parents::Parents;
-use crate::admission::{Decision, Request, Response};
-use crate::argocd::ResourceKey;
+use crate::admission::{Decision, Request, Response, Verb};
+use crate::argocd::{ResourceKey, names};
 use crate::cluster::Crds;
 use crate::decide::{self, Background, FullDecision};
 use crate::drift::object_key;
 use crate::entry::Entry;
 use crate::fields::{Object, Path, SchemaNode};
 use crate::k8s;
+use crate::ledger::WriteRecords;
 use crate::metrics::{Counter, Histogram, Labelled};
 use crate::runtime::{Context, aside};
 
@@ -52,6 +54,7 @@ struct Reviewer {
     context: Arc<Context>,
     budget: BodyBudget,
     parents: Parents,
+    brake: Brake,
     crds: Crds,
     known_drift: SharedDrift,
     /// The end of the last gap that was recorded.
@@ -77,6 +80,7 @@ pub(super) fn router(context: Arc<Context>, known_drift: SharedDrift) -> Router 
         ),
         budget: BodyBudget::new(),
         parents: Parents::new(),
+        brake: Brake::new(context.clone()),
         crds: Crds::default(),
         known_drift,
         covered_until: Mutex::default(),
@@ -109,6 +113,7 @@ impl Reviewer {
             base: decision,
             drift,
             record,
+            cascade,
         } = self.decide(phase, &request, body.is_large()).await;
         self.reviews
             .get_or_create(&[phase.label(), ("verdict", verdict_label(&decision))])
@@ -129,7 +134,12 @@ impl Reviewer {
             response = response.recorded();
             match (phase, entries.pop()) {
                 (Phase::Validate, Some(entry)) => {
-                    self.context.recorder.record_write(entry, drift, record.as_ref()).await;
+                    let records = WriteRecords {
+                        drift,
+                        drift_record: record,
+                        cascade,
+                    };
+                    self.context.recorder.record_write(entry, records).await;
                 }
                 (_, last) => self.context.recorder.record(entries.into_iter().chain(last)).await,
             }
@@ -179,17 +189,38 @@ impl Reviewer {
                 Phase::Validate => self.validate(request, parent.as_ref(), replicas_path.as_ref()),
             }
         };
-        catch_panic(|| aside(is_large, decide), request, &self.context.config.cluster).unwrap_or_else(|admission| {
-            self.failures.get_or_create(&[("reason", "panic")]).inc();
-            tracing::error!(
-                review = &*request.uid,
-                "a decision failed, so the write was admitted unchanged"
-            );
-            (*admission).into()
-        })
+        let mut decision = catch_panic(|| aside(is_large, decide), request, &self.context.config.cluster)
+            .unwrap_or_else(|admission| {
+                self.failures.get_or_create(&[("reason", "panic")]).inc();
+                tracing::error!(
+                    review = &*request.uid,
+                    "a decision failed, so the write was admitted unchanged"
+                );
+                (*admission).into()
+            });
+        if phase == Phase::Mutate
+            && request
+                .object
+                .as_ref()
+                .is_some_and(|new| new.annotation(names::APPROVE).is_some())
+        {
+            self.brake.approve(request, &mut decision.base).await;
+        }
+        if request.operation == Verb::Delete
+            && decision.base.denial.is_none()
+            && let Some(why) = self.brake.refusal(request).await
+        {
+            return decision.refused(why);
+        }
+        // The next review of the object may come before this one's entry is in the ledger.
+        if let (Some(record), Some(entry)) = (&decision.record, decision.base.entries.last()) {
+            self.known_drift
+                .write()
+                .admit(&object_key(entry.object.key()), entry.time, record);
+        }
+        decision
     }
 
-    /// The next review of the object may come before this one's entry is in the ledger, so its drift is noted at once.
     fn validate(&self, request: &Request, parent: Option<&Object>, replicas_path: Option<&Path>) -> FullDecision {
         let object = parent
             .or(request.subject())
@@ -202,12 +233,7 @@ impl Reviewer {
             parent,
             replicas_path,
         };
-        let now = Timestamp::now();
-        let decision = decide::validate_with(request, &background, &self.context.snapshot.read(), now);
-        if let Some(record) = &decision.record {
-            self.known_drift.write().admit(&object, now, record);
-        }
-        decision
+        decide::validate_with(request, &background, &self.context.snapshot.read(), Timestamp::now())
     }
 
     /// Where a custom resource has its replicas. Without its CRD, the decision has to guess.

@@ -77,6 +77,13 @@ groups:
         annotations:
           summary: Live objects have departed from git for an hour
           description: "`driftgate drift --project {{ $labels.project }}` lists them. Commit them, or revert them."
+      - alert: DriftgateDeletionHeld
+        expr: max(driftgate_held_deletions) > 0
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: driftgate holds a mass deletion
+          description: "`driftgate deletions` lists it. Mend git or the generator, or approve it."
       - alert: DriftgateTooMuchDrift
         expr: max(driftgate_known_drift_incomplete) > 0
         for: 15m

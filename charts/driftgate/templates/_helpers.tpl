@@ -38,12 +38,27 @@ subjects:
 {{- prepend .Values.argocd.applicationNamespaces .Values.argocd.namespace | uniq | toJson -}}
 {{- end }}
 
+{{/* Not empty if the brake is on, for the cluster or in a scope. It takes the values. */}}
+{{- define "driftgate.hasBrake" -}}
+{{- range $settings := append (.config.scopes | default list) .config -}}
+{{- $mode := $settings.deletions -}}
+{{- if kindIs "map" $mode }}{{ $mode = $mode.mode }}{{ end -}}
+{{- if has (toString $mode | trim | lower) (list "on" "true" "yes" "1") }}true{{ end -}}
+{{- end -}}
+{{- end }}
+
 {{/* The rules for each namespace that holds Applications. It takes the values. */}}
 {{- define "driftgate.applicationRules" }}
   {{- if .rbac.patchApplications }}
   - apiGroups: [argoproj.io]
     resources: [applications]
     verbs: [patch]
+  {{- end }}
+  {{- if include "driftgate.hasBrake" . }}
+  # The brake wakes the ApplicationSet controller with an annotation.
+  - apiGroups: [argoproj.io]
+    resources: [applicationsets]
+    verbs: [get, patch]
   {{- end }}
   {{- if .rbac.events }}
   # argocd-server's own Events name the person behind a write from Argo CD's UI.

@@ -110,7 +110,7 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ $v.name }}}
 {{ include "driftgate.subjects" . }}
 {{- if not $v.spoke.cluster }}
 {{- range $namespace := include "driftgate.applicationNamespaces" . | fromJsonArray }}
-{{- if or (eq $namespace $v.argocd.namespace) (and (not $hasGlob) (or $v.rbac.patchApplications $v.rbac.events)) }}
+{{- if or (eq $namespace $v.argocd.namespace) (and (not $hasGlob) (or $v.rbac.patchApplications $v.rbac.events (include "driftgate.hasBrake" $v))) }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role

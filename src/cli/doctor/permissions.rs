@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::finding::Finding;
 use super::installation::Installation;
 use crate::argocd::names;
-use crate::config::Config;
+use crate::config::FullConfig;
 use crate::runtime::lease;
 use crate::web::status::User;
 use crate::webhook::certs;
@@ -51,7 +51,7 @@ impl Permission {
     }
 }
 
-fn needed(config: &Config) -> Vec<Permission> {
+fn needed(config: &FullConfig) -> Vec<Permission> {
     let name = &config.registration.name;
     let mut needed = Vec::new();
     if config.register {
@@ -81,7 +81,7 @@ fn needed(config: &Config) -> Vec<Permission> {
     needed
 }
 
-fn needed_on_a_hub(config: &Config) -> Vec<Permission> {
+fn needed_on_a_hub(config: &FullConfig) -> Vec<Permission> {
     let argocd = &*config.argocd_namespace;
     let applications = format!("applications.{}", names::GROUP);
     let projects = format!("appprojects.{}", names::GROUP);
@@ -100,6 +100,12 @@ fn needed_on_a_hub(config: &Config) -> Vec<Permission> {
         let patch = Permission::to("patch", &applications, "refresh and rescue (rbac.patchApplications)");
         let tell = Permission::to("create", "events", "telling developers (rbac.events)");
         needed.extend([patch.within(&namespace), tell.within(&namespace)]);
+        if config.has_brake() {
+            let sets = format!("applicationsets.{}", names::GROUP);
+            needed.extend(
+                ["get", "patch"].map(|verb| Permission::to(verb, &sets, "the brake on deletions").within(&namespace)),
+            );
+        }
     }
     needed
 }

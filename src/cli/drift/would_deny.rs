@@ -93,8 +93,8 @@ pub(super) async fn sum_up(
         ..Params::default()
     };
     let of_drift = FullParams {
-        base: params,
         drift_kinds: DriftKinds::all(),
+        ..params.into()
     };
     let mut pages = Pages::new(of_drift, MAX_ENTRIES);
     while let Some(page) = pages.next(server).await? {

@@ -2,10 +2,11 @@
 //!
 //! 1. The flags become the API's search parameters.
 //! 2. `pages` asks the server for the entries, newest first. With `--follow`, `follow` goes on into the feed.
-//! 3. `printer` writes each one out, through `text` for a terminal.
+//! 3. `printer` writes each one out, through `text` for a terminal. There, `cascades` folds each into its cause.
 //!
 //! The mistake to avoid is to collect the entries: an export can be larger than memory.
 
+mod cascades;
 mod follow;
 mod pages;
 mod printer;
@@ -15,15 +16,16 @@ use std::process::ExitCode;
 
 use jiff::Timestamp;
 
-pub(super) use pages::Pages;
+pub(super) use pages::{Pages, entry_with_id};
 
+use self::cascades::Cascades;
 use self::follow::follow;
 use self::printer::Printer;
 use super::connect::Server;
 use super::output::{Format, warn};
 use super::{Global, ObjectNamespace, kinds};
 use crate::entry::{DriftKinds, settings};
-use crate::web::params::{Edge, FullParams, Params, moment};
+use crate::web::params::{Edge, FullParams, LaterParams, Params, moment};
 
 #[derive(clap::Args)]
 #[allow(clippy::struct_excessive_bools)]
@@ -62,6 +64,12 @@ pub struct Args {
     /// Only changes to what git declares, and its deletions. Or only these kinds: all, added, parameters, local-sync
     #[arg(long, value_name = "KINDS", num_args = 0..=1, require_equals = true, default_missing_value = "changed,deleted")]
     drift: Option<DriftKinds>,
+    /// Only this entry
+    #[arg(long, value_name = "ID", value_parser = parse_id)]
+    id: Option<i64>,
+    /// Only what went with this deletion
+    #[arg(long, value_name = "ID", value_parser = parse_id)]
+    cause: Option<i64>,
     /// Also the attempts that were not stored
     #[arg(long)]
     all: bool,
@@ -74,7 +82,7 @@ pub struct Args {
     /// Print oldest first, then each entry as it settles. JSON is then one entry to a line
     #[arg(short, long)]
     follow: bool,
-    /// Shorten nothing, and show the changes of field owners
+    /// Shorten nothing, list each part of a cascade, and show the changes of field owners
     #[arg(long)]
     full: bool,
 }
@@ -88,7 +96,14 @@ pub async fn run(global: &Global, args: Args) -> anyhow::Result<ExitCode> {
         follow(global, server, params, pages, printer).await?;
         return Ok(ExitCode::SUCCESS);
     }
-    while let Some(page) = pages.next(&server).await? {
+    let asks_for_parts = args.full || !params.name.is_empty() || args.id.is_some() || args.cause.is_some();
+    let mut cascades = Cascades::default();
+    while let Some(mut page) = pages.next(&server).await? {
+        if global.output == Format::Text && !asks_for_parts {
+            let count = page.len();
+            page = cascades.fold(&server, page).await?;
+            pages.allow_more(count - page.len());
+        }
         page.iter().try_for_each(|entry| printer.entry(entry))?;
     }
     printer.end()?;
@@ -98,6 +113,14 @@ pub async fn run(global: &Global, args: Args) -> anyhow::Result<ExitCode> {
         anstream::eprintln!("There are older entries: add --before {id}, or raise --limit.");
     }
     Ok(ExitCode::SUCCESS)
+}
+
+/// An entry's id, with or without the `#` that `history` prints.
+pub(super) fn parse_id(text: &str) -> Result<i64, &'static str> {
+    text.trim()
+        .trim_start_matches('#')
+        .parse()
+        .map_err(|_| "give the number of an entry, such as 812")
 }
 
 async fn params(global: &Global, args: &Args) -> anyhow::Result<FullParams> {
@@ -118,7 +141,7 @@ async fn params(global: &Global, args: &Args) -> anyhow::Result<FullParams> {
         since: time(&args.since, Edge::Start)?,
         until: time(&args.until, Edge::End)?,
         drift: args.drift.is_some(),
-        all: args.all,
+        all: args.all || args.id.is_some(),
         before: args.before,
         ..Params::default()
     };
@@ -138,6 +161,10 @@ async fn params(global: &Global, args: &Args) -> anyhow::Result<FullParams> {
             .drift
             .filter(|kinds| *kinds != DriftKinds::DECLARED)
             .unwrap_or_default(),
+        later: LaterParams {
+            id: args.id,
+            cause: args.cause,
+        },
     })
 }
 

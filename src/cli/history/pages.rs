@@ -1,7 +1,7 @@
 //! Walks back through the history, a page at a time.
 
 use crate::cli::connect::Server;
-use crate::entry::{FullEntry, JsonValue};
+use crate::entry::{FullEntry, JsonValue, RawEntry};
 use crate::web::api;
 use crate::web::params::{FullParams, MAX_PAGE};
 
@@ -26,6 +26,11 @@ impl Pages {
         if self.has_more { self.params.before } else { None }
     }
 
+    /// Raises the limit, for entries that were not shown.
+    pub fn allow_more(&mut self, count: usize) {
+        self.left = self.left.saturating_add(count);
+    }
+
     pub async fn next<V: JsonValue>(&mut self, server: &Server) -> anyhow::Result<Option<Vec<FullEntry<V>>>> {
         if self.left == 0 || !self.has_more {
             return Ok(None);
@@ -43,4 +48,12 @@ impl Pages {
         self.params.before = page.last().map(|entry| entry.id).or(self.params.before);
         Ok(Some(page))
     }
+}
+
+pub async fn entry_with_id(server: &Server, id: i64) -> anyhow::Result<Option<RawEntry>> {
+    let params = FullParams::default().edited(|params| {
+        params.later.id = Some(id);
+        params.all = true;
+    });
+    Ok(server.get::<Vec<RawEntry>>(&params.url(api::HISTORY)).await?.pop())
 }

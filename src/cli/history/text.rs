@@ -6,7 +6,7 @@ use crate::cli::output::{BOLD, DIM, GREEN, RED, YELLOW};
 use crate::entry::line_diff::{Diff, Line, Side};
 use crate::entry::summary::{self, Tone};
 use crate::entry::{FullEntry, JsonValue};
-use crate::text::{clipped, listed, printable};
+use crate::text::{clipped, counted, listed, printable};
 
 const MAX_CHANGES: usize = 12;
 const MAX_LINES: usize = 40;
@@ -24,6 +24,23 @@ pub(super) fn entry(entry: &FullEntry<impl JsonValue>, full: bool) -> String {
     let details: Vec<_> = app.into_iter().chain(summary::circumstances(entry)).collect();
     if !details.is_empty() {
         lines.push(styled(DIM, &details.join(", ")));
+    }
+    if let Some(cause) = &entry.cascade.cause {
+        lines.push(
+            printable(&format!(
+                "caused by #{} of {}",
+                cause.id,
+                summary::short_user(&cause.user)
+            ))
+            .into_owned(),
+        );
+    }
+    if let Ok(count @ 1..) = entry.cascade.caused.try_into() {
+        let objects = counted(count, "object");
+        lines.push(format!(
+            "{YELLOW}{objects} went with it{YELLOW:#}: driftgate history --cause {}",
+            entry.id
+        ));
     }
     if !entry.message.is_empty() {
         lines.push(printable(&entry.message).into_owned());

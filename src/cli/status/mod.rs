@@ -7,6 +7,7 @@
 
 mod survey;
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Write as _;
 use std::process::ExitCode;
 
@@ -18,6 +19,7 @@ use super::Global;
 use super::connect::Server;
 use super::output::{BOLD, Format, YELLOW, plain, table};
 use crate::cures::pause::Pause;
+use crate::text::counted;
 use crate::web::drift::{APPS, AppStatus, Fleet};
 
 const FIRST_DAY: SignedDuration = SignedDuration::from_hours(24);
@@ -63,7 +65,7 @@ pub async fn run(global: &Global, args: Args) -> anyhow::Result<ExitCode> {
     let mut found = if surveys {
         survey::of(global, &server, &apps).await?
     } else {
-        std::collections::BTreeMap::new()
+        BTreeMap::new()
     };
     let report = |status: AppStatus| AppReport {
         survey: found.remove(&status.app),
@@ -99,7 +101,16 @@ fn text(reports: &[AppReport]) -> String {
     }
     let header = ["APP", "PROJECT", "SYNC", "GUARD", "OPEN DRIFT", "OVERRIDES", "STATE"];
     let mut text = table(header, reports.iter().map(|report| row(&report.status)));
-    let details: Vec<_> = reports.iter().flat_map(|report| details(&report.status)).collect();
+    let mut details: Vec<_> = reports.iter().flat_map(|report| details(&report.status)).collect();
+    let holds = reports.iter().flat_map(|report| &report.status.holds);
+    let holds: BTreeSet<_> = holds.map(|hold| (&hold.name, hold.count)).collect();
+    details.extend(holds.into_iter().map(|(name, count)| {
+        format!(
+            "{}: The brake holds {}: see `driftgate deletions`",
+            plain(name.as_str()),
+            counted(count, "deletion")
+        )
+    }));
     if !details.is_empty() {
         let _ = writeln!(text, "\n{}", details.join("\n"));
     }
@@ -142,6 +153,7 @@ fn row(app: &AppStatus) -> [String; 7] {
             app.pause.as_ref().is_some_and(|pause| pause.rollback.is_some()),
         ),
         ("restricted", !app.restrictions.is_empty()),
+        ("deletion held", !app.holds.is_empty()),
     ];
     let states: Vec<_> = states
         .into_iter()

@@ -54,6 +54,11 @@ impl Outlook<'_> {
             (Phase::Failed | Phase::Error, Some(failed)) => (self.failure(), self.about_failure(failed)),
             _ => return None,
         };
+        if refused::refusals(self.stuck).contains(&Refusal::Brake) {
+            return Some(format!(
+                "{sync} {what}. `driftgate deletions` lists what is held, and how to approve it."
+            ));
+        }
         let observes = if self.mode == CureMode::Observe {
             " Its mode is observe, so it only records that."
         } else {

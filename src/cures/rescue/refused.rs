@@ -48,7 +48,8 @@ pub fn ran_a_hook(stuck: &StuckSync) -> bool {
 
 pub fn step(stuck: &StuckSync, failed: Timestamp, since: Since, now: Timestamp) -> Step {
     let refusals = refusals(stuck);
-    if refusals.is_empty() || !may_be_rearmed(stuck) {
+    // An approval has the sync tried again.
+    if refusals.is_empty() || refusals.contains(&Refusal::Brake) || !may_be_rearmed(stuck) {
         return Step::Rest;
     }
     let Some(&longest_delay) = DELAYS.get(since.rearms) else {

@@ -22,6 +22,7 @@ pub struct ResourceResult {
 /// Why a resource was refused although its manifest may be right.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Refusal {
+    Brake,
     Project,
     MissingCrd,
     Admission,
@@ -30,7 +31,8 @@ pub enum Refusal {
 
 /// Argo CD's and the API server's words for each. The first that fits counts, since an admission rule says
 /// "is forbidden" too.
-const PHRASES: [(&str, Refusal); 11] = [
+const PHRASES: [(&str, Refusal); 12] = [
+    ("driftgate holds this deletion", Refusal::Brake),
     ("is not permitted in project", Refusal::Project),
     ("is forbidden: User ", Refusal::Permission),
     ("is attempting to grant RBAC permissions", Refusal::Permission),
@@ -75,6 +77,7 @@ impl Refusal {
     /// It completes "refused by".
     pub fn cause(self) -> &'static str {
         match self {
+            Self::Brake => "the brake on deletions",
             Self::Project => "the lists of the app's project",
             Self::MissingCrd => "the lack of a CRD",
             Self::Admission => "an admission rule",

@@ -9,6 +9,7 @@ use super::{DriftedObject, MAX_PAGE_ROWS, PageQuery};
 use crate::argocd::AppId;
 use crate::drift::{Drift, object_key};
 use crate::entry::ObjectRef;
+use crate::ledger::row::CAUSE_USER;
 use crate::ledger::row::indexable_text;
 use crate::ledger::{Ledger, Result};
 
@@ -122,19 +123,23 @@ impl Ledger {
         self.page_of(rows.iter().filter_map(read).collect(), &rows).await
     }
 
-    /// The person behind a write through Argo CD's UI is found only after the drift has opened.
+    /// The person behind a write through Argo CD's UI, or behind a cascade, is found only after the drift has opened.
     async fn page_of(&self, mut drifts: Vec<Drift>, rows: &[AnyRow]) -> Result<DriftPage> {
         for drifts in drifts.chunks_mut(MAX_PAGE_ROWS) {
             let first = |drift: &Drift| drift.entries.first().copied().unwrap_or_default();
             let ids: Vec<_> = drifts.iter().map(|drift| first(drift).to_string()).collect();
             let sql = format!(
-                "SELECT id, inferred FROM entries WHERE id IN ({}) AND inferred <> ''",
+                "SELECT id, COALESCE(NULLIF(inferred, ''), {CAUSE_USER}) FROM entries \
+                WHERE id IN ({}) AND (inferred <> '' OR cause <> 0)",
                 ids.join(", ")
             );
             let query = sqlx::query_as::<_, (i64, String)>(AssertSqlSafe(sql)).persistent(false);
             let inferred: HashMap<_, _> = query.fetch_all(&self.reader).await?.into_iter().collect();
             for drift in drifts {
-                drift.inferred_user = inferred.get(&first(drift)).cloned();
+                drift.inferred_user = inferred
+                    .get(&first(drift))
+                    .filter(|user| drift.user.as_ref() != Some(user))
+                    .cloned();
             }
         }
         let next = rows.last().map(|row| row.try_get("id")).transpose()?;

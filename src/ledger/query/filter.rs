@@ -8,6 +8,9 @@ use crate::argocd::{AppId, names};
 use crate::entry::{Action, DriftKind, DriftKinds};
 use crate::ledger::row;
 
+/// Stands for no index at all.
+pub(super) const PRIMARY_KEY: &str = "id";
+
 /// Which entries are wanted. What is left out matches all.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Filter {
@@ -39,6 +42,9 @@ pub(crate) struct FullFilter {
     pub base: Filter,
     /// Only entries with one of these. Empty matches all.
     pub drift_kinds: DriftKinds,
+    pub id: Option<i64>,
+    /// Only the entries that the deletion with this id has caused.
+    pub cause: Option<i64>,
 }
 
 impl From<Filter> for FullFilter {
@@ -50,6 +56,7 @@ impl From<Filter> for FullFilter {
                 DriftKinds::default()
             },
             base,
+            ..Self::default()
         }
     }
 }
@@ -172,6 +179,12 @@ impl FullFilter {
     /// The first with an index is the one to use, unless another is found to be narrower.
     fn plain_conditions(&self) -> Vec<Condition> {
         let mut all = Vec::new();
+        if let Some(id) = self.id {
+            all.push(Condition::numbers("id = ?", &[id]).by(PRIMARY_KEY));
+        }
+        if let Some(cause) = self.cause {
+            all.push(Condition::numbers("cause = ? AND cause <> 0", &[cause]).by("cause"));
+        }
         if let Some(name) = &self.name {
             all.push(Condition::text("name = ?", name).by("name"));
         }

@@ -115,6 +115,7 @@ impl Ledger {
         let filter = FullFilter {
             base: filter.clone(),
             drift_kinds: DriftKinds::DECLARED,
+            ..FullFilter::default()
         };
         self.tally(&filter, width).await
     }

@@ -9,7 +9,7 @@ use sqlx::query::Query;
 use sqlx::{Any, AssertSqlSafe, Row as _};
 use tokio::sync::Semaphore;
 
-use super::filter::{Argument, Condition, FullFilter};
+use super::filter::{Argument, Condition, FullFilter, PRIMARY_KEY};
 use crate::ledger::{Dialect, Ledger, Result};
 
 /// How far each index is tried before the narrowest is chosen.
@@ -99,9 +99,10 @@ impl Ledger {
         } else {
             "seq IS NOT NULL"
         };
-        match self.dialect {
-            Dialect::Sqlite => format!("entries INDEXED BY entries_by_{index} WHERE {held}"),
-            Dialect::Postgres => format!("entries WHERE {held}"),
+        if self.dialect == Dialect::Sqlite && index != PRIMARY_KEY {
+            format!("entries INDEXED BY entries_by_{index} WHERE {held}")
+        } else {
+            format!("entries WHERE {held}")
         }
     }
 

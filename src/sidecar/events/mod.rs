@@ -1,4 +1,4 @@
-//! Tells developers, in Events on their Application, what the ledger has learnt. Nothing else writes Events.
+//! Tells developers, in Events on their Application, what the ledger has learnt.
 //!
 //! 1. Settled entries come from the ledger's feed, and `attribution` names the person behind a write by Argo CD's UI.
 //! 2. `notice` says which entries make an Event, and words it.

@@ -1,6 +1,7 @@
 //! Which entries make an Event, and its words.
 
 use crate::cluster::events::Notice;
+use crate::cures::deletions::hold;
 use crate::cures::pause::automated_path;
 use crate::entry::{Action, DriftKind, Entry, FullEntry, Outcome};
 use crate::fields::Path;
@@ -23,6 +24,8 @@ pub(super) fn of<V>(entry: &FullEntry<V>) -> Option<Notice> {
         _ if entry.sync.is_some() && entry.has_drift() => None,
         Outcome::Stored if entry.has_drift() => Some(warning("Drift", drift_message(entry))),
         _ if entry.message.is_empty() || entry.has_drift() => None,
+        // Only the entry that announces a hold has a count.
+        _ if is_of_the_brake(entry) && entry.count.is_some() => Some(warning("DeletionHeld", entry.message.clone())),
         // The sidecar's one entry about a pause says that it is about to expire.
         _ if is_about_a_pause(entry) && entry.review.is_empty() => {
             Some(warning("PauseExpiring", entry.message.clone()))
@@ -32,6 +35,8 @@ pub(super) fn of<V>(entry: &FullEntry<V>) -> Option<Notice> {
             time: entry.time,
             reason: if is_about_a_pause(entry) {
                 "Pause"
+            } else if is_of_the_brake(entry) {
+                "HoldEnded"
             } else {
                 reason(entry.action)
             },
@@ -39,6 +44,10 @@ pub(super) fn of<V>(entry: &FullEntry<V>) -> Option<Notice> {
             message: own_message(entry),
         }),
     }
+}
+
+fn is_of_the_brake<V>(entry: &Entry<V>) -> bool {
+    entry.action == Action::Prune && entry.changes.iter().any(|change| change.path == hold::entry_path())
 }
 
 fn is_about_a_pause<V>(entry: &Entry<V>) -> bool {
@@ -83,7 +92,10 @@ fn drift_message<V>(entry: &FullEntry<V>) -> String {
     }
     let paths = listed(&paths, MAX_PATHS_LENGTH);
     let sentence = match entry.action {
-        Action::Delete => format!("{} {object}", did("deleted", "delete")),
+        Action::Delete => match &entry.cascade.cause {
+            Some(cause) => format!("{object} went with what {} deleted in entry {}", cause.user, cause.id),
+            None => format!("{} {object}", did("deleted", "delete")),
+        },
         _ if kinds.contains(DriftKind::LocalSync) => format!("{} {object} from local manifests", did("synced", "sync")),
         _ if paths.is_empty() => format!("{} the field owners of {object}", did("changed", "change")),
         _ if kinds == DriftKind::Added.into() => format!("{} {paths} of {object}, which git lacks", did("set", "set")),
@@ -106,7 +118,8 @@ fn own_message<V>(entry: &Entry<V>) -> String {
     } else {
         format!("{}: ", object.key())
     };
-    let by = if entry.action == Action::Unlock || (entry.action == Action::Override && entry.is_by_person()) {
+    let is_request = entry.action == Action::Override || is_of_the_brake(entry);
+    let by = if entry.action == Action::Unlock || (is_request && entry.is_by_person()) {
         format!(" ({})", who(entry))
     } else {
         String::new()

@@ -140,6 +140,10 @@ fn footer(entry: &RawEntry) -> Markup {
         @if let Some(app) = &entry.app { (app_link(app)) }
         @if !of_object.kind.is_empty() { a href=(Text(of_object.url("/"))) { "this object" } }
         @if let Some(of_user) = of_user { a href=(Text(of_user.url("/"))) { "this user" } }
+        @if let Some(cause) = &entry.cascade.cause {
+            a href={ "/entries/" (cause.id) } { "caused by #" (cause.id) " of " (Text(summary::short_user(&cause.user))) }
+        }
+        @if entry.cascade.caused > 0 { a href={ "/?cause=" (entry.id) } { (entry.cascade.caused) " went with it" } }
         @for text in summary::circumstances(entry) { span { (Text(text)) } }
     }
 }

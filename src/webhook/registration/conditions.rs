@@ -150,6 +150,10 @@ pub fn sync(config: &Config, tracking: &Tracking) -> String {
     )
 }
 
+pub(super) fn has_approval() -> String {
+    format!("object.metadata.?annotations[?{}].hasValue()", quoted(names::APPROVE))
+}
+
 /// A write that changes more than the status. Applications have no status subresource, and their controller writes the
 /// status all the time.
 pub fn beyond_status() -> String {

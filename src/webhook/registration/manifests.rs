@@ -83,6 +83,9 @@ impl Manifests<'_> {
         } else {
             entries.push(entry(fails_open, applications(WRITES), &changed, json!({})));
         }
+        let sets = vec![rule([names::GROUP], &["applicationsets"], &["UPDATE"])];
+        let approvals = format!("{} && !({syncs})", conditions::has_approval());
+        entries.push(entry("approvals.driftgate.io", sets, &approvals, json!({})));
         entries
     }
 
