@@ -75,9 +75,11 @@ pub async fn approve(global: &Global, args: ApproveArgs) -> anyhow::Result<ExitC
         };
         request::send_to(&api, &path, names::APPROVE, &json!(approval).to_string()).await?;
         let after: Vec<HeldDeletion> = server.get(PATH).await?;
+        let is_same_hold = |other: &&HeldDeletion| (&other.owner_uid, other.cause) == (&held.owner_uid, held.cause);
+        let mut still_held = after.iter().filter(is_same_hold).flat_map(|other| &other.objects);
         ensure!(
-            after.iter().all(|other| other.id != held.id),
-            "it is still held: run `driftgate doctor`"
+            !still_held.any(|object| held.objects.binary_search(object).is_ok()),
+            "it is still held: look at `driftgate deletions` again"
         );
         if is_left_to_us(&held) {
             delete_set(&api, &held)

@@ -206,7 +206,7 @@ impl Brake {
     ) -> Result<(), String> {
         let ledger = &self.context.ledger;
         let failed = |error: ledger::Error| approval::dropped(&error.to_string());
-        let holds = approval.choose(ledger.holds(&write.subject.meta.uid).await.map_err(failed)?)?;
+        let holds = approval.choose(ledger.holds(&write.subject.meta.uid).await.map_err(failed)?, write.now)?;
         for hold in holds.iter().filter(|_| !write.request.is_dry_run()) {
             ledger
                 .change_deletions(hold, &hold.held(), RowChange::Approve(write.now))

@@ -27,6 +27,13 @@ fn each_part_of_a_cascade_names_its_person_and_can_be_restored() {
     argocd.create_app("custom", &[&widget()]);
     argocd.create_app("locked", &[&objects::config_map("locked", "a", &[])]);
 
+    for app in ["shop", "custom"] {
+        cluster
+            .admin()
+            .merge(&argocd.app(app), &json!({"spec": {"syncPolicy": null}}))
+            .ok();
+    }
+
     let mut checks = Checks::default();
     for url in [None, Some(postgres.url())] {
         cluster.install_crd(&objects::crd("example.com", "v1", "Widget"));

@@ -1,12 +1,19 @@
 //! A person's approval of a hold: an annotation on its owner, which the webhook consumes.
 
+use std::time::Duration;
+
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::hold::{Hold, describe, entry_path};
+use super::hold::{Hold, Row, State, describe, entry_path};
 use crate::admission::{Draft, Write};
 use crate::argocd::names;
 use crate::cures::request::{self, Refusal};
 use crate::entry::{Action, Change, Entry, Outcome};
+use crate::time::between;
+
+/// If the write meets a conflict, the API server sends it to the webhook again within this time.
+const RETRY_TIME: Duration = Duration::from_secs(3);
 
 #[derive(Clone, Debug, Deserialize, Serialize)]
 #[serde(deny_unknown_fields)]
@@ -38,16 +45,22 @@ impl Approval {
     }
 
     /// Which of the owner's holds it is for.
-    pub fn choose(&self, mut holds: Vec<Hold>) -> Result<Vec<Hold>, String> {
+    pub fn choose(&self, mut holds: Vec<Hold>, now: Timestamp) -> Result<Vec<Hold>, String> {
+        let is_just_approved =
+            |row: &Row| matches!(row.state, State::Approved | State::Passed) && between(row.time, now) < RETRY_TIME;
+        let may_be_retry = holds.iter().flat_map(|hold| &hold.rows).any(is_just_approved);
         holds.retain(|hold| !hold.held().is_empty());
-        if holds.is_empty() {
-            return Err(dropped("no deletion is held"));
-        }
+        let why = if holds.is_empty() {
+            "no deletion is held"
+        } else {
+            "the list of held objects has changed, so look at it again"
+        };
         holds.retain(|hold| self.hold.as_ref().is_none_or(|id| *id == hold.id()));
-        if holds.is_empty() {
-            return Err(dropped("the list of held objects has changed, so look at it again"));
+        if holds.is_empty() && !may_be_retry {
+            Err(dropped(why))
+        } else {
+            Ok(holds)
         }
-        Ok(holds)
     }
 
     pub fn entry(&self, write: &Write, hold: &Hold) -> Entry {

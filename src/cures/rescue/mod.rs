@@ -17,6 +17,7 @@
 //! The mistake to avoid is to deploy or prune what auto-sync would not. So only automated operations are touched,
 //! auto-sync's own checks are repeated here, and each patch fails if the Application has changed since it was read.
 
+pub(crate) mod behind;
 pub(crate) mod failed;
 pub(crate) mod outlook;
 pub(crate) mod plan;

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use json_patch::jsonptr::PointerBuf;
 use serde_json::{Value, json};
 
-use super::skipped::{self, Behind};
+use super::behind::{Behind, GRACE};
 use super::stuck_sync::StuckSync;
 use crate::argocd::{Application, Phase, Project, ResourceKey, SyncStatus, names};
 use crate::cures::unlock::Unlock;
@@ -117,9 +117,9 @@ pub fn stage_to_rescue(
 ) -> Result<Stage, Step> {
     let stage = stage(app, behind).ok_or(Step::Rest)?;
     if let Stage::EndedBehindGit { finished, .. } = stage
-        && now < after(finished, skipped::GRACE)
+        && now < after(finished, GRACE)
     {
-        return Err(Step::WaitUntil(after(finished, skipped::GRACE)));
+        return Err(Step::WaitUntil(after(finished, GRACE)));
     }
     // A pending refresh is about to change the status, and without a comparison the status says nothing.
     if app.refresh_requested() || app.comparison_error || app.sync == SyncStatus::Unknown {

@@ -5,10 +5,11 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
+use super::behind::Behind;
 use super::outlook::{Counts, Outlook};
 use super::plan::{Stage, Step, stage_to_rescue};
 use super::refused::{self, Since};
-use super::skipped::{self, Behind};
+use super::skipped;
 use super::stalled::{self, Wait};
 use super::stuck_sync::StuckSync;
 use crate::argocd::{Project, captured, names};

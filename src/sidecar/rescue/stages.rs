@@ -8,10 +8,10 @@ use serde_json::Value;
 
 use crate::argocd::{Project, ResourceKey};
 use crate::cluster::argocd_api::ArgoCdApi;
+use crate::cures::rescue::behind::Behind;
 use crate::cures::rescue::failed::NamespaceState;
 use crate::cures::rescue::plan::{Step, due_for_sync};
 use crate::cures::rescue::results::{Refusal, ResourceResult};
-use crate::cures::rescue::skipped::Behind;
 use crate::cures::rescue::stalled::Wait;
 use crate::cures::rescue::stuck_sync::StuckSync;
 use crate::cures::rescue::{failed, refused, skipped, stalled};
