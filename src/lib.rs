@@ -1,6 +1,6 @@
 //! driftgate: an admission webhook and a sync sidecar for clusters run by Argo CD.
 //!
-//! A module imports only those listed above it. Those down to `settle` are pure: they do no I/O and are given the time.
+//! A module imports only those listed above it. Those down to `past` are pure: they do no I/O and are given the time.
 //! `docs/architecture.md` has the tour.
 //!
 //! This library exists for the binary, its tests and its benchmarks. Every path that a release has made public keeps
@@ -27,6 +27,8 @@ pub mod fields;
 
 pub mod argocd;
 
+mod seal;
+
 mod entry;
 
 mod admission;
@@ -38,6 +40,10 @@ mod cures;
 pub mod decide;
 
 mod settle;
+
+mod past;
+
+mod clock;
 
 pub mod metrics;
 

@@ -114,12 +114,17 @@ impl Case {
     }
 
     pub fn validate(&self, user: &str, old: &Value, new: &Value) -> Decision {
+        self.validate_in_full(user, old, new).base
+    }
+
+    pub fn validate_in_full(&self, user: &str, old: &Value, new: &Value) -> crate::decide::FullDecision {
         let review = self.review(user, old, new);
         let background = Background {
             config: &self.full_config,
             drift: &ObjectDrift::default(),
             parent: None,
             replicas_path: None,
+            may_be_late: false,
         };
         validate_with(
             &Request::parse(review.as_bytes()).unwrap(),
@@ -127,7 +132,6 @@ impl Case {
             &self.snapshot(),
             self.now,
         )
-        .base
     }
 
     /// The object after the patch, and the decision.

@@ -42,7 +42,11 @@ pub fn clipped(text: &str, max: usize) -> String {
 
 /// Such as "1 app" or "2 apps".
 pub(crate) fn counted(count: usize, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+    match noun.strip_suffix('y') {
+        _ if count == 1 => format!("1 {noun}"),
+        Some(stem) => format!("{count} {stem}ies"),
+        None => format!("{count} {noun}s"),
+    }
 }
 
 /// The first `max` items, and how many more there are.

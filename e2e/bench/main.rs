@@ -5,6 +5,7 @@
 #![allow(clippy::cast_precision_loss, reason = "no count here comes near 2^52")]
 
 mod apps;
+mod audit;
 mod drift;
 mod ledger;
 mod load;
@@ -18,7 +19,7 @@ use std::process::ExitCode;
 
 use driftgate_e2e::{Cluster, Driftgate, DriftgateBuilder};
 
-const PARTS: [(&str, fn()); 8] = [
+const PARTS: [(&str, fn()); 9] = [
     ("direct", reviews::direct),
     ("sizes", reviews::sizes),
     ("through", through::run),
@@ -26,6 +27,7 @@ const PARTS: [(&str, fn()); 8] = [
     ("drift", drift::run),
     ("ledger", ledger::run),
     ("million", million::run),
+    ("audit", audit::run),
     ("namespace", namespace::run),
 ];
 

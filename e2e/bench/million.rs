@@ -85,8 +85,8 @@ pub fn run() {
     );
 }
 
-/// 1,000 apps of 10 objects and 200 users, evenly over the days. One entry in a hundred is drift.
-async fn fill(url: &str) {
+/// 1,000 apps of 10 objects and 200 users, evenly over the days. One entry in a hundred is drift, and five are deletions.
+pub async fn fill(url: &str) {
     let (ledger, now) = (Ledger::open(url).await.unwrap(), Timestamp::now());
     let entry = |id: i64| {
         let (namespace, name) = (format!("app-{}", id % 1000), format!("web-{}", id / 1000 % 10));
@@ -96,7 +96,7 @@ async fn fill(url: &str) {
             cluster: "in-cluster".into(),
             user: Some(format!("user-{}", id % 200)),
             app: Some(AppId::new("argocd", &namespace)),
-            action: Action::Update,
+            action: if id % 20 == 3 { Action::Delete } else { Action::Update },
             drift: id % 100 == 7,
             object: ObjectRef {
                 group: "apps".into(),

@@ -11,6 +11,7 @@ mod databases;
 mod deletions;
 mod dice;
 mod drift;
+mod evidence;
 mod explain;
 mod faults;
 mod guard;

@@ -59,7 +59,10 @@ impl Postgres {
         command.args(["-D", "data", "-h", host, "-p", &port.number().to_string()]);
         command.args(["--unix_socket_directories=", "--fsync=off"]);
         let connections = if tls.is_some() { "hostssl" } else { "host" };
-        hand_over(&dir.write("data/pg_hba.conf", format!("{connections} all all samenet trust\n")));
+        hand_over(&dir.write(
+            "data/pg_hba.conf",
+            format!("{connections} all,replication all samenet trust\n"),
+        ));
         if let Some(authority) = tls {
             let identity = authority.issue("localhost");
             hand_over(&dir.write("data/server.crt", identity.certificate));
@@ -132,6 +135,31 @@ impl Postgres {
     /// Stops the server if it runs, and starts it on the same port and data.
     pub fn restart(&mut self) {
         self.stop();
+        self.server.restart();
+        self.wait_until_ready();
+    }
+
+    /// Takes a standby that gets nothing after this moment.
+    pub fn make_lagging_standby(&self) {
+        let options = [
+            "--pgdata=standby",
+            "--checkpoint=fast",
+            "--no-sync",
+            "--dbname",
+            &self.url,
+        ];
+        run(
+            unprivileged(&self.bin.join("pg_basebackup"), &self.dir).args(options),
+            "",
+        )
+        .ok();
+    }
+
+    /// The server dies, and that standby takes its address.
+    pub fn fail_over(&mut self) {
+        self.server.end_with(Signal::QUIT);
+        std::fs::remove_dir_all(self.dir.join("data")).unwrap();
+        std::fs::rename(self.dir.join("standby"), self.dir.join("data")).unwrap();
         self.server.restart();
         self.wait_until_ready();
     }

@@ -4,6 +4,7 @@ use std::fmt::Write as _;
 use std::process::ExitCode;
 
 use anyhow::{Context as _, bail, ensure};
+use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::json;
 
@@ -14,6 +15,8 @@ use crate::argocd::{AppId, names};
 use crate::cluster::{Api, application_path, application_set_path};
 use crate::cures::deletions::approval::Approval;
 use crate::cures::deletions::hold::Cause;
+use crate::cures::deletions::upkeep;
+use crate::cures::rescue::stuck_sync::StuckSync;
 use crate::entry::summary;
 use crate::fields::Object;
 use crate::text::counted;
@@ -64,7 +67,7 @@ pub async fn list(global: &Global) -> anyhow::Result<ExitCode> {
 pub async fn approve(global: &Global, args: ApproveArgs) -> anyhow::Result<ExitCode> {
     let server = Server::connect(global).await?;
     let name = AppId::parse(&args.name, &global.config()?.argocd_namespace);
-    let held = choose(server.get(PATH).await?, &name, args.hold.as_deref())?;
+    let mut held = choose(server.get(PATH).await?, &name, args.hold.as_deref())?;
     let approval = Approval::new(args.reason, Some(held.id.clone()))?;
     if args.yes {
         let api = global.api().await?;
@@ -73,6 +76,10 @@ pub async fn approve(global: &Global, args: ApproveArgs) -> anyhow::Result<ExitC
         } else {
             application_set_path(&name)
         };
+        if let Some(app) = held.app.as_ref().filter(|_| held.retried) {
+            let text = api.get(&application_path(app)).await.ok().flatten().unwrap_or_default();
+            held.retried = StuckSync::read(&text).is_none_or(|stuck| upkeep::will_retry(&stuck, Timestamp::now()));
+        }
         request::send_to(&api, &path, names::APPROVE, &json!(approval).to_string()).await?;
         let after: Vec<HeldDeletion> = server.get(PATH).await?;
         let is_same_hold = |other: &&HeldDeletion| (&other.owner_uid, other.cause) == (&held.owner_uid, held.cause);

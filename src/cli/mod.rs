@@ -12,6 +12,7 @@ mod apps;
 mod blame;
 mod completions;
 pub mod connect;
+mod coverage;
 mod deletions;
 mod doctor;
 mod drift;
@@ -20,22 +21,26 @@ mod flags;
 mod forward;
 mod history;
 mod kinds;
+mod live;
 mod logging;
 mod manifests;
 pub mod output;
 mod overrides;
 mod pause;
 mod repair;
+mod report;
 mod request;
 mod restore;
 mod revert;
 mod review;
 mod rollback;
 mod serve;
+mod show;
 mod status;
 mod switch;
 mod ui;
 mod unlock;
+mod verify;
 
 use std::process::ExitCode;
 
@@ -66,6 +71,12 @@ enum Command {
     History(history::Args),
     /// Show a live object with the user behind each field
     Blame(blame::Args),
+    /// Show an object as it was at a time
+    Show(show::Args),
+    /// Write up a period for an auditor: drift, emergencies, deletions and gaps
+    Report(report::Args),
+    /// Check the ledger against its seals
+    Verify(verify::Args),
     /// Say why an app is OutOfSync, and how to end it
     Explain(explain::Args),
     /// Find and mend what git removed and the cluster kept
@@ -138,6 +149,9 @@ impl Cli {
             Command::Revert(args) => revert::run(global, args).await,
             Command::History(args) => history::run(global, args).await,
             Command::Blame(args) => blame::run(global, args).await,
+            Command::Show(args) => show::run(global, args).await,
+            Command::Report(args) => report::run(global, args).await,
+            Command::Verify(args) => verify::run(global, args).await,
             Command::Explain(args) => explain::run(global, args).await,
             Command::Repair(args) => repair::run(global, args).await,
             Command::Overrides(args) => overrides::list(global, args).await,

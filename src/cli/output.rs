@@ -4,6 +4,7 @@ use std::io::{self, IsTerminal, Write};
 use std::process::ExitCode;
 
 use anstyle::{AnsiColor, Style};
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde::Serialize;
 use serde_json::Value;
 
@@ -95,6 +96,19 @@ pub(super) fn confirm() -> anyhow::Result<()> {
 /// Says on standard error what went wrong without ending the command.
 pub(super) fn warn(text: &str) {
     let _ = writeln!(anstream::stderr(), "{}", warning(text));
+}
+
+/// Says on standard error what belongs beside an answer, and not in it.
+pub(super) fn note(text: &str) {
+    let _ = writeln!(anstream::stderr(), "{DIM}{}{DIM:#}", plain(text));
+}
+
+/// It is drawn on standard error, and only if that is a terminal.
+pub(super) fn progress(template: &str) -> ProgressBar {
+    let style = ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar());
+    ProgressBar::no_length()
+        .with_style(style)
+        .with_finish(ProgressFinish::AndClear)
 }
 
 fn warning(text: &str) -> String {

@@ -1,11 +1,12 @@
 //! `driftgate restore`: recreates what a deletion took, from the ledger and with the caller's credentials.
 
-use std::collections::BTreeMap;
 use std::collections::btree_map::Entry as Slot;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Write as _;
 use std::process::ExitCode;
 
 use anyhow::{Context as _, bail, ensure};
+use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::Value;
 
@@ -19,22 +20,31 @@ use crate::cluster::{Api, application_path};
 use crate::cures::deletions::restore::{self, Planner};
 use crate::entry::{Action, Entry, ObjectRef, Outcome, RawEntry};
 use crate::fields::Object;
-use crate::web::params::{FullParams, LaterParams, Params};
+use crate::text::first_few;
+use crate::web::params::{FullParams, Params, Span};
 
 /// Its name makes it a person's tool, whose fields Argo CD takes over at the next sync.
 const FIELD_MANAGER: &str = "kubectl-driftgate";
 /// The manifests are kept as text until their turn.
 const MAX_BYTES: usize = 512 << 20;
+const MAX_APPS_NAMED: usize = 20;
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   driftgate history --operation delete --since 1h
   driftgate restore 812
-  driftgate restore 812 --yes")]
+  driftgate restore 812 --yes
+  driftgate restore --app shop --since 30m")]
 pub struct Args {
     /// The id of a deletion, as `history` prints it
-    #[arg(value_parser = super::history::parse_id)]
-    id: i64,
+    #[arg(value_parser = super::history::parse_id, required_unless_present = "app", conflicts_with = "app")]
+    id: Option<i64>,
+    /// Or all that was deleted of these apps, as after a prune. `*` and `?` match
+    #[arg(long, requires = "since")]
+    app: Option<String>,
+    /// For --app: 90m, 03:00 or 2027-01-05T09:30:00Z
+    #[arg(long, value_name = "TIME", requires = "app")]
+    since: Option<String>,
     /// Carry out the plan. Without this, nothing is written
     #[arg(short, long)]
     yes: bool,
@@ -43,8 +53,10 @@ pub struct Args {
 /// Its JSON is a public format: fields may be added, never changed or removed.
 #[derive(Serialize)]
 struct Report {
-    id: i64,
+    id: Option<i64>,
     applied: bool,
+    /// Those that have objects among the created.
+    apps: BTreeSet<AppId>,
     /// In the order in which they are created.
     objects: Vec<ObjectReport>,
 }
@@ -70,7 +82,14 @@ enum Step {
 }
 
 pub async fn run(global: &Global, args: Args) -> anyhow::Result<ExitCode> {
-    let deletions = deletions(&Server::connect(global).await?, args.id).await?;
+    let server = Server::connect(global).await?;
+    let mut deletions = match args.id {
+        Some(id) => cascade(&server, id).await?,
+        None => of_apps(&server, args.app.unwrap_or_default(), &args.since.unwrap_or_default()).await?,
+    };
+    // The sort keeps the order of the pages, so an object that went twice is restored as it was last.
+    deletions.sort_by(|a, b| (restore::rank(&a.object), &a.object).cmp(&(restore::rank(&b.object), &b.object)));
+    deletions.dedup_by(|a, b| a.object == b.object);
     let api = global.api().await?;
     let mut restorer = Restorer {
         hub: api.hub(&global.config()?).await?,
@@ -81,11 +100,14 @@ pub async fn run(global: &Global, args: Args) -> anyhow::Result<ExitCode> {
         writes: args.yes,
     };
     let mut objects = Vec::new();
+    let mut apps = BTreeSet::new();
     for deletion in deletions {
         let (action, reason) = match restorer.restore(&deletion).await {
             Ok(done) => done,
             Err(error) => (Step::Error, Some(format!("{error:#}"))),
         };
+        let is_created = |app: &AppId| action == Step::Create && ObjectRef::application(app) != deletion.object;
+        apps.extend(deletion.app.clone().filter(is_created));
         objects.push(ObjectReport {
             entry: deletion.id,
             object: deletion.base.object,
@@ -98,6 +120,7 @@ pub async fn run(global: &Global, args: Args) -> anyhow::Result<ExitCode> {
         &Report {
             id: args.id,
             applied: args.yes,
+            apps,
             objects,
         },
         text,
@@ -109,16 +132,56 @@ pub async fn run(global: &Global, args: Args) -> anyhow::Result<ExitCode> {
     })
 }
 
-/// The entry and those that it caused, holders first.
-async fn deletions(server: &Server, id: i64) -> anyhow::Result<Vec<RawEntry>> {
-    let has_happened =
-        |entry: &RawEntry| matches!(entry.outcome, Outcome::Stored | Outcome::Unknown | Outcome::Pending);
+fn has_happened(entry: &RawEntry) -> bool {
+    matches!(entry.outcome, Outcome::Stored | Outcome::Unknown | Outcome::Pending)
+}
+
+/// The deletions in this cluster that the search finds, once it has been edited.
+async fn find(server: &Server, edit: impl FnOnce(&mut FullParams)) -> anyhow::Result<Vec<RawEntry>> {
+    let here = FullParams::from(Params {
+        cluster: Params::THIS_CLUSTER.into(),
+        operation: "delete".into(),
+        ..Params::default()
+    });
+    let mut pages = Pages::new(here.edited(edit), 0);
+    let mut found = Vec::new();
+    let mut bytes = 0;
+    while let Some(page) = pages.next(server).await? {
+        found.extend(page.into_iter().filter(has_happened).inspect(|entry: &RawEntry| {
+            bytes += entry.last_state.as_ref().map_or(0, |state| state.get().len());
+        }));
+        ensure!(
+            bytes <= MAX_BYTES,
+            "that is more than 512 MiB: restore its parts, which `history --full` lists"
+        );
+    }
+    Ok(found)
+}
+
+async fn of_apps(server: &Server, app: String, since: &str) -> anyhow::Result<Vec<RawEntry>> {
+    let [since, _] = Span::read(since, "", Timestamp::now())
+        .map_err(anyhow::Error::msg)?
+        .texts();
+    let edit = |search: &mut FullParams| {
+        search.app = app;
+        search.since = since;
+    };
+    let found = find(server, edit).await?;
+    ensure!(
+        !found.is_empty(),
+        "nothing of that app was deleted in that time: see `driftgate history --operation delete`"
+    );
+    Ok(found)
+}
+
+/// The entry and those that it caused.
+async fn cascade(server: &Server, id: i64) -> anyhow::Result<Vec<RawEntry>> {
     let first = entry_with_id(server, id)
         .await?
         .with_context(|| format!("the ledger has no entry {id}"))?;
     ensure!(
         first.action == Action::Delete,
-        "entry {id} is no deletion: find one with `driftgate history --operation delete`"
+        "entry {id} is no deletion: find one with `driftgate history --operation delete`, or give --app and --since"
     );
     ensure!(
         has_happened(&first),
@@ -126,40 +189,8 @@ async fn deletions(server: &Server, id: i64) -> anyhow::Result<Vec<RawEntry>> {
         first.outcome
     );
 
-    let here = Params {
-        cluster: Params::THIS_CLUSTER.into(),
-        operation: "delete".into(),
-        ..Params::default()
-    };
-    let mut found = Vec::new();
-    let mut bytes = 0;
-    for later in [
-        LaterParams {
-            id: Some(id),
-            ..LaterParams::default()
-        },
-        LaterParams {
-            cause: Some(id),
-            ..LaterParams::default()
-        },
-    ] {
-        let mut pages = Pages::new(
-            FullParams {
-                later,
-                ..here.clone().into()
-            },
-            0,
-        );
-        while let Some(page) = pages.next(server).await? {
-            found.extend(page.into_iter().filter(has_happened).inspect(|entry: &RawEntry| {
-                bytes += entry.last_state.as_ref().map_or(0, |state| state.get().len());
-            }));
-            ensure!(
-                bytes <= MAX_BYTES,
-                "entry {id} took more than 512 MiB: restore its parts, which `history --cause {id}` lists"
-            );
-        }
-    }
+    let mut found = find(server, |search| search.later.id = Some(id)).await?;
+    found.extend(find(server, |search| search.later.cause = Some(id)).await?);
     ensure!(
         !found.is_empty(),
         "entry {id} is of the cluster {}: run this there",
@@ -168,9 +199,6 @@ async fn deletions(server: &Server, id: i64) -> anyhow::Result<Vec<RawEntry>> {
     if i64::try_from(found.len()).is_ok_and(|count| count <= first.cascade.caused) {
         super::output::warn("the deletion reached other clusters too: run this in each, with its kubeconfig");
     }
-    // The sort keeps the order of the pages, so an object that went twice is restored as it was last.
-    found.sort_by(|a, b| (restore::rank(&a.object), &a.object).cmp(&(restore::rank(&b.object), &b.object)));
-    found.dedup_by(|a, b| a.object == b.object);
     Ok(found)
 }
 
@@ -272,7 +300,11 @@ impl Restorer {
     }
 }
 
-fn text(Report { applied, objects, .. }: &Report) -> String {
+fn text(
+    Report {
+        applied, apps, objects, ..
+    }: &Report,
+) -> String {
     let mut text = String::new();
     for ObjectReport {
         object, action, reason, ..
@@ -304,5 +336,13 @@ fn text(Report { applied, objects, .. }: &Report) -> String {
             objects.len()
         ),
     };
+    if *applied && !apps.is_empty() {
+        let apps = first_few(apps.iter(), MAX_APPS_NAMED);
+        let _ = writeln!(
+            text,
+            "Sync {} before the next commit. Until then, a field that git drops would stay.",
+            plain(&apps)
+        );
+    }
     text
 }

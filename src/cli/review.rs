@@ -165,8 +165,9 @@ fn replay(
         drift: &ObjectDrift::default(),
         parent,
         replicas_path: replicas_path.as_ref(),
+        may_be_late: false,
     };
-    let FullDecision { base, drift, .. } =
+    let FullDecision { base, records } =
         decide::validate_with(&Request::parse(mutated.as_bytes())?, &background, snapshot, now);
     mutation.warnings.extend(base.warnings);
     mutation.entries.extend(base.entries);
@@ -176,7 +177,7 @@ fn replay(
             denial: base.denial,
             ..mutation
         },
-        drift,
+        drift: records.drift,
     })
 }
 

@@ -16,19 +16,23 @@ use crate::cluster::{Api, describe};
 use crate::config::Config;
 use crate::cures::overrides::Listed;
 use crate::webhook::canary;
-use crate::webhook::registration::{Kind, OFF, Switch};
+use crate::webhook::registration::{Claim, Kind, OFF, OFF_BY, Switch};
 
 /// Not the server's field manager, whose next apply would then take the annotation off again.
 const MANAGER: &str = "driftgate-switch";
+const WHO_AM_I_TIMEOUT: Duration = Duration::from_secs(2);
 const MAX_ATTEMPTS: usize = 10;
 /// For changing each configuration, and for the webhook to answer after `on`.
 const SWITCH_TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
-  driftgate off              # image overrides stay protected
-  driftgate off --all --yes  # they do not")]
+  driftgate off --reason 'INC-812: writes time out'    # image overrides stay protected
+  driftgate off --all --yes --reason 'INC-812'         # they do not")]
 pub struct OffArgs {
+    /// Why, for the ledger
+    #[arg(long, value_name = "TEXT")]
+    reason: Option<String>,
     /// End override protection too, so that ApplicationSets roll updated images back
     #[arg(long)]
     all: bool,
@@ -64,7 +68,19 @@ pub async fn off(global: &Global, args: OffArgs) -> Result<ExitCode> {
     } else {
         (Switch::Off, "off")
     };
-    set(&api, &config, switch).await?;
+    // In an emergency, nothing but the switch itself may fail.
+    let user = tokio::time::timeout(WHO_AM_I_TIMEOUT, api.own_user())
+        .await
+        .ok()
+        .flatten();
+    if args.reason.is_none() {
+        warn("the ledger will have no reason for this: next time, give --reason");
+    }
+    let claim = Claim {
+        user: user.and_then(|user| user.username),
+        reason: args.reason,
+    };
+    set(&api, &config, switch, Some(&json!(claim).to_string())).await?;
     global.output.print(&Switched { state, rolling_back }, |_| {
         let mut text = String::from("driftgate is off: nothing is recorded, guarded or cured.\n");
         if !args.all {
@@ -100,7 +116,7 @@ async fn confirm(api: &Api, config: &Config, yes: bool) -> Result<Vec<Listed>> {
 pub async fn on(global: &Global, args: OnArgs) -> Result<ExitCode> {
     let config = global.config()?;
     let api = global.api().await?;
-    set(&api, &config, Switch::On).await?;
+    set(&api, &config, Switch::On, None).await?;
     let answering = async {
         while canary::send(api.client(), &config.namespace, &config.registration.name)
             .await
@@ -129,11 +145,11 @@ pub async fn on(global: &Global, args: OnArgs) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-async fn set(api: &Api, config: &Config, switch: Switch) -> Result<()> {
+async fn set(api: &Api, config: &Config, switch: Switch, claim: Option<&str>) -> Result<()> {
     let name = &config.registration.name;
     let mut found = false;
     for kind in Kind::ALL {
-        let outcome = tokio::time::timeout(SWITCH_TIMEOUT, set_one(api.client(), kind, name, switch)).await;
+        let outcome = tokio::time::timeout(SWITCH_TIMEOUT, set_one(api.client(), kind, name, switch, claim)).await;
         found |= outcome
             .unwrap_or_else(|late| Err(late.into()))
             .map_err(|error| anyhow!("cannot change the {}: {}", kind.name(), describe(error)))?;
@@ -146,14 +162,14 @@ async fn set(api: &Api, config: &Config, switch: Switch) -> Result<()> {
 }
 
 /// False if there is no such configuration.
-async fn set_one(client: &kube::Client, kind: Kind, name: &str, switch: Switch) -> Result<bool> {
+async fn set_one(client: &kube::Client, kind: Kind, name: &str, switch: Switch, claim: Option<&str>) -> Result<bool> {
     for _ in 0..MAX_ATTEMPTS {
         let Some(live) = kind.get(client, name).await? else {
             return Ok(false);
         };
         let kept: Vec<&Value> = live.entries().iter().filter(|entry| switch.keeps(entry)).collect();
         let patch = json!({
-            "metadata": {"resourceVersion": live.0.resource_version(), "annotations": {OFF: switch.annotation()}},
+            "metadata": {"resourceVersion": live.0.resource_version(), "annotations": {OFF: switch.annotation(), OFF_BY: claim}},
             "webhooks": kept,
         });
         let params = PatchParams {

@@ -5,6 +5,7 @@ use std::time::Duration;
 use futures::TryStreamExt;
 use http::{Method, Request, header};
 use http_body_util::BodyExt;
+use k8s_openapi::api::authentication::v1::UserInfo;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::APIResourceList;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -96,6 +97,24 @@ impl Api {
     pub async fn get_as<T: DeserializeOwned>(&self, path: &str) -> ApiResult<Option<T>> {
         let parse = |text: String| serde_json::from_str(&text).map_err(|_| ApiError::Unreadable(path.to_owned()));
         self.get(path).await?.map(parse).transpose()
+    }
+
+    /// Whom the API server takes these credentials for.
+    pub(crate) async fn own_user(&self) -> Option<UserInfo> {
+        let answer = self
+            .create(
+                "/apis/authentication.k8s.io/v1/selfsubjectreviews",
+                &serde_json::json!({}),
+            )
+            .await
+            .ok()?;
+        serde_json::from_value(
+            serde_json::from_str::<Value>(&answer)
+                .ok()?
+                .pointer_mut("/status/userInfo")?
+                .take(),
+        )
+        .ok()
     }
 
     /// Whether the API server has this kind. Every user may ask that.

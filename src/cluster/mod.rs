@@ -1,7 +1,7 @@
 //! Calls to the Kubernetes API and to Argo CD's, for the webhook, the sidecar and the CLI alike.
 //!
 //! 1. [`Api`] connects as `kubeconfig` says. It sends a request with a time limit, and returns the answer as text.
-//! 2. `crds`, `digest_key` and `events` each read or write one kind of object through it.
+//! 2. `crds`, `digest_key`, `seal_key` and `events` each read or write one kind of object through it.
 //! 3. `argocd_api` asks Argo CD what git declares, and `repair_inputs` passes that to `driftgate repair`.
 //!
 //! The mistake to avoid is an error that quotes an answer, since that may hold a Secret's value or a manifest.
@@ -14,6 +14,7 @@ pub mod events;
 mod kubeconfig;
 mod random;
 mod repair_inputs;
+pub(crate) mod seal_key;
 
 #[doc(hidden)]
 #[deprecated]

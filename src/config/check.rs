@@ -73,6 +73,7 @@ pub(super) fn check_full_sections(config: &FullConfig) -> Result<(), ConfigError
         "give a time from 1s to 7d",
     )?;
     require("rescue.stall", config.cures.rescue.stall.0 >= SECOND, "use at least 1s")?;
+    require("ledger.seal", config.seal_interval.0 >= SECOND, "use at least 1s")?;
     check_guard("guard", &config.guard)?;
     for (index, scope) in config.scopes.iter().enumerate() {
         if let Some(guard) = &scope.guard {
@@ -112,7 +113,7 @@ fn check_ledger(ledger: &Ledger) -> Result<(), ConfigError> {
     require(
         "ledger.retention",
         ledger.retention.0 >= SECOND,
-        "use at least 1s; the default is 90d",
+        "use at least 1s; the default is 400d",
     )?;
     require("ledger.maxSize", ledger.max_size.0 >= 1 << 20, "use at least 1Mi")?;
     require(

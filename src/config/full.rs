@@ -16,7 +16,11 @@ pub(crate) struct FullConfig {
     pub(super) guard: FullGuard,
     pub(super) scopes: Vec<FullScope>,
     pub cures: CureSettings,
+    /// `ledger.seal`.
+    pub seal_interval: Period,
 }
+
+pub(crate) const DEFAULT_SEAL_INTERVAL: Period = Period::seconds(600);
 
 impl Deref for FullConfig {
     type Target = Config;
@@ -38,6 +42,7 @@ impl From<Arc<Config>> for FullConfig {
             },
             scopes: base.scopes.iter().map(FullScope::from_released).collect(),
             cures,
+            seal_interval: DEFAULT_SEAL_INTERVAL,
             base,
         }
     }
@@ -54,6 +59,7 @@ impl FullConfig {
             guard,
             scopes,
             cures,
+            seal_interval: DEFAULT_SEAL_INTERVAL,
         }
     }
 
@@ -113,6 +119,7 @@ impl FullConfig {
             sections.insert("rescue".into(), json!(self.cures.rescue));
             sections.insert("deletions".into(), json!(self.cures.deletions));
         }
+        json_patch::merge(&mut settings, &json!({"ledger": {"seal": self.seal_interval}}));
         settings
     }
 }

@@ -10,7 +10,7 @@ use super::check::{check, check_full_sections};
 use super::cures::CureSettings;
 use super::scope::FullScope;
 use super::writers::fill_default_writers;
-use super::{Config, ConfigError, FullConfig, FullGuard, parse_yaml};
+use super::{Config, ConfigError, FullConfig, FullGuard, Period, parse_yaml};
 
 /// A section that may be written as just its main value: `guard: deny` means `guard: {mode: deny}`.
 pub(super) const SHORTHANDS: [(&str, &str); 9] = [
@@ -103,6 +103,17 @@ struct FullSections {
     scopes: Vec<FullScope>,
 }
 
+/// The keys that a section of [`Config`] has no room for.
+#[derive(Deserialize)]
+struct LaterKeys {
+    ledger: LaterLedgerKeys,
+}
+
+#[derive(Deserialize)]
+struct LaterLedgerKeys {
+    seal: Option<Period>,
+}
+
 impl Config {
     /// Lays `flags`, named as the file's keys are, over the file, and that over the defaults.
     pub fn load<'k>(
@@ -134,9 +145,15 @@ impl FullConfig {
         let mut take = |sections: &[&str]| sections.iter().filter_map(|key| settings.remove_entry(*key)).collect();
         let FullSections { guard, scopes } = read(take(&["guard", "scopes"]))?;
         let cures = read(take(&CureSettings::SECTIONS))?;
+        let seal = settings
+            .get_mut("ledger")
+            .and_then(Value::as_object_mut)
+            .and_then(|ledger| ledger.remove_entry("seal"));
+        let LaterKeys { ledger } = read(Map::from_iter([("ledger".into(), seal.into_iter().collect())]))?;
         let mut base = read(settings)?;
         fill_default_writers(&mut base);
-        let config = Self::new(base, guard, scopes, cures);
+        let mut config = Self::new(base, guard, scopes, cures);
+        config.seal_interval = ledger.seal.unwrap_or(config.seal_interval);
         check(&config)?;
         check_full_sections(&config)?;
         Ok(config)
@@ -146,7 +163,7 @@ impl FullConfig {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::config::{CureMode, GuardMode, Period, decode_text};
+    use crate::config::{CureMode, GuardMode, decode_text};
 
     fn error(file: &str) -> String {
         Config::load(Some(file), []).unwrap_err().to_string()

@@ -31,7 +31,7 @@ pub(crate) use check::is_dns_label;
 pub(crate) use cures::{CureSettings, DeletionSettings, RescueSettings};
 pub use error::ConfigError;
 pub use file::{decode_text, parse_yaml};
-pub(crate) use full::{FullConfig, ScopedGuard};
+pub(crate) use full::{DEFAULT_SEAL_INTERVAL, FullConfig, ScopedGuard};
 pub use guard::Guard;
 pub(crate) use guard::{AllowRule, FullGuard};
 pub(crate) use reload::{FlatConfig, is_reloaded};

@@ -11,7 +11,7 @@ pub(crate) type FlatConfig = BTreeMap<String, Value>;
 
 /// The keys and sections that a running process takes from its file. The chart's `driftgate.restartConfig` leaves out
 /// the same ones.
-const RELOADED: [&str; 13] = [
+const RELOADED: [&str; 14] = [
     "guard",
     "refresh.mode",
     "rescue",
@@ -25,6 +25,7 @@ const RELOADED: [&str; 13] = [
     "redact",
     "ledger.retention",
     "ledger.maxSize",
+    "ledger.seal",
 ];
 
 /// Maps whose keys are the user's, and may have dots in them.
@@ -51,7 +52,10 @@ impl FullConfig {
         if self.has_same_default_writers(wanted) {
             config.writers = wanted.writers.clone();
         }
-        Self::new(config, wanted.guard.clone(), wanted.scopes.clone(), wanted.cures)
+        Self {
+            seal_interval: wanted.seal_interval,
+            ..Self::new(config, wanted.guard.clone(), wanted.scopes.clone(), wanted.cures)
+        }
     }
 
     fn has_same_default_writers(&self, other: &Self) -> bool {
@@ -110,7 +114,7 @@ mod tests {
             scopes: [{apps: shop, guard: audit}]
             writers: {argocd: a, argocdServer: b, applicationSet: c, updaters: d, system: e, driftgate: f}
             redact: {kinds: Vault, names: pin, paths: spec.pin}
-            ledger: {retention: 1d, maxSize: 1Gi, wait: 1ms, export: true}
+            ledger: {retention: 1d, maxSize: 1Gi, seal: 1m, wait: 1ms, export: true}
             registration: {timeout: 1s, annotations: {a.b: c}}
             logLevel: debug",
         );

@@ -108,6 +108,8 @@ fn config_schema() -> Value {
     for section in CureSettings::SECTIONS {
         schema["properties"][section] = cures["properties"][section].clone();
     }
+    schema["properties"]["ledger"]["properties"]["seal"] =
+        Period::json_schema(&mut SchemaGenerator::default()).to_value();
     loosen(&mut schema);
     // The chart looks into these, so they can be neither null nor a shorthand.
     for section in ["ledger", "registration", "settle"] {

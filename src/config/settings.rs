@@ -200,7 +200,7 @@ impl Default for Ledger {
             url: "sqlite://driftgate.db".into(),
             wait: Period::millis(20),
             queue: ByteSize(32 << 20),
-            retention: Period::seconds(90 * 24 * 3600),
+            retention: Period::seconds(400 * 24 * 3600),
             max_size: ByteSize(4 << 30),
             export: false,
         }

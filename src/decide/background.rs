@@ -1,10 +1,10 @@
 //! What a validation takes and gives beyond its released form.
 
+use super::WriteRecords;
 use crate::admission::Decision;
 use crate::config::FullConfig;
-use crate::cures::deletions::cascade::CascadeRecord;
-use crate::drift::{DriftRecord, ObjectDrift};
-use crate::entry::{Entry, EntryDrift, Outcome, Verdict};
+use crate::drift::ObjectDrift;
+use crate::entry::{Entry, Outcome, Verdict};
 use crate::fields::{Object, Path};
 
 /// What is known of one write's object, beside the snapshot.
@@ -16,15 +16,15 @@ pub(crate) struct Background<'a> {
     pub parent: Option<&'a Object<'a>>,
     /// Where that has its replicas, if it is a custom resource and its CRD could be read.
     pub replicas_path: Option<&'a Path>,
+    /// The API server may have stopped waiting, and then stores the write whatever the answer is.
+    pub may_be_late: bool,
 }
 
-/// `drift`, `record` and `cascade` are those of the one entry of a validation.
 #[derive(Debug, Default)]
 pub(crate) struct FullDecision {
     pub base: Decision,
-    pub drift: EntryDrift,
-    pub record: Option<DriftRecord>,
-    pub cascade: Option<CascadeRecord>,
+    /// Those of the one entry of a validation.
+    pub records: WriteRecords,
 }
 
 impl FullDecision {
@@ -42,8 +42,11 @@ impl FullDecision {
                 entries: self.base.entries,
                 ..Decision::default()
             },
-            drift: self.drift,
-            ..Self::default()
+            records: WriteRecords {
+                drift_record: None,
+                cascade: None,
+                ..self.records
+            },
         }
     }
 }

@@ -230,6 +230,7 @@ impl World {
             drift: &known.of("object"),
             parent: None,
             replicas_path: None,
+            may_be_late: false,
         };
         self.case.request["options"] = json!({"fieldManager": manager});
         let review = self.case.review(user, &self.live.object(), &next.object());
@@ -240,7 +241,7 @@ impl World {
     fn write(&mut self, user: &str, manager: &str, next: Live) {
         self.case.now += SignedDuration::from_secs(10);
         let decision = self.review("", user, manager, &next);
-        if let Some(record) = &decision.record {
+        if let Some(record) = &decision.records.drift_record {
             self.drift.take_in(&decision.base.entries[0], record);
         }
         self.live = next;

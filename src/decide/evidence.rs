@@ -90,7 +90,7 @@ fn of_edit(write: &Write, role: Role, changes: &Changes, declared_before: &Decla
             .take(MAX_MARKS)
             .map(|changed| mark(write, changed))
             .collect(),
-        routine: fold_key(write, changes, declared_before),
+        routine: fold_key(write, changes, declared_before).filter(|_| role != Role::Finalize),
         ..write.evidence(role, intent)
     }
 }
@@ -129,19 +129,18 @@ fn storable_part(write: &Write, path: &Path) -> Path {
     part
 }
 
-/// Some if a controller rewrites fields that git is known to leave alone. One entry then stands for all such writes.
-fn fold_key(write: &Write, changes: &Changes, declared_before: &Declared) -> Option<Digest> {
-    // A scale to zero names no manager, so it may be a pipeline's unless a controller made the one before it.
-    let may_be_pipeline = write.request.is_scale()
+/// A scale to zero names no manager, so it may be a pipeline's unless a controller made the one before it.
+pub(super) fn may_be_pipeline(write: &Write) -> bool {
+    let mut owners = write.subject.meta.managed_fields.iter();
+    write.request.is_scale()
         && write.writer.is_guarded()
         && write.named_manager().is_none()
-        && !write
-            .subject
-            .meta
-            .managed_fields
-            .iter()
-            .any(|owner| owner.subresource == "scale" && !is_persons_tool(&owner.manager));
-    let is_controller = write.writer.may_be_folded() && !write.is_by_person() && !may_be_pipeline;
+        && !owners.any(|owner| owner.subresource == "scale" && !is_persons_tool(&owner.manager))
+}
+
+/// Some if a controller rewrites fields that git is known to leave alone. One entry then stands for all such writes.
+fn fold_key(write: &Write, changes: &Changes, declared_before: &Declared) -> Option<Digest> {
+    let is_controller = write.writer.may_be_folded() && !write.is_by_person() && !may_be_pipeline(write);
     if !is_controller || write.is_application() || !declared_before.is_known() || changes.changes_a_declared_path() {
         return None;
     }

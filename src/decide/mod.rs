@@ -24,7 +24,9 @@ mod holders;
 mod ignored;
 mod owner_changes;
 mod phases;
+mod places;
 mod record;
+mod records;
 mod sync_effect;
 
 #[cfg(test)]
@@ -37,6 +39,7 @@ mod record_tests;
 pub(crate) use background::{Background, FullDecision};
 pub use phases::{mutate, validate};
 pub(crate) use phases::{mutate_with, needs_schema, validate_with};
+pub(crate) use records::WriteRecords;
 
 #[doc(hidden)]
 #[deprecated]

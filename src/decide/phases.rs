@@ -69,6 +69,7 @@ pub fn validate(request: &Request, parent: Option<&Object>, snapshot: &Snapshot,
         drift: &ObjectDrift::default(),
         parent,
         replicas_path: None,
+        may_be_late: false,
     };
     validate_with(request, &background, snapshot, now).base
 }

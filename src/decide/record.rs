@@ -1,13 +1,17 @@
 //! From a validated write to its verdict and its entry.
 
+use serde_json::Value;
+
 use super::changes::{ChangedPath, Changes, Operation};
 use super::drift::{Departure, Drift};
 use super::guard::{self, Judgement};
 use super::guards::Guards;
-use super::{Background, FullDecision, evidence, holders};
+use super::records::{Routine, WriteRecords};
+use super::{Background, FullDecision, evidence, holders, places};
 use crate::admission::{Decision, Write};
 use crate::cures::deletions::cascade::CascadeRecord;
 use crate::entry::{Action, Change, DriftKinds, DriftPath, Entry, EntryDrift, Evidence, Outcome, Verdict};
+use crate::fields::Path;
 
 const MAX_CHANGES: usize = 1000;
 const MAX_DRIFT_PATHS: usize = 100;
@@ -17,11 +21,12 @@ const MAX_DRIFT_PATH_BYTES: usize = 2 << 10;
 pub(super) fn decide(write: &Write, background: &Background) -> Option<FullDecision> {
     let guards = Guards::of(write, background.config);
     let changes = Changes::of(write, background, guard::may_deny(write, &guards))?;
-    let mut drift = Drift::of(write, &changes, &guards, background.drift);
+    let drift = Drift::of(write, &changes, &guards, background.drift);
     let judgement = deletion_denial(write, &guards, background)
         .unwrap_or_else(|| guard::judge(write, &drift, &guards, background.config));
 
-    let mut entry = entry(write, &changes);
+    let listed = listed_changes(&changes);
+    let mut entry = entry(write, &changes, &listed);
     entry.drift = drift.kinds().has_any_of(DriftKinds::DECLARED);
     let mut decision = Decision::default();
     match judgement {
@@ -29,36 +34,54 @@ pub(super) fn decide(write: &Write, background: &Background) -> Option<FullDecis
             entry.verdict = Verdict::Denied;
             entry.outcome = Outcome::Denied;
             decision.denial = Some(why);
-            drift.record = None;
         }
         Judgement::Allowed { exemption, warnings } => {
             if !warnings.is_empty() {
                 entry.verdict = Verdict::Warned;
             }
             entry.message = exemption.unwrap_or_default();
-            // The API server may yet refuse it, so settling has to find out whether it was stored.
-            let evidence = evidence::of(write, &changes);
-            entry.evidence = Some(Evidence {
-                // Folding would delete the entry, and its record with it.
-                routine: evidence.routine.filter(|_| drift.record.is_none()),
-                ..evidence
-            });
             decision.warnings = warnings;
         }
     }
+    let mut records = WriteRecords {
+        drift: entry_drift(&drift),
+        places: places::of(write, &listed),
+        project: project(write),
+        ..WriteRecords::default()
+    };
+    // The API server may yet refuse it, so settling has to find out whether it was stored.
+    if decision.denial.is_none() || background.may_be_late {
+        let evidence = evidence::of(write, &changes);
+        entry.evidence = Some(Evidence {
+            routine: evidence.routine.filter(|_| drift.record.is_none()),
+            ..evidence
+        });
+        records.drift_record = drift.record;
+        records.cascade = CascadeRecord::of(write);
+    }
+    records.routine = Routine::of(write, &entry, evidence::may_be_pipeline(write));
     entry.owners = changes.owners;
     write.redactor().paths_of(&mut entry);
     decision.entries.push(entry);
     Some(FullDecision {
-        cascade: if decision.denial.is_none() {
-            CascadeRecord::of(write)
-        } else {
-            None
-        },
         base: decision,
-        drift: entry_drift(&drift),
-        record: drift.record,
+        records,
     })
+}
+
+/// An Application that no app manages may be too new for the snapshot.
+fn project(write: &Write) -> String {
+    match write.app {
+        Some(app) => app.project.clone(),
+        None if write.is_application() => {
+            let named = write
+                .subject
+                .get(&Path::of(["spec", "project"]))
+                .and_then(Value::as_str);
+            named.filter(|name| !name.is_empty()).unwrap_or("default").to_owned()
+        }
+        None => String::new(),
+    }
 }
 
 /// If the DELETE that follows this write would be denied, so is the write. Otherwise its finalizer would stay, and make
@@ -87,8 +110,18 @@ fn entry_drift(drift: &Drift) -> EntryDrift {
     }
 }
 
+fn listed_changes<'c, 'a>(changes: &'c Changes<'a>) -> Vec<&'c ChangedPath<'a>> {
+    let mut listed: Vec<_> = changes.paths.iter().collect();
+    if listed.len() > MAX_CHANGES {
+        // The declared ones are what an auditor looks for, so they are the ones to keep.
+        listed.sort_by_key(|changed| !changed.is_declared);
+        listed.truncate(MAX_CHANGES);
+    }
+    listed
+}
+
 /// Who did what, with the values redacted.
-fn entry(write: &Write, changes: &Changes) -> Entry {
+fn entry(write: &Write, changes: &Changes, listed: &[&ChangedPath]) -> Entry {
     let redactor = write.redactor();
     let mut entry = match changes.operation {
         Operation::Create { .. } => write.entry(Action::Create),
@@ -99,12 +132,6 @@ fn entry(write: &Write, changes: &Changes) -> Entry {
         },
     };
 
-    let mut listed: Vec<_> = changes.paths.iter().collect();
-    if listed.len() > MAX_CHANGES {
-        // The declared ones are what an auditor looks for, so they are the ones to keep.
-        listed.sort_by_key(|changed| !changed.is_declared);
-        listed.truncate(MAX_CHANGES);
-    }
     entry.omitted = changes.paths.len() - listed.len();
     let redacted = |changed: &ChangedPath| Change {
         path: changed.path.clone(),
@@ -112,6 +139,6 @@ fn entry(write: &Write, changes: &Changes) -> Entry {
         after: redactor.value(&changed.path, changed.after.as_deref()),
         declared: changed.is_declared,
     };
-    entry.changes = listed.into_iter().map(redacted).collect();
+    entry.changes = listed.iter().copied().map(redacted).collect();
     entry
 }

@@ -25,7 +25,7 @@ mod record;
 mod report;
 mod state;
 pub(crate) mod undo;
-mod values;
+pub(crate) mod values;
 mod writes;
 
 #[cfg(test)]

@@ -9,7 +9,7 @@ use crate::fields::Path;
 pub(super) const TOO_LARGE: &str = "(too large)";
 
 /// Whether the value is all there, and so can be written to a cluster or to git.
-pub(super) fn is_whole(value: &Value) -> bool {
+pub(crate) fn is_whole(value: &Value) -> bool {
     match value {
         Value::String(text) => !text.contains(HIDDEN) && text != TOO_LARGE,
         Value::Array(items) => items.iter().all(is_whole),

@@ -1,13 +1,13 @@
 //! Entries as CSV, one row for each change.
 
-use super::{Change, Entry, JsonValue};
+use super::{Change, Entry, FullEntry, JsonValue};
 use crate::text::printable;
 
 pub const HEADER: &str = "id,time,cluster,user,inferred_user,manager,app,operation,outcome,verdict,drift,\
     group,kind,namespace,name,path,before,after,declared,message\n";
 
 /// A spreadsheet runs a cell that begins like a formula, and one set to `;` starts a cell after each of those too.
-fn inert(text: &str) -> String {
+pub(crate) fn inert(text: &str) -> String {
     let mut defused = String::with_capacity(text.len());
     for part in printable(text).split_inclusive(';') {
         let start = part.trim_start_matches(|c: char| c.is_whitespace() || c == '"');
@@ -29,7 +29,15 @@ fn cell(value: &impl JsonValue) -> String {
     }
 }
 
+pub(crate) fn full_rows<V: JsonValue>(entry: &FullEntry<V>) -> String {
+    rows_of_operation(entry, &entry.operation())
+}
+
 pub fn rows<V: JsonValue>(entry: &Entry<V>) -> String {
+    rows_of_operation(entry, &entry.action.to_string())
+}
+
+fn rows_of_operation<V: JsonValue>(entry: &Entry<V>, operation: &str) -> String {
     let Entry {
         id,
         time,
@@ -38,7 +46,6 @@ pub fn rows<V: JsonValue>(entry: &Entry<V>) -> String {
         inferred_user,
         manager,
         app,
-        action,
         outcome,
         verdict,
         drift,
@@ -47,7 +54,7 @@ pub fn rows<V: JsonValue>(entry: &Entry<V>) -> String {
     let object = &entry.object;
     #[rustfmt::skip]
     let shared = serde_json::json!([
-        id, time, cluster, user, inferred_user, manager, app, action, outcome, verdict, drift,
+        id, time, cluster, user, inferred_user, manager, app, operation, outcome, verdict, drift,
         object.group, object.kind, object.namespace, object.name,
     ]);
     let row = |change: Option<&Change<V>>| {

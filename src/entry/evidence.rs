@@ -105,8 +105,7 @@ pub struct Evidence {
     /// match no attempt.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub marks: Vec<Mark>,
-    /// The key for folding, if a controller changed only undeclared paths. Stored writes with the same key share one
-    /// entry, which counts them.
+    /// The key for folding, if a controller changed only undeclared paths. Release 0.1.0 folds by it as it settles.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub routine: Option<Digest>,
 }

@@ -2,24 +2,86 @@
 
 use std::ops::{Deref, DerefMut};
 
-use serde::{Deserialize, Deserializer, Serialize, de};
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de, ser};
 use serde_json::Value;
 use serde_json::value::RawValue;
 
 use super::{Entry, EntryDrift, JsonValue, is_default};
+use crate::seal::Seal;
 
 /// An entry whose values are still JSON text. Parsed, a value can take eighty times as much memory.
 pub(crate) type RawEntry = FullEntry<Box<RawValue>>;
 
-#[derive(Clone, Debug, Serialize)]
-#[serde(bound = "V: JsonValue")]
+/// The operation of an entry that has a seal. To [`Action`](super::Action), which cannot grow, it is another.
+pub(crate) const SEAL: &str = "seal";
+
+#[derive(Clone, Debug)]
 pub(crate) struct FullEntry<V = Value> {
-    #[serde(flatten)]
     pub base: Entry<V>,
-    #[serde(flatten)]
     pub drift_detail: EntryDrift,
-    #[serde(flatten)]
     pub cascade: EntryCascade,
+    pub audit: EntryAudit,
+}
+
+/// What an auditor needs beside the write itself.
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[serde(default)]
+pub(crate) struct EntryAudit {
+    /// Its app's, at that time.
+    #[serde(skip_serializing_if = "is_default")]
+    pub project: String,
+    #[serde(skip_serializing_if = "is_default")]
+    pub places: Vec<Place>,
+    /// The sealed entry of the same write, whose outcome has turned out wrong.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub corrects: Option<i64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub seal: Option<Box<Seal>>,
+}
+
+/// What it takes to undo a change exactly, beside its values. `change` is an index of the entry's changes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(untagged)]
+pub(crate) enum Place {
+    /// Where its list had the item that was removed.
+    Removed { change: usize, index: usize },
+    /// The field was added below an empty map or list, whose path has this many steps.
+    Added { change: usize, depth: usize },
+}
+
+impl<V: JsonValue> Serialize for FullEntry<V> {
+    fn serialize<S: Serializer>(&self, output: S) -> Result<S::Ok, S::Error> {
+        #[derive(Serialize)]
+        #[serde(bound = "V: JsonValue")]
+        struct Parts<'e, V> {
+            #[serde(flatten)]
+            base: &'e Entry<V>,
+            #[serde(flatten)]
+            drift_detail: &'e EntryDrift,
+            #[serde(flatten)]
+            cascade: &'e EntryCascade,
+            #[serde(flatten)]
+            audit: &'e EntryAudit,
+        }
+        let Self {
+            base,
+            drift_detail,
+            cascade,
+            audit,
+        } = self;
+        let parts = Parts {
+            base,
+            drift_detail,
+            cascade,
+            audit,
+        };
+        if audit.seal.is_none() {
+            return parts.serialize(output);
+        }
+        let mut json = serde_json::to_value(parts).map_err(ser::Error::custom)?;
+        json_patch::merge(&mut json, &serde_json::json!({"operation": SEAL}));
+        json.serialize(output)
+    }
 }
 
 /// Its place among the deletions that one deletion brought about.
@@ -42,6 +104,14 @@ pub(crate) struct Cause {
 }
 
 impl<V> FullEntry<V> {
+    pub fn operation(&self) -> String {
+        if self.audit.seal.is_some() {
+            SEAL.into()
+        } else {
+            self.base.action.to_string()
+        }
+    }
+
     /// Whether it is drift of any kind. The field `drift` stands for only two of them.
     pub fn has_drift(&self) -> bool {
         !self.drift_detail.kinds.is_empty()
@@ -61,6 +131,12 @@ impl<V: JsonValue> FullEntry<V> {
         if json.contains(r#""cause"#) {
             entry.cascade = serde_json::from_str(json).unwrap_or_default();
         }
+        if [r#""project":"#, r#""places":"#, r#""seal":"#, r#""corrects":"#]
+            .iter()
+            .any(|key| json.contains(key))
+        {
+            entry.audit = serde_json::from_str(json).unwrap_or_default();
+        }
         Ok(entry)
     }
 }
@@ -70,6 +146,7 @@ impl<V> From<Entry<V>> for FullEntry<V> {
         Self {
             drift_detail: EntryDrift::implied_by(&base),
             cascade: EntryCascade::default(),
+            audit: EntryAudit::default(),
             base,
         }
     }

@@ -21,6 +21,6 @@ pub(crate) use drift::{DriftKind, DriftKinds, DriftPath, EntryDrift};
 pub use evidence::{Evidence, MAX_MARKS, Mark, Role, State};
 pub use format::{Action, Change, Entry, ObjectRef, Outcome, OwnerChange, SyncOrigin, Verdict};
 pub(crate) use format::{LOCAL_REVISION, RawChange, is_default};
-pub(crate) use full::{Cause, EntryCascade, FullEntry, RawEntry};
+pub(crate) use full::{Cause, EntryAudit, EntryCascade, FullEntry, Place, RawEntry, SEAL};
 pub use redact::Redactor;
 pub use value::JsonValue;

@@ -15,6 +15,13 @@ pub fn short_user(user: &str) -> String {
         .map_or_else(|| user.to_owned(), |account| format!("sa:{account}"))
 }
 
+/// The reverse of [`short_user`] and [`who`].
+pub(crate) fn full_user(printed: &str) -> String {
+    let user = printed.strip_suffix(" (inferred)").unwrap_or(printed);
+    let account = user.strip_prefix("sa:").filter(|account| account.contains([':', '*']));
+    account.map_or_else(|| user.to_owned(), |account| format!("system:serviceaccount:{account}"))
+}
+
 pub fn who<V>(entry: &Entry<V>) -> Option<String> {
     match &entry.inferred_user {
         Some(person) => Some(format!("{person} (inferred)")),

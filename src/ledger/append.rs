@@ -7,7 +7,7 @@ use super::{Dialect, Ledger, Result};
 use crate::entry::Entry;
 
 /// Readers go by id, so ids must become visible in order. SQLite has one writer at a time anyway.
-const ONE_APPENDER_AT_A_TIME: &str = "SELECT 1 FROM pg_advisory_xact_lock(hashtext('driftgate entries'))";
+pub(super) const ONE_APPENDER_AT_A_TIME: &str = "SELECT 1 FROM pg_advisory_xact_lock(hashtext('driftgate entries'))";
 
 impl Ledger {
     /// Commits the entries now. [`super::Recorder`] does it in groups, and rides out an outage.

@@ -4,9 +4,10 @@ use std::collections::{BTreeMap, HashMap};
 
 use sqlx::{AnyConnection, AssertSqlSafe};
 
-use super::row::{self, Row, WriteRecords, indexable_text};
+use super::row::{self, Row, indexable_text};
 use super::{Ledger, Result};
 use crate::cures::deletions::cascade::{CascadeRecord, Instances};
+use crate::decide::WriteRecords;
 use crate::entry::{EntryDrift, Outcome, RawEntry};
 
 /// A Namespace, a parent app, its set, an app, a Deployment: few cascades are deeper.
@@ -60,7 +61,7 @@ impl Causes {
         for key in &record.holders {
             if !self.0.contains_key(key) {
                 let sql = "SELECT id, time, username, cause, cause_user, cascade_record FROM entries \
-                    WHERE holder = $1 AND holder <> '' AND outcome <> 'not-stored' ORDER BY time DESC LIMIT 1";
+                    WHERE holder = $1 AND holder <> '' AND outcome NOT IN ('not-stored', 'denied') ORDER BY time DESC LIMIT 1";
                 let query = sqlx::query_as(sql).bind(indexable_text(key.clone()));
                 let found = query.fetch_optional(&mut *connection).await?;
                 let deletion = |(id, time, username, cause, cause_user, cascade_record)| Deletion {
@@ -104,10 +105,10 @@ impl Ledger {
             }
         }
         for ((cause, user), ids) in ids_by_cause {
-            // An entry that is not stored may yet be corrected, and then needs its record again.
+            // An entry that is only presumed lost may yet be corrected, and then needs its record again.
             let sql = format!(
                 "UPDATE entries SET cause = $1, cause_user = $2, \
-                cascade_record = CASE outcome WHEN 'not-stored' THEN cascade_record ELSE '' END WHERE id IN ({})",
+                cascade_record = CASE evidence WHEN '' THEN '' ELSE cascade_record END WHERE id IN ({})",
                 ids.join(", ")
             );
             let query = sqlx::query(AssertSqlSafe(sql)).persistent(false).bind(cause).bind(user);
@@ -126,17 +127,19 @@ impl Ledger {
             .fetch_one(&mut *connection)
             .await?;
         let crd: RawEntry = row::entry(&row)?;
-        if crd.outcome == Outcome::NotStored {
+        if matches!(crd.outcome, Outcome::NotStored | Outcome::Denied) {
             return Ok(());
         }
         let holder: &str = sqlx::Row::try_get(&row, "holder")?;
         let rows: Vec<_> = instances
             .entries(&crd)
-            .map(|(entry, drift_record)| {
+            .map(|(entry, project, drift_record)| {
                 let records = WriteRecords {
                     drift: EntryDrift::implied_by(&entry),
                     drift_record,
                     cascade: Some(CascadeRecord::caused_by(holder)),
+                    project: project.into(),
+                    ..WriteRecords::default()
                 };
                 Row::with_records(entry, records, self.dialect)
             })

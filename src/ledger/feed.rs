@@ -32,7 +32,7 @@ impl Ledger {
 
     /// The `seq` of the entry that was settled last.
     pub async fn last_seq(&self) -> Result<i64> {
-        self.cursor("seq").await
+        self.cursor("seq").await.inspect(|seq| self.failovers.note_seq(*seq))
     }
 
     /// The time of the oldest settled entry.
@@ -56,7 +56,12 @@ impl Ledger {
             .await?)
     }
 
-    async fn cursor(&self, name: &str) -> Result<i64> {
+    /// Up to which `seq` the feed of this name has dealt with its entries.
+    pub(crate) async fn feed_position(&self, name: &str) -> Result<i64> {
+        self.cursor(&format!("feed {name}")).await
+    }
+
+    pub(super) async fn cursor(&self, name: &str) -> Result<i64> {
         let query = sqlx::query_scalar("SELECT seq FROM cursors WHERE name = $1").bind(name);
         Ok(query.fetch_optional(&self.reader).await?.unwrap_or_default())
     }
@@ -185,7 +190,7 @@ impl Feed {
             if matches!(self.interest, Interest::NoRepeats)
                 && let repeats @ 2.. = row.try_get::<i64, _>("repeats")?
             {
-                entry.count = Some(repeats);
+                entry.count = Some(repeats + entry.count.unwrap_or(1) - 1);
             }
             Ok(entry)
         };

@@ -1,9 +1,11 @@
-//! Whether the ledger keeps what it is given.
+//! Whether the ledger keeps what it is given, and what time it has.
 
-use jiff::Timestamp;
+use sqlx::{Executor as _, Row as _};
 
 use super::failure::DAMAGED;
+use super::row::timestamp_from_micros;
 use super::{Ledger, Result};
+use crate::clock;
 
 /// A larger file is not searched for damage, since that reads all of it.
 const MAX_CHECKED_BYTES: i64 = 256 << 20;
@@ -11,7 +13,7 @@ const MAX_CHECKED_BYTES: i64 = 256 << 20;
 impl Ledger {
     /// Commits a row that nothing reads. On SQLite, it also looks for damage.
     pub(crate) async fn check(&self, cluster: &str) -> Result<()> {
-        self.set_counter(&format!("check of {cluster}"), 0, Timestamp::now())
+        self.set_counter(&format!("check of {cluster}"), 0, clock::now())
             .await?;
         if self.is_shared() || self.size().await? > MAX_CHECKED_BYTES {
             return Ok(());
@@ -24,5 +26,15 @@ impl Ledger {
         } else {
             Err(self.cannot_open(DAMAGED))
         }
+    }
+
+    /// Sets this process's clock by PostgreSQL's.
+    pub(crate) async fn set_clock(&self) -> Result<()> {
+        let mut connection = self.reader.acquire().await?;
+        let asked = std::time::Instant::now();
+        let sql = "SELECT CAST(extract(epoch FROM clock_timestamp()) * 1000000 AS BIGINT)";
+        let answer = connection.fetch_one(sql).await?;
+        clock::follow(timestamp_from_micros(answer.try_get(0)?), asked.elapsed());
+        Ok(())
     }
 }

@@ -5,10 +5,10 @@
 //!    `cascades` gives a deletion its cause then.
 //! 3. A [`Feed`] follows `seq` for a loop, and a [`Filter`] searches by time for a person. Both read in batches.
 //! 4. `drift` keeps what the settled entries have left open, and `deletions` what the brake holds.
-//! 5. Retention deletes the oldest.
+//! 5. `folding` makes one entry of a controller's loop, `seals` vouch for what remains, and retention deletes the oldest.
 //!
-//! `pool` replaces connections that lead nowhere useful, and `deleted_file` a file that has gone. `failure` says which
-//! errors will pass, and `health` tests the whole.
+//! `pool` replaces connections that lead nowhere useful, `deleted_file` a file that has gone, and `failovers` notices
+//! a server that has lost rows. `failure` says which errors will pass, and `health` tests the whole.
 //!
 //! The one risk is a reader that skips an entry. So ids become visible in order, and so do the values of `seq`.
 //!
@@ -20,8 +20,10 @@ mod counters;
 mod deleted_file;
 mod deletions;
 mod drift;
+mod failovers;
 mod failure;
 mod feed;
+mod folding;
 mod health;
 mod open;
 mod pool;
@@ -30,6 +32,7 @@ mod query;
 mod recorder;
 mod retention;
 mod row;
+mod seals;
 mod settings;
 mod settling;
 mod sqlite_file;
@@ -50,12 +53,12 @@ pub(crate) use drift::{DriftCount, DriftFilter, DriftHead, DriftUpdate, DriftedO
 pub use feed::Feed;
 pub(crate) use feed::Interest;
 pub use presence::Replica;
+pub(crate) use query::{Coverage, FullFilter, Gap, Matches};
 pub use query::{Filter, Stretch, Tally};
-pub(crate) use query::{FullFilter, Matches};
 pub use recorder::Recorder;
 pub(crate) use retention::EMPTIED_ROWS_KEPT;
 pub use retention::Trimmed;
-pub(crate) use row::WriteRecords;
+pub(crate) use seals::NewSeal;
 
 /// A reader takes this much JSON at a time, and the entry that crosses it.
 const BATCH_BYTES: usize = 1 << 20;
@@ -101,6 +104,7 @@ pub struct Ledger {
     /// On SQLite this is one connection, so this process's writers take turns instead of polling a lock.
     writer: AnyPool,
     reader: AnyPool,
+    failovers: Arc<failovers::Failovers>,
     /// Wakes this process's feeds.
     settled: Arc<Notify>,
 }
@@ -114,6 +118,16 @@ impl Ledger {
     /// Resolves when this process next settles something, even if that is before it is awaited.
     pub(crate) fn next_settlement(&self) -> impl Future<Output = ()> {
         self.settled.notified()
+    }
+
+    /// It rises when the database has lost rows, so whatever was read before may be wrong.
+    pub(crate) fn losses(&self) -> u64 {
+        self.failovers.losses()
+    }
+
+    /// Waits for the next such loss, and says from when on entries may be missing.
+    pub(crate) async fn next_loss(&self) -> jiff::Timestamp {
+        self.failovers.next_loss().await
     }
 
     /// On SQLite, the last connection to close folds the write-ahead log into the file.

@@ -17,9 +17,10 @@ const COMPRESSED_BODY: (i64, &str, &str) = (2, "compressed body", include_str!("
 
 /// These only add what an earlier release can ignore. They are listed in a table of their own, where that release does
 /// not look, so it goes on opening the ledger: in a rolling upgrade, or on a spoke that is upgraded later.
-const ADDITIONS: [(i64, &str, &str); 2] = [
+const ADDITIONS: [(i64, &str, &str); 3] = [
     (1, "open drift", include_str!("migrations/addition_1_open_drift.sql")),
     (2, "deletions", include_str!("migrations/addition_2_deletions.sql")),
+    (3, "evidence", include_str!("migrations/addition_3_evidence.sql")),
 ];
 const ADDITIONS_TABLE: &str = "_sqlx_additions";
 
@@ -59,16 +60,19 @@ impl Ledger {
             writer: pool::sqlite(&file, 1)?,
             reader: pool::sqlite(&file, READERS)?,
             file: Some(file),
+            failovers: Arc::default(),
             settled: Arc::default(),
         })
     }
 
     fn in_postgres(url: &str) -> anyhow::Result<Self> {
+        let failovers = Arc::default();
         Ok(Self {
             dialect: Dialect::Postgres,
             place: place(url).into(),
-            writer: pool::postgres(url, POSTGRES_WRITERS)?,
-            reader: pool::postgres(url, READERS)?,
+            writer: pool::postgres(url, POSTGRES_WRITERS, &failovers)?,
+            reader: pool::postgres(url, READERS, &failovers)?,
+            failovers,
             file: None,
             settled: Arc::default(),
         })
@@ -119,6 +123,7 @@ impl Ledger {
             .await?;
         run_migrations(self.dialect, &mut transaction).await?;
         transaction.commit().await?;
+        self.failovers.start_checking();
         Ok(self.refuse_shared_sessions().await?)
     }
 

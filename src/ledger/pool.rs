@@ -6,8 +6,9 @@ use std::time::Duration;
 
 use sqlx::any::AnyPoolOptions;
 use sqlx::postgres::{PgConnectOptions, PgSslMode};
-use sqlx::{AnyPool, Connection, Executor, Row};
+use sqlx::{AnyConnection, AnyPool, Connection, Executor, Row};
 
+use super::failovers::Failovers;
 use super::sqlite_file::SqliteFile;
 
 /// A commit survives the process's death. A power cut may lose the last ones, and the downtime's gap covers those.
@@ -18,18 +19,18 @@ const ACQUIRE_TIMEOUT: Duration = Duration::from_secs(5);
 /// A read-only connection is used this long, so that reads do not each make a new one while there is no other sort.
 const MAX_READ_ONLY_AGE: Duration = Duration::from_secs(1);
 
-fn options(size: u32, setup: &'static str) -> AnyPoolOptions {
+fn options(size: u32) -> AnyPoolOptions {
     AnyPoolOptions::new()
         .max_connections(size)
         .acquire_timeout(ACQUIRE_TIMEOUT)
         .test_before_acquire(false)
-        .after_connect(move |connection, _| Box::pin(async move { connection.execute(setup).await.map(drop) }))
 }
 
 pub(super) fn sqlite(file: &Arc<SqliteFile>, size: u32) -> sqlx::Result<AnyPool> {
     let url = sqlite_url(file.path());
     let file = file.clone();
-    options(size, SQLITE_SETUP)
+    options(size)
+        .after_connect(|connection, _| Box::pin(async move { connection.execute(SQLITE_SETUP).await.map(drop) }))
         .before_acquire(move |connection, about| {
             // On a full disk SQLite rolls back by itself, and the driver then believes that the transaction goes on.
             let is_fit = !connection.is_in_transaction() && file.has_been_there_for(about.age);
@@ -48,18 +49,36 @@ fn sqlite_url(path: &Path) -> String {
     format!("sqlite:{path}?mode=rw")
 }
 
-pub(super) fn postgres(url: &str, size: u32) -> sqlx::Result<AnyPool> {
+pub(super) fn postgres(url: &str, size: u32, failovers: &Arc<Failovers>) -> sqlx::Result<AnyPool> {
     let has_ca_variable = std::env::var_os("PGSSLROOTCERT").is_some_and(|path| !path.is_empty());
-    options(size, POSTGRES_SETUP)
-        // After a failover the old primary keeps its connections, read-only, and only a new one finds the new primary.
-        // The question also shows whether the connection is still alive.
-        .before_acquire(|connection, about| {
+    let [on_connect, on_acquire] = [failovers.clone(), failovers.clone()];
+    options(size)
+        .after_connect(move |connection, _| {
+            let failovers = on_connect.clone();
             Box::pin(async move {
-                let answer = connection.fetch_one("SHOW transaction_read_only").await?;
-                Ok(answer.try_get::<String, _>(0)? == "off" || about.age < MAX_READ_ONLY_AGE)
+                connection.execute(POSTGRES_SETUP).await?;
+                is_writable(connection, &failovers).await.map(drop)
             })
         })
+        // After a failover the old primary keeps its connections, read-only, and only a new one finds the new primary.
+        // The question also shows whether the connection is still alive.
+        .before_acquire(move |connection, about| {
+            let failovers = on_acquire.clone();
+            Box::pin(async move { Ok(is_writable(connection, &failovers).await? || about.age < MAX_READ_ONLY_AGE) })
+        })
         .connect_lazy(&verifying(url, has_ca_variable)?)
+}
+
+/// No connection to another primary is used before that has been checked for a failover.
+async fn is_writable(connection: &mut AnyConnection, failovers: &Failovers) -> sqlx::Result<bool> {
+    let sql =
+        "SELECT current_setting('transaction_read_only'), CAST(extract(epoch FROM pg_postmaster_start_time()) AS TEXT)";
+    let answer = connection.fetch_one(sql).await?;
+    let is_writable = answer.try_get::<&str, _>(0)? == "off";
+    if is_writable {
+        failovers.check(connection, answer.try_get(1)?).await?;
+    }
+    Ok(is_writable)
 }
 
 /// With a CA, libpq checks the server's certificate even under `sslmode=require`. The driver would ignore the CA.

@@ -11,6 +11,7 @@ use crate::entry::Entry;
 pub struct Replica {
     /// Different for each start.
     pub name: String,
+    /// Its entries from before this time are in the ledger.
     pub seen: Timestamp,
     /// It shut down in good order, at `seen`.
     pub stopped: bool,
@@ -25,6 +26,17 @@ impl Ledger {
             .bind(cluster)
             .bind(replica.seen.as_microsecond());
         query.bind(i64::from(replica.stopped)).execute(&self.writer).await?;
+        Ok(())
+    }
+
+    /// Says that a replica's entries from before `time` are in the ledger. It is cheaper than [`Self::announce`].
+    pub(crate) async fn report(&self, name: &str, time: Timestamp) -> Result<()> {
+        let query = sqlx::query("UPDATE replicas SET time = $1 WHERE name = $2 AND time < $1 AND stopped = 0");
+        query
+            .bind(time.as_microsecond())
+            .bind(name)
+            .execute(&self.writer)
+            .await?;
         Ok(())
     }
 

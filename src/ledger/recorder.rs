@@ -1,7 +1,7 @@
 //! The bounded queue in front of the ledger, and the task that commits it in groups.
 
 use std::collections::VecDeque;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -9,9 +9,12 @@ use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
-use super::row::{MAX_ROWS, Row, WriteRecords};
+use super::row::{MAX_ROWS, Row};
 use super::{Dialect, Ledger, in_time};
+use crate::argocd::AppId;
+use crate::clock;
 use crate::config::Config;
+use crate::decide::WriteRecords;
 use crate::entry::Entry;
 use crate::metrics::{Counter, Gauge, Metrics, gauge_value};
 
@@ -20,6 +23,8 @@ const MAX_GROUP: usize = 1024;
 const MAX_WAIT_FOR_GROUP: Duration = Duration::from_millis(4);
 /// How long one group is retried, outages aside. Past that it is dropped, in case it is what the database refuses.
 const COMMIT_TIMEOUT: Duration = Duration::from_mins(5);
+
+type ProjectLookup = Box<dyn Fn(&AppId) -> Option<String> + Send + Sync>;
 
 #[derive(Clone)]
 pub struct Recorder(Arc<Inner>);
@@ -30,6 +35,9 @@ struct Inner {
     dialect: Dialect,
     queue: Mutex<Queue>,
     arrived: Notify,
+    /// Set if this process has a webhook: its name among the replicas.
+    replica: OnceLock<String>,
+    projects: OnceLock<ProjectLookup>,
     /// How many rows have left the queue for good.
     done: watch::Sender<u64>,
     recorded: Counter,
@@ -48,6 +56,8 @@ struct Queue {
     /// Set when a review times out waiting for its commit. Until the queue is next empty, no review waits.
     behind: bool,
     loss: Option<Loss>,
+    /// Nothing that is yet to be committed joined before this time. None if there is nothing.
+    waiting_since: Option<Timestamp>,
 }
 
 /// Entries that were dropped, and that no gap tells of yet.
@@ -73,7 +83,7 @@ impl Loss {
     fn of(row: &Row) -> Self {
         Self {
             since: row.time,
-            until: row.time.max(Timestamp::now()),
+            until: row.time.max(clock::now()),
             count: 1,
         }
     }
@@ -94,6 +104,8 @@ impl Recorder {
             dialect: ledger.dialect,
             queue: Mutex::default(),
             arrived: Notify::new(),
+            replica: OnceLock::new(),
+            projects: OnceLock::new(),
             done: watch::Sender::new(0),
             recorded: metrics.metric("ledger_recorded", "Entries committed"),
             dropped: metrics.metric("ledger_dropped", "Entries dropped, which a gap stands for"),
@@ -108,15 +120,47 @@ impl Recorder {
     pub async fn record(&self, entries: impl IntoIterator<Item = Entry>) {
         let rows = entries
             .into_iter()
-            .map(|entry| Row::new(entry, self.0.dialect))
+            .map(|entry| self.row(entry, WriteRecords::default()))
             .collect();
         self.record_rows(rows).await;
     }
 
     /// Like [`Self::record`], for the entry of a write.
     pub(crate) async fn record_write(&self, entry: Entry, records: WriteRecords) {
-        self.record_rows(vec![Row::with_records(entry, records, self.0.dialect)])
-            .await;
+        self.record_rows(vec![self.row(entry, records)]).await;
+    }
+
+    fn row(&self, entry: Entry, mut records: WriteRecords) -> Row {
+        if let Some((app, project_of)) = entry.app.as_ref().zip(self.0.projects.get())
+            && records.project.is_empty()
+        {
+            records.project = project_of(app).unwrap_or_default();
+        }
+        Row::with_records(entry, records, self.0.dialect)
+    }
+
+    /// Gives it the means to find an entry's project.
+    pub(crate) fn set_projects(&self, lookup: ProjectLookup) {
+        drop(self.0.projects.set(lookup));
+    }
+
+    pub(crate) fn set_replica(&self, name: String) {
+        drop(self.0.replica.set(name));
+    }
+
+    pub(crate) fn replica(&self) -> Option<&str> {
+        self.0.replica.get().map(String::as_str)
+    }
+
+    /// Every entry that was recorded before this time is in the ledger, or a gap is that stands for it.
+    pub(crate) fn committed_until(&self) -> Timestamp {
+        let now = clock::now();
+        self.0.queue.lock().waiting_since.unwrap_or(now)
+    }
+
+    /// It changes with each commit.
+    pub(crate) fn commits(&self) -> watch::Receiver<u64> {
+        self.0.done.subscribe()
     }
 
     async fn record_rows(&self, rows: Vec<Row>) {
@@ -137,6 +181,9 @@ impl Recorder {
     fn join(&self, rows: Vec<Row>) -> Option<u64> {
         let mut queue = self.0.queue.lock();
         let before = queue.joined;
+        if !rows.is_empty() {
+            queue.waiting_since.get_or_insert_with(clock::now);
+        }
         for row in rows {
             // An empty queue takes any entry, so that a large one is not lost to a small setting.
             if queue.bytes > 0 && (queue.bytes + row.size()) as u64 > self.0.config.ledger.queue.0 {
@@ -166,6 +213,7 @@ impl Recorder {
 
 async fn commit_groups(inner: Arc<Inner>, ledger: Ledger) {
     loop {
+        let drained = clock::now();
         let (mut group, loss) = {
             let mut queue = inner.queue.lock();
             let size = queue.rows.len().min(MAX_GROUP);
@@ -196,6 +244,11 @@ async fn commit_groups(inner: Arc<Inner>, ledger: Ledger) {
             let mut queue = inner.queue.lock();
             queue.bytes -= bytes;
             queue.behind &= queue.bytes > 0;
+            if queue.rows.is_empty() && queue.loss.is_none() {
+                queue.waiting_since = None;
+            } else if committed && count < MAX_GROUP {
+                queue.waiting_since = Some(drained);
+            }
             inner.queued_bytes.set(gauge_value(queue.bytes));
             queue.rows.len()
         };

@@ -7,9 +7,8 @@ use sqlx::query::Query;
 use sqlx::{Any, Row as _};
 
 use super::{Dialect, Result};
-use crate::cures::deletions::cascade::CascadeRecord;
-use crate::drift::DriftRecord;
-use crate::entry::{Cause, Entry, EntryCascade, EntryDrift, FullEntry, JsonValue};
+use crate::decide::WriteRecords;
+use crate::entry::{Cause, Entry, EntryAudit, EntryCascade, FullEntry, JsonValue};
 
 /// A smaller body stays text, which SQL can search.
 const COMPRESSED_FROM: usize = 16 << 10;
@@ -25,20 +24,11 @@ const CAUSED: &str = "CASE WHEN holder = '' THEN 0 ELSE (SELECT COUNT(*) FROM en
     WHERE part.cause = entries.id AND part.cause <> 0 AND part.seq IS NOT NULL \
     AND part.operation = 'delete' AND part.outcome <> 'not-stored') END";
 
-/// What the ledger keeps of a write beside its entry.
-#[derive(Default)]
-pub(crate) struct WriteRecords {
-    pub drift: EntryDrift,
-    pub drift_record: Option<DriftRecord>,
-    pub cascade: Option<CascadeRecord>,
-}
-
 /// An entry that is ready to insert.
 pub(super) struct Row {
     pub time: Timestamp,
-    drift: bool,
-    drift_kinds: i64,
-    texts: [String; 14],
+    numbers: [i64; 5],
+    texts: [String; 15],
     /// None where the database compresses by itself.
     compressed: Option<Compressed>,
 }
@@ -71,22 +61,37 @@ impl Row {
     }
 
     pub fn with_records(base: Entry, records: WriteRecords, dialect: Dialect) -> Self {
-        let WriteRecords {
-            drift: drift_detail,
-            drift_record,
-            cascade,
-        } = records;
-        let drift_kinds = drift_detail.kinds.bits();
+        let audit = EntryAudit {
+            places: records.places.clone(),
+            ..EntryAudit::default()
+        };
         let entry = FullEntry {
             base,
-            drift_detail,
+            drift_detail: records.drift.clone(),
             cascade: EntryCascade::default(),
+            audit,
         };
-        let mut body = if entry.has_drift() {
-            json(&entry)
-        } else {
-            json(&entry.base)
-        };
+        Self::of(entry, records, dialect)
+    }
+
+    pub fn of(entry: FullEntry, records: WriteRecords, dialect: Dialect) -> Self {
+        let WriteRecords {
+            drift_record,
+            cascade,
+            routine,
+            project,
+            ..
+        } = records;
+        let numbers = [
+            entry.drift.into(),
+            entry.drift_detail.kinds.bits(),
+            entry.is_by_person().into(),
+            routine.map_or(0, |routine| routine.key.0.cast_signed()),
+            routine.map_or(0, |routine| routine.kept.into()),
+        ];
+        let operation = entry.operation();
+        let is_plain = !entry.has_drift() && entry.audit.places.is_empty() && entry.audit.seal.is_none();
+        let mut body = if is_plain { json(&entry.base) } else { json(&entry) };
         let compressed = match dialect {
             Dialect::Sqlite => Some(Compressed::take(&mut body).unwrap_or_default()),
             Dialect::Postgres => None,
@@ -94,12 +99,10 @@ impl Row {
         let evidence = entry.evidence.as_ref().map(json).unwrap_or_default();
         let Entry {
             time,
-            drift,
             cluster,
             user,
             app,
             object,
-            action,
             outcome,
             ..
         } = entry.base;
@@ -111,18 +114,18 @@ impl Row {
             indexable_text(object.kind),
             indexable_text(object.namespace),
             indexable_text(object.name),
-            action.to_string(),
+            operation,
             outcome.to_string(),
             body,
             evidence,
             drift_record.as_ref().map(json).unwrap_or_default(),
             cascade.as_ref().map(json).unwrap_or_default(),
             indexable_text(cascade.map(|cascade| cascade.key).unwrap_or_default()),
+            indexable_text(project),
         ];
         Self {
             time,
-            drift,
-            drift_kinds,
+            numbers,
             texts,
             compressed,
         }
@@ -134,10 +137,8 @@ impl Row {
     }
 
     pub fn bind<'q>(&self, query: Query<'q, Any, AnyArguments>) -> Query<'q, Any, AnyArguments> {
-        let query = query
-            .bind(self.time.as_microsecond())
-            .bind(i64::from(self.drift))
-            .bind(self.drift_kinds);
+        let query = query.bind(self.time.as_microsecond());
+        let query = self.numbers.iter().fold(query, |query, number| query.bind(*number));
         let query = self.texts.iter().fold(query, |query, text| query.bind(text.as_str()));
         self.compressed.iter().fold(query, |query, it| {
             query.bind(it.uncompressed_bytes).bind(it.body.as_slice())
@@ -173,8 +174,8 @@ impl Dialect {
             ""
         };
         format!(
-            "time, drift, drift_kinds, cluster, username, app, api_group, kind, namespace, name, operation, outcome, \
-            body, evidence, drift_record, cascade_record, holder{compressed}"
+            "time, drift, drift_kinds, person, routine, routine_kept, cluster, username, app, api_group, kind, namespace, \
+            name, operation, outcome, body, evidence, drift_record, cascade_record, holder, project{compressed}"
         )
     }
 
@@ -182,7 +183,7 @@ impl Dialect {
     pub(super) fn entry_columns(self) -> String {
         let compressed = if self == Self::Sqlite { ", compressed_body" } else { "" };
         format!(
-            "id, seq, outcome, attempts, count, since, inferred, cause, {CAUSE_USER} AS cause_user, \
+            "id, seq, outcome, attempts, count, since, inferred, project, corrects, cause, {CAUSE_USER} AS cause_user, \
             CAST({CAUSED} AS BIGINT) AS caused, body{compressed}"
         )
     }
@@ -248,6 +249,7 @@ pub(super) fn entry<V: JsonValue>(row: &AnyRow) -> Result<FullEntry<V>> {
     let FullEntry {
         base: entry,
         drift_detail,
+        mut audit,
         ..
     } = body(row).unwrap_or_else(|| unreadable().into());
     let number = |name| {
@@ -264,6 +266,8 @@ pub(super) fn entry<V: JsonValue>(row: &AnyRow) -> Result<FullEntry<V>> {
         inferred_user: Some(row.try_get("inferred")?).filter(|user: &String| !user.is_empty()),
         ..entry
     };
+    audit.project = row.try_get("project")?;
+    audit.corrects = number("corrects")?;
     let user: String = row.try_get("cause_user")?;
     let cascade = EntryCascade {
         cause: number("cause")?.map(|id| Cause { id, user }),
@@ -273,5 +277,6 @@ pub(super) fn entry<V: JsonValue>(row: &AnyRow) -> Result<FullEntry<V>> {
         base,
         drift_detail,
         cascade,
+        audit,
     })
 }

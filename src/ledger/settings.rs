@@ -1,10 +1,10 @@
 //! The settings that a cluster last ran with, so that a change is recorded once, even if it came with a restart.
 
-use jiff::Timestamp;
 use sqlx::AnyConnection;
 
 use super::row::{self, Row};
 use super::{Ledger, Replica, Result};
+use crate::clock;
 use crate::config::FlatConfig;
 use crate::entry::{Entry, settings};
 
@@ -62,7 +62,7 @@ impl Ledger {
 
     /// Says which settings a webhook has in force, so that `doctor` can tell of one that lags.
     pub(crate) async fn announce_settings(&self, replica: &Replica, digest: i64) -> Result<()> {
-        self.set_counter(&uid(&replica.name), digest, Timestamp::now()).await
+        self.set_counter(&uid(&replica.name), digest, clock::now()).await
     }
 
     /// None for a webhook that has not said.

@@ -1,13 +1,23 @@
 //! What the settle loop reads and writes.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use jiff::Timestamp;
 use sqlx::any::AnyRow;
 use sqlx::{AnyConnection, AssertSqlSafe, Row as _};
 
+use super::append::ONE_APPENDER_AT_A_TIME;
 use super::row::{self, MAX_ROWS, Row};
 use super::{Dialect, Ledger, Result};
-use crate::entry::{Entry, RawEntry};
+use crate::decide::WriteRecords;
+use crate::entry::{Entry, Outcome, RawEntry};
 use crate::settle::{LastKnownState, Settled, Settlement, Unsettled};
+
+const MAX_PRESUMED_LOST: usize = 10_000;
+const MAX_IDS: usize = 1000;
+/// SQL for a row of `entries` that may still change.
+pub(super) const IS_NOT_FROZEN: &str =
+    "(entries.seq IS NULL OR entries.seq > (SELECT cursors.seq FROM cursors WHERE cursors.name = 'frozen'))";
 
 impl Ledger {
     /// In the order of their ids.
@@ -18,16 +28,32 @@ impl Ledger {
             .bind(after)
             .bind(cluster)
             .bind(i64::try_from(limit).unwrap_or(i64::MAX));
-        let unsettled = |row: &AnyRow| {
-            Ok(Unsettled {
-                id: row.try_get(0)?,
-                time: row::timestamp_from_micros(row.try_get(1)?),
-                outcome: row::enum_from_text(row.try_get(2)?),
-                drift: row.try_get::<i64, _>(3)? != 0,
-                evidence: serde_json::from_str(row.try_get(4)?).ok(),
-            })
+        let entries: Vec<_> = query
+            .fetch_all(&self.reader)
+            .await?
+            .iter()
+            .map(unsettled)
+            .collect::<Result<_>>()?;
+        self.failovers.note_id(entries.last().map_or(0, |entry| entry.id));
+        Ok(entries)
+    }
+
+    /// The entries that are called not stored, though their writes may only be slow.
+    pub(crate) async fn presumed_lost(&self, cluster: &str) -> Result<Vec<Unsettled>> {
+        let index = if self.is_shared() {
+            ""
+        } else {
+            "INDEXED BY entries_by_evidence"
         };
-        query.fetch_all(&self.reader).await?.iter().map(unsettled).collect()
+        let sql = format!(
+            "SELECT id, time, outcome, drift, evidence FROM entries {index} \
+            WHERE seq IS NOT NULL AND evidence <> '' AND cluster = $1 ORDER BY id LIMIT {MAX_PRESUMED_LOST}"
+        );
+        let rows = sqlx::query(AssertSqlSafe(sql))
+            .bind(cluster)
+            .fetch_all(&self.reader)
+            .await?;
+        rows.iter().map(unsettled).collect()
     }
 
     /// When the oldest entry that waits to be settled was recorded.
@@ -59,31 +85,108 @@ impl Ledger {
 
     /// Commits it whole or not at all.
     pub async fn settle(&self, settlement: &Settlement) -> Result<()> {
+        self.settle_with(settlement, &[], &[]).await
+    }
+
+    /// Like [`Self::settle`]. The entries that are only `presumed` lost keep their evidence until they are `confirmed`.
+    pub(crate) async fn settle_with(&self, settlement: &Settlement, presumed: &[i64], confirmed: &[i64]) -> Result<()> {
         let mut transaction = self.writer.begin().await?;
-        // The row's lock is held to the commit, so each `seq` becomes visible after all lower ones.
         let count = i64::try_from(settlement.settled.len()).unwrap_or_default();
-        let reserve = sqlx::query_scalar("UPDATE cursors SET seq = seq + $1 WHERE name = 'seq' RETURNING seq");
-        let last: i64 = reserve.bind(count).fetch_one(&mut *transaction).await?;
+        let last = reserve_seq(&mut transaction, count).await?;
 
         let gaps = gaps(self.dialect, &mut transaction, &settlement.gaps).await?;
         self.insert(&mut transaction, &gaps).await?;
-        let in_cascades = set_outcomes(self.dialect, &mut transaction, &settlement.settled, last - count).await?;
-        self.settle_cascades(&mut transaction, in_cascades).await?;
-        for ids in settlement.folded.chunks(MAX_ROWS) {
-            let sql = format!(
-                "DELETE FROM entries WHERE id IN {}",
-                self.dialect.placeholders(1, ids.len())
-            );
-            let query = ids
-                .iter()
-                .fold(sqlx::query(AssertSqlSafe(sql)), |query, id| query.bind(*id));
-            query.execute(&mut *transaction).await?;
+        let mut updated = set_outcomes(
+            self.dialect,
+            &mut transaction,
+            &settlement.settled,
+            presumed,
+            last - count,
+        )
+        .await?;
+        for settled in settlement
+            .settled
+            .iter()
+            .filter(|settled| !updated.contains_key(&settled.id))
+        {
+            self.correct(&mut transaction, settled).await?;
         }
+        updated.retain(|_, cascade_record| !cascade_record.is_empty());
+        self.settle_cascades(&mut transaction, updated.into_iter().collect())
+            .await?;
+        for_ids(
+            &mut transaction,
+            &format!("DELETE FROM entries WHERE {IS_NOT_FROZEN} AND"),
+            &settlement.folded,
+        )
+        .await?;
+        for_ids(
+            &mut transaction,
+            "UPDATE entries SET evidence = '', cascade_record = '' WHERE",
+            confirmed,
+        )
+        .await?;
         set_heads(self.dialect, &mut transaction, &settlement.heads).await?;
         transaction.commit().await?;
+        self.failovers.note_seq(last);
         self.settled.notify_waiters();
         Ok(())
     }
+
+    /// A sealed entry never changes, so a copy of it gets the new outcome.
+    async fn correct(&self, connection: &mut AnyConnection, settled: &Settled) -> Result<()> {
+        if self.is_shared() {
+            sqlx::query(ONE_APPENDER_AT_A_TIME).execute(&mut *connection).await?;
+        }
+        let columns = self.dialect.inserted_columns();
+        let values = columns.replace("outcome", "$1").replace("evidence", "''");
+        let sql = format!(
+            "INSERT INTO entries ({columns}, corrects) SELECT {values}, id FROM entries \
+            WHERE id = $2 AND outcome <> $1 AND evidence <> ''"
+        );
+        let query = sqlx::query(AssertSqlSafe(sql))
+            .bind(settled.outcome.to_string())
+            .bind(settled.id);
+        query.execute(&mut *connection).await?;
+        for_ids(
+            connection,
+            "UPDATE entries SET evidence = '', cascade_record = '' WHERE",
+            &[settled.id],
+        )
+        .await
+    }
+}
+
+fn unsettled(row: &AnyRow) -> Result<Unsettled> {
+    Ok(Unsettled {
+        id: row.try_get(0)?,
+        time: row::timestamp_from_micros(row.try_get(1)?),
+        outcome: row::enum_from_text(row.try_get(2)?),
+        drift: row.try_get::<i64, _>(3)? != 0,
+        evidence: serde_json::from_str(row.try_get(4)?).ok(),
+    })
+}
+
+/// Returns the last of the next `count` values of `seq`.
+///
+/// The row's lock is held to the commit. So each `seq` becomes visible after all lower ones, and no entry is frozen
+/// while this transaction changes it.
+pub(super) async fn reserve_seq(connection: &mut AnyConnection, count: i64) -> Result<i64> {
+    let reserve = sqlx::query_scalar("UPDATE cursors SET seq = seq + $1 WHERE name = 'seq' RETURNING seq");
+    Ok(reserve.bind(count).fetch_one(connection).await?)
+}
+
+/// Runs a statement that ends in `WHERE` or `AND` for the entries with these ids.
+pub(super) async fn for_ids(connection: &mut AnyConnection, statement: &str, ids: &[i64]) -> Result<()> {
+    for ids in ids.chunks(MAX_IDS) {
+        let ids: Vec<_> = ids.iter().map(i64::to_string).collect();
+        let sql = format!("{statement} id IN ({})", ids.join(", "));
+        sqlx::query(AssertSqlSafe(sql))
+            .persistent(false)
+            .execute(&mut *connection)
+            .await?;
+    }
+    Ok(())
 }
 
 async fn gaps(dialect: Dialect, connection: &mut AnyConnection, found: &[(i64, Timestamp)]) -> Result<Vec<Row>> {
@@ -111,25 +214,32 @@ async fn gaps(dialect: Dialect, connection: &mut AnyConnection, found: &[(i64, T
             time,
             "A field that git declares changed, and no entry explains it",
         );
-        gaps.push(Row::new(Entry { app, object, ..gap }, dialect));
+        let records = WriteRecords {
+            project: entry.audit.project,
+            ..WriteRecords::default()
+        };
+        gaps.push(Row::with_records(Entry { app, object, ..gap }, records, dialect));
     }
     Ok(gaps)
 }
 
-/// Returns the id and the cascade record of each entry that has one.
+/// Returns the cascade record of each entry that it has changed, by id.
 async fn set_outcomes(
     dialect: Dialect,
     connection: &mut AnyConnection,
     settled: &[Settled],
+    presumed: &[i64],
     mut seq: i64,
-) -> Result<Vec<(i64, String)>> {
-    let mut in_cascades = Vec::new();
+) -> Result<BTreeMap<i64, String>> {
+    let presumed: BTreeSet<_> = presumed.iter().collect();
+    let mut updated = BTreeMap::new();
     for settled in settled.chunks(MAX_ROWS) {
         let sql = format!(
             "UPDATE entries SET seq = v.column2, outcome = v.column3, attempts = v.column4, count = v.column5, \
-            since = v.column6, evidence = '' FROM (VALUES {}) AS v WHERE entries.id = v.column1 \
+            since = v.column6, evidence = CASE v.column7 WHEN 0 THEN '' ELSE evidence END \
+            FROM (VALUES {}) AS v WHERE entries.id = v.column1 AND {IS_NOT_FROZEN} \
             RETURNING id, cascade_record",
-            dialect.placeholders(settled.len(), 6)
+            dialect.placeholders(settled.len(), 7)
         );
         let mut query = sqlx::query_as::<_, (i64, String)>(AssertSqlSafe(sql));
         for Settled {
@@ -148,12 +258,14 @@ async fn set_outcomes(
                 .bind(outcome.to_string())
                 .bind(attempts)
                 .bind(count)
-                .bind(since);
+                .bind(since)
+                .bind(i64::from(
+                    presumed.contains(id) && matches!(outcome, Outcome::NotStored | Outcome::Denied),
+                ));
         }
-        let updated = query.fetch_all(&mut *connection).await?;
-        in_cascades.extend(updated.into_iter().filter(|(_, record)| !record.is_empty()));
+        updated.extend(query.fetch_all(&mut *connection).await?);
     }
-    Ok(in_cascades)
+    Ok(updated)
 }
 
 async fn set_heads(dialect: Dialect, connection: &mut AnyConnection, heads: &[(String, LastKnownState)]) -> Result<()> {

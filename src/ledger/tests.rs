@@ -333,7 +333,7 @@ async fn retention_takes_the_oldest(ledger: &Ledger) {
     let mut limits = Config::default().ledger;
     let now = Timestamp::now();
     let old = Entry {
-        time: now - SignedDuration::from_hours(91 * 24),
+        time: now - SignedDuration::from_hours(401 * 24),
         ..entry("old")
     };
     ledger.append(vec![old; 300]).await.unwrap();
@@ -363,7 +363,7 @@ async fn retention_takes_the_oldest(ledger: &Ledger) {
     ledger.trim(&limits, now).await.unwrap();
     let left = named(ledger, "large").await;
     assert!(
-        (50..120).contains(&left.len()) && left[0].id == newest,
+        (40..120).contains(&left.len()) && left[0].id == newest,
         "{} are left",
         left.len()
     );

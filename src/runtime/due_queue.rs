@@ -6,6 +6,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use crate::argocd::AppId;
+use crate::clock;
 use crate::time::between;
 
 /// Applications in the order of a key, each at most once.
@@ -56,7 +57,7 @@ impl<K: Copy + Ord> DueQueue<K> {
 
 /// With None, as from an empty queue, it never returns.
 pub async fn sleep_until(time: Option<Timestamp>) {
-    match time.map(|time| between(Timestamp::now(), time)) {
+    match time.map(|time| between(clock::now(), time)) {
         Some(Duration::ZERO) => {}
         Some(duration) => tokio::time::sleep(duration).await,
         None => std::future::pending().await,

@@ -6,12 +6,12 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use jiff::Timestamp;
 use serde_json::Value;
 use tokio::sync::mpsc;
 use tokio::time::sleep;
 
 use super::{ConfigFileState, Context};
+use crate::clock;
 use crate::config::{self, FlatConfig, FullConfig};
 use crate::entry::redact::without_credentials;
 use crate::entry::{Entry, settings};
@@ -147,14 +147,14 @@ impl Reloader {
             ..ConfigFileState::default()
         });
         if self.unrecorded.is_some() {
-            let entry = settings::refused(&self.context.config, Timestamp::now(), &why);
+            let entry = settings::refused(&self.context.config, clock::now(), &why);
             self.context.recorder.record([entry]).await;
         }
     }
 
     fn record(&self, current: FlatConfig, message: &str) {
         let Some(unrecorded) = &self.unrecorded else { return };
-        let entry = settings::changed(&self.context.config, Timestamp::now(), message);
+        let entry = settings::changed(&self.context.config, clock::now(), message);
         if unrecorded.try_send((current, entry)).is_err() {
             tracing::warn!("cannot record a change of settings: too many wait for the ledger");
         }

@@ -45,6 +45,11 @@ impl Shared {
         Arc::clone(&self.snapshot.read())
     }
 
+    /// Like [`Self::read`].
+    pub(crate) fn current(&self) -> Arc<Snapshot> {
+        self.snapshot.read().clone()
+    }
+
     /// Every Application's id.
     pub(crate) fn app_ids(&self) -> Vec<AppId> {
         self.read().apps.iter().map(|app| app.id.clone()).collect()

@@ -6,11 +6,16 @@ use std::time::Duration;
 use tokio_util::sync::CancellationToken;
 
 use super::{Context, Shared, watch};
-use crate::argocd::Snapshot;
+use crate::argocd::{AppId, Snapshot};
+use crate::clock;
 use crate::cluster::{Api, Kubeconfig, digest_key};
 use crate::config::{Config, FullConfig};
+use crate::entry::Entry;
 use crate::ledger::{self, Ledger, Recorder};
 use crate::metrics::Metrics;
+
+const FIRST_CLOCK_TIMEOUT: Duration = Duration::from_secs(3);
+const CLOCK_INTERVAL: Duration = Duration::from_secs(10);
 
 impl Context {
     /// Opens the ledger, and returns once the snapshot has been filled.
@@ -36,6 +41,9 @@ impl Context {
         let ledger = open_ledger(&config.ledger.url, &shutdown).await?;
         let watching = ledger.clone().replace_when_deleted(config.cluster.clone());
         tokio::spawn(shutdown.clone().run_until_cancelled_owned(watching));
+        if ledger.is_shared() {
+            drop(tokio::time::timeout(FIRST_CLOCK_TIMEOUT, ledger.set_clock()).await);
+        }
         let recorder = Recorder::start(ledger.clone(), config.clone(), &metrics);
         let snapshot = Shared::new(Snapshot::new(config.clone(), digest_key::load(&local, &config).await?));
         snapshot.set_config(Arc::new(full_config));
@@ -49,8 +57,40 @@ impl Context {
             snapshot,
             shutdown,
         });
+        let weak = Arc::downgrade(&context);
+        let project_of = move |app: &AppId| Some(weak.upgrade()?.snapshot.app(app)?.project.clone());
+        context.recorder.set_projects(Box::new(project_of));
+        if context.ledger.is_shared() {
+            tokio::spawn(
+                context
+                    .shutdown
+                    .clone()
+                    .run_until_cancelled_owned(follow_database(context.clone())),
+            );
+        }
         watch::start(&context).await;
         Ok(context)
+    }
+}
+
+/// Keeps the clock by PostgreSQL's, and records a gap for the entries that a failover loses.
+async fn follow_database(context: Arc<Context>) {
+    let Context {
+        ledger,
+        recorder,
+        config,
+        ..
+    } = &*context;
+    loop {
+        if let Ok(since) = tokio::time::timeout(CLOCK_INTERVAL, ledger.next_loss()).await {
+            let why = "The database lost its newest entries, as after a failover to a standby that lagged";
+            recorder
+                .record([Entry::gap(&config.cluster, since, clock::now(), why)])
+                .await;
+        }
+        if let Err(error) = ledger::in_time(ledger.set_clock()).await {
+            tracing::debug!(%error, "cannot ask the database for the time");
+        }
     }
 }
 

@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 
-use super::Settled;
+use super::{Settled, Unsettled};
 use crate::entry::{Evidence, Outcome, Role};
 
 #[derive(Clone, Debug)]
@@ -16,19 +16,23 @@ pub(super) struct Attempt {
     pub mark_bytes: usize,
     /// The ledger already shows it as not stored. It is still held, in case the write was only slow.
     pub is_presumed_lost: bool,
+    /// The guard refused it, perhaps after the API server had stopped waiting.
+    pub is_denied: bool,
 }
 
 impl Attempt {
-    pub fn new(id: i64, time: Timestamp, is_drift: bool, evidence: Evidence) -> Self {
-        let mark_bytes = evidence.marks.iter().map(|mark| mark.path.bytes()).sum();
-        Self {
-            id,
-            time,
-            is_drift,
+    /// None if it has no evidence to go by.
+    pub fn of(entry: Unsettled) -> Option<Self> {
+        let evidence = entry.evidence.filter(|evidence| !evidence.uid.is_empty())?;
+        Some(Self {
+            id: entry.id,
+            time: entry.time,
+            is_drift: entry.drift,
+            mark_bytes: evidence.marks.iter().map(|mark| mark.path.bytes()).sum(),
             evidence,
-            mark_bytes,
             is_presumed_lost: false,
-        }
+            is_denied: entry.outcome == Outcome::Denied,
+        })
     }
 
     /// Whether its entry is about what a cure did to a write, and not about the write itself.
@@ -39,7 +43,11 @@ impl Attempt {
     pub fn settled_as(&self, outcome: Outcome) -> Settled {
         Settled {
             id: self.id,
-            outcome,
+            outcome: if self.is_denied && outcome == Outcome::NotStored {
+                Outcome::Denied
+            } else {
+                outcome
+            },
             ..Settled::default()
         }
     }

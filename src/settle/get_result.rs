@@ -2,10 +2,18 @@
 
 use std::collections::HashMap;
 
+use jiff::Timestamp;
 use serde_json::Value;
 
 use crate::entry::{Mark, State};
 use crate::fields::{Digest, DigestKey, Object, Path};
+
+/// The object was read at some moment between the two.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct GetTimes {
+    pub sent: Timestamp,
+    pub answered: Timestamp,
+}
 
 #[derive(Clone, Debug)]
 pub(crate) enum GetResult {

@@ -81,6 +81,18 @@ impl<'a, I: Iterator<Item = &'a Attempt> + Clone> Afterwards<'a, I> {
         by_state(&edits, &next).unwrap_or_else(|| self.by_marks(version, &edits))
     }
 
+    /// Whether the next version is this attempt's to the letter, so that it needs no other attempt to be ruled out.
+    pub fn shows_exactly(&self, attempt: &Attempt) -> bool {
+        let next = match (self.next_write(), self.get) {
+            (Some(next), _) => next.evidence.before,
+            (None, Some(GetResult::Found(live))) => Some(live.state),
+            (None, _) => None,
+        };
+        let is_next = |(after, next): (State, State)| (after.content, after.owners) == (next.content, next.owners);
+        matches!(attempt.evidence.role, Role::Create | Role::Delete | Role::Finalize)
+            || attempt.evidence.after.zip(next).is_some_and(is_next)
+    }
+
     /// The first later attempt that is a write of its own.
     pub fn next_write(&self) -> Option<&'a Attempt> {
         self.later.clone().find(|attempt| !attempt.is_cure_entry())

@@ -3,25 +3,35 @@
 use std::collections::{BTreeMap, HashSet};
 use std::ops::Bound;
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 
 use super::attempt::Attempt;
 use super::judge::{Afterwards, Finding};
 use super::schedule::{self, GIVE_UP_AFTER, GRACE, WRITE_TIMEOUT};
-use super::{FoldedRun, GetResult, LastKnownState, Settled, Settlement};
-use crate::entry::{Outcome, Role};
+use super::sight::{MAX_CLOCK_SKEW, Sight};
+use super::{FullSettlement, GetResult, GetTimes, LastKnownState, Settled};
+use crate::entry::Outcome;
 use crate::fields::{DigestKey, Object};
 
 /// How many attempts on one version stay held once they are presumed lost. Older ones remain `not-stored` for good.
 const MAX_PRESUMED_LOST: usize = 8;
-/// How many different kinds of a controller's writes are folded at once.
-const MAX_RUNS: usize = 4;
-const MAX_RUN_TIME: SignedDuration = SignedDuration::from_hours(24);
 
 #[derive(Debug)]
 struct AnsweredGet {
-    sent: Timestamp,
+    times: GetTimes,
     result: GetResult,
+}
+
+/// What became of the attempts on one version.
+#[derive(Clone, Copy)]
+struct Conclusion {
+    finding: Finding,
+    /// A write may have gone unrecorded meanwhile, so an attempt that left no trace may still have been stored.
+    is_blind: bool,
+    /// The object is known to be past this version.
+    passed_version: u64,
+    /// When the object was seen after the attempts. None if its state then may be an unseen write's.
+    seen: Option<Timestamp>,
 }
 
 /// An object whose declared fields are not as the ledger left them.
@@ -45,6 +55,8 @@ pub(crate) struct ObjectAttempts {
     /// When the last GET was sent, even if it failed.
     last_get: Option<Timestamp>,
     last_write: Timestamp,
+    /// The last answer cannot be used until every replica has reported past it.
+    awaits_reports: bool,
     /// When this process first had to wait for the oldest attempts. They may be far older, after downtime.
     waiting_since: Option<Timestamp>,
 }
@@ -84,12 +96,18 @@ impl ObjectAttempts {
         self.last_write = self.last_write.max(attempt.time);
         let version = attempt.evidence.version;
         let list = match &self.last_known {
-            // Its review came after the race for that version was over.
-            Some(known) if version == known.version => &mut self.losers,
-            // Another replica's entry was held up, and it may be the write that led on.
-            Some(known) if version < known.version && attempt.time < known.time => &mut self.late_arrivals,
-            // It started from a stale copy. One that comes much later shows that etcd was restored, and is judged.
-            Some(known) if version < known.version && attempt.time < known.time + WRITE_TIMEOUT => &mut self.losers,
+            Some(known) if version <= known.version && !self.by_version.contains_key(&version) => {
+                if attempt.time <= known.time + MAX_CLOCK_SKEW {
+                    // Its entry was held up, and it may be the write that led on.
+                    &mut self.late_arrivals
+                } else if version == known.version || attempt.time < known.time + WRITE_TIMEOUT {
+                    // Its review came after the race for that version was over.
+                    &mut self.losers
+                } else {
+                    // A stale copy that comes this much later shows that etcd was restored.
+                    self.by_version.entry(version).or_default()
+                }
+            }
             _ => self.by_version.entry(version).or_default(),
         };
         list.push(attempt);
@@ -98,7 +116,7 @@ impl ObjectAttempts {
     /// The URL to GET, if it is time to.
     pub(super) fn due_get(&self, now: Timestamp) -> Option<&str> {
         let attempts = self.by_version.values().next()?;
-        if now < schedule::next_get(attempts, self.last_write, self.last_get)? {
+        if self.awaits_reports || now < schedule::next_get(attempts, self.last_write, self.last_get)? {
             return None;
         }
         Some(&attempts.last()?.evidence.url)
@@ -108,53 +126,75 @@ impl ObjectAttempts {
         self.last_get = Some(now);
     }
 
-    /// Takes in the object that a GET found. The GET was `sent` at that time.
-    pub fn note_object(&mut self, sent: Timestamp, object: &Object, key: &DigestKey) {
+    /// Takes in the object that a GET found.
+    pub fn note_object(&mut self, times: GetTimes, object: &Object, key: &DigestKey) {
         let Some(first) = self.undecided().next() else { return };
         let paths = self
             .undecided()
             .flat_map(|attempt| &attempt.evidence.marks)
             .map(|mark| &mark.path);
         let result = GetResult::of(object, &first.evidence.uid, paths, key);
-        self.note_result(sent, result);
+        self.note_result(times, result);
     }
 
-    pub fn note_result(&mut self, sent: Timestamp, result: GetResult) {
-        self.last_answer = Some(AnsweredGet { sent, result });
+    pub fn note_result(&mut self, times: GetTimes, result: GetResult) {
+        self.last_answer = Some(AnsweredGet { times, result });
+        self.awaits_reports = true;
     }
 
     /// Settles all that can be settled. Returns the object's last known state, if that has changed.
-    pub(super) fn step(&mut self, now: Timestamp, out: &mut Settlement) -> Option<LastKnownState> {
+    pub(super) fn step(&mut self, now: Timestamp, sight: &Sight, out: &mut FullSettlement) -> Option<LastKnownState> {
+        self.awaits_reports = self
+            .last_answer
+            .as_ref()
+            .is_some_and(|answer| answer.times.answered > sight.horizon(now));
         let mut has_new_state = false;
-        while let Some(finding) = self.judge_oldest_version(now, out) {
+        while let Some(conclusion) = self.judge_oldest_version(now, sight, out) {
             let Some((version, attempts)) = self.by_version.pop_first() else {
                 break;
             };
-            has_new_state |= self.close_version(version, attempts, finding, out);
+            has_new_state |= self.close_version(version, attempts, conclusion, out);
             self.waiting_since = None;
         }
         for attempt in self.late_arrivals.drain(..) {
-            out.settled.push(attempt.settled_as(Outcome::Unknown));
+            out.base.settled.push(attempt.settled_as(Outcome::Unknown));
         }
-        for loser in self.losers.extract_if(.., |loser| now >= loser.time + GRACE) {
-            if !loser.is_presumed_lost {
-                out.settled.push(loser.settled_as(Outcome::NotStored));
+        for loser in self
+            .losers
+            .extract_if(.., |loser| loser.is_presumed_lost || now >= loser.time + GRACE)
+        {
+            if loser.is_presumed_lost {
+                out.confirmed.push(loser.id);
+            } else {
+                out.base.settled.push(loser.settled_as(Outcome::NotStored));
             }
         }
         if has_new_state { self.last_known.clone() } else { None }
     }
 
-    /// None until the finding is safe to act on.
-    fn judge_oldest_version(&mut self, now: Timestamp, out: &mut Settlement) -> Option<Finding> {
+    /// None until it is safe to act on.
+    fn judge_oldest_version(&mut self, now: Timestamp, sight: &Sight, out: &mut FullSettlement) -> Option<Conclusion> {
         let (&version, attempts) = self.by_version.first_key_value()?;
-        let newest = attempts.last()?.time;
-        let answer = self.last_answer.as_ref().filter(|answer| answer.sent > newest);
+        let newest = attempts.iter().map(|attempt| attempt.time).max()?;
+        let horizon = sight.horizon(now);
+        let answer = self
+            .last_answer
+            .as_ref()
+            .filter(|answer| answer.times.sent > newest && !self.awaits_reports);
         let later = self.by_version.range((Bound::Excluded(version), Bound::Unbounded));
         let afterwards = Afterwards {
-            later: later.flat_map(|(_, attempts)| attempts),
+            later: later
+                .flat_map(|(_, attempts)| attempts)
+                .filter(move |attempt| attempt.time <= horizon),
             get: answer.map(|answer| &answer.result),
         };
-        let finding = afterwards.judge(version, attempts);
+        let conclusion = conclude(
+            version,
+            attempts,
+            &afterwards,
+            answer.map(|answer| answer.times.answered),
+            sight,
+        );
 
         let waiting_since = *self.waiting_since.get_or_insert(now);
         // The entry that explains the change may still be on its way from another replica.
@@ -162,14 +202,18 @@ impl ObjectAttempts {
             return None;
         }
         let has_later_write = afterwards.next_write().is_some();
-        let was_fetched_after = |wait| answer.is_some_and(|answer| answer.sent >= newest + wait);
-        let is_final = match finding {
+        let was_fetched_after = |wait| answer.is_some_and(|answer| answer.times.sent >= newest + wait);
+        let unclear = Conclusion {
+            finding: Finding::Unclear,
+            ..conclusion
+        };
+        let is_final = match conclusion.finding {
             Finding::Stored(_) => true,
             Finding::Unchanged if has_later_write => true,
             Finding::NotYet if was_fetched_after(WRITE_TIMEOUT) => {
                 // A creation that is first found missing this late may have been stored, and deleted unseen.
                 if version == 0 && !attempts.iter().any(|attempt| attempt.is_presumed_lost) {
-                    return Some(Finding::Unclear);
+                    return Some(unclear);
                 }
                 true
             }
@@ -182,21 +226,24 @@ impl ObjectAttempts {
                 now >= newest + GRACE * 3
             }
             _ if was_fetched_after(GRACE) => true,
-            _ if now >= waiting_since + GIVE_UP_AFTER => return Some(Finding::Unclear),
+            _ if now >= waiting_since + GIVE_UP_AFTER => return Some(unclear),
             _ => false,
         };
-        if is_final { Some(finding) } else { None }
+        if is_final { Some(conclusion) } else { None }
     }
 
-    fn presume_oldest_version_lost(&mut self, out: &mut Settlement) {
+    fn presume_oldest_version_lost(&mut self, out: &mut FullSettlement) {
         let Some(attempts) = self.by_version.values_mut().next() else {
             return;
         };
         for attempt in attempts.iter_mut().filter(|attempt| !attempt.is_presumed_lost) {
             attempt.is_presumed_lost = true;
-            out.settled.push(attempt.settled_as(Outcome::NotStored));
+            out.base.settled.push(attempt.settled_as(Outcome::NotStored));
+            out.presumed.push(attempt.id);
         }
-        attempts.drain(..attempts.len().saturating_sub(MAX_PRESUMED_LOST));
+        let too_many = attempts.len().saturating_sub(MAX_PRESUMED_LOST);
+        out.confirmed
+            .extend(attempts.drain(..too_many).map(|attempt| attempt.id));
         attempts.shrink_to_fit();
     }
 
@@ -214,16 +261,23 @@ impl ObjectAttempts {
     }
 
     /// Gives each attempt on `version` its outcome. True if they tell something of the object's state.
-    fn close_version(&mut self, version: u64, attempts: Vec<Attempt>, finding: Finding, out: &mut Settlement) -> bool {
+    fn close_version(
+        &mut self,
+        version: u64,
+        attempts: Vec<Attempt>,
+        conclusion: Conclusion,
+        out: &mut FullSettlement,
+    ) -> bool {
+        let Conclusion { finding, is_blind, .. } = conclusion;
         if let Some(UnexplainedChange { id, since }) = self.unexplained_change(&attempts) {
-            out.gaps.push((id, since));
+            out.base.gaps.push((id, since));
         }
         let winner = attempts.iter().find(|attempt| finding == Finding::Stored(attempt.id));
         // Even an attempt that lost has seen the object, unless it was to create it.
         let informant = winner.or_else(|| attempts.iter().find(|attempt| !attempt.is_cure_entry() && version > 0));
         let has_new_state = informant.is_some();
         if let Some(informant) = informant {
-            self.update_last_known(version, informant, finding);
+            self.last_known = Some(last_known_state(informant, conclusion));
         }
 
         let stored_ids = winner
@@ -233,8 +287,8 @@ impl ObjectAttempts {
             .into_iter()
             .partition(|attempt| stored_ids.contains(&attempt.id));
         for attempt in others {
-            if finding == Finding::Unclear && !attempt.is_presumed_lost {
-                out.settled.push(attempt.settled_as(Outcome::Unknown));
+            if is_blind || (finding == Finding::Unclear && !attempt.is_presumed_lost) {
+                out.base.settled.push(attempt.settled_as(Outcome::Unknown));
             } else {
                 self.losers.push(attempt);
             }
@@ -245,68 +299,79 @@ impl ObjectAttempts {
         has_new_state
     }
 
-    fn update_last_known(&mut self, version: u64, Attempt { time, evidence, .. }: &Attempt, finding: Finding) {
-        let state = match finding {
-            Finding::Stored(_) => evidence.after,
-            Finding::Unclear => None,
-            Finding::Unchanged | Finding::Bypassed | Finding::NotYet => evidence.before,
-        };
-        // If the object is still at this version, the next attempt on it must not be taken for a loser.
-        let version = if finding == Finding::NotYet {
-            version.saturating_sub(1)
-        } else {
-            version
-        };
-        let runs = self.last_known.take().map(|known| known.runs).unwrap_or_default();
-        self.last_known = Some(LastKnownState {
-            version,
-            time: *time,
-            basis: evidence.basis,
-            state,
-            runs,
-        });
-    }
-
     /// Its entry replaces those of the API server's earlier tries of the same request.
-    fn settle_as_stored(&mut self, attempt: &Attempt, out: &mut Settlement) {
-        let is_earlier_try =
-            |loser: &mut Attempt| !loser.is_presumed_lost && loser.evidence.intent == attempt.evidence.intent;
+    fn settle_as_stored(&mut self, attempt: &Attempt, out: &mut FullSettlement) {
+        let is_earlier_try = |loser: &mut Attempt| {
+            !loser.is_presumed_lost && !loser.is_denied && loser.evidence.intent == attempt.evidence.intent
+        };
         let mut retries = 0;
         for earlier_try in self.losers.extract_if(.., is_earlier_try) {
-            out.folded.push(earlier_try.id);
+            out.base.folded.push(earlier_try.id);
             retries += 1;
         }
-        let run = self.continue_run(attempt, out).filter(|run| run.count > 1);
-        out.settled.push(Settled {
+        out.base.settled.push(Settled {
             retries,
-            run,
             ..attempt.settled_as(Outcome::Stored)
         });
     }
+}
 
-    /// Lets the newest of a controller's like writes stand for them all, for up to a day.
-    fn continue_run(&mut self, attempt: &Attempt, out: &mut Settlement) -> Option<FoldedRun> {
-        // The write that lets an object go must keep an entry of its own.
-        if attempt.evidence.role == Role::Finalize {
-            return None;
-        }
-        let fold_key = attempt.evidence.routine?;
-        let runs = &mut self.last_known.as_mut()?.runs;
-        let mut run = FoldedRun {
-            routine: fold_key,
-            id: attempt.id,
-            count: 1,
-            since: attempt.time,
-        };
-        let so_far = runs.extract_if(.., |run| run.routine == fold_key).next();
-        if let Some(so_far) = so_far.filter(|so_far| attempt.time < so_far.since + MAX_RUN_TIME) {
-            out.folded.push(so_far.id);
-            run.count += so_far.count;
-            run.since = so_far.since;
-        }
-        runs.truncate(MAX_RUNS - 1);
-        runs.insert(0, run);
-        Some(run)
+/// The finding, as far as the ledger's completeness bears it out. `answered` is the time of the GET.
+fn conclude<'a>(
+    version: u64,
+    attempts: &[Attempt],
+    afterwards: &Afterwards<'a, impl Iterator<Item = &'a Attempt> + Clone>,
+    answered: Option<Timestamp>,
+    sight: &Sight,
+) -> Conclusion {
+    let finding = afterwards.judge(version, attempts);
+    let next_write = afterwards.next_write();
+    let next_version = match (next_write, afterwards.get) {
+        (Some(next), _) => next.evidence.version,
+        (None, Some(GetResult::Found(live))) => live.version.max(version),
+        (None, Some(GetResult::Gone)) => version + 1,
+        (None, Some(GetResult::Unavailable) | None) => version,
+    };
+    let seen = next_write.map(|next| next.time).or(answered);
+    let winner = attempts.iter().find(|attempt| finding == Finding::Stored(attempt.id));
+    let is_exact = winner.is_some_and(|winner| afterwards.shows_exactly(winner));
+    // A finding that goes path by path rests on all later writes too.
+    let last_used = if is_exact {
+        seen
+    } else {
+        afterwards.later.clone().map(|attempt| attempt.time).max().max(answered)
+    };
+    let oldest = attempts.iter().map(|attempt| attempt.time).min().unwrap_or_default();
+    let is_blind = finding != Finding::NotYet && last_used.is_some_and(|time| !sight.has_every_write(oldest, time));
+    // The last write before a crash, if its changes are still there. Only a write in the gap that made the very same
+    // changes could have been stored in its place.
+    let is_unrivalled = winner.is_some()
+        && attempts.iter().filter(|attempt| !attempt.is_cure_entry()).count() == 1
+        && afterwards.next_write().is_none()
+        && last_used.is_some_and(|time| time <= sight.reported_until);
+    Conclusion {
+        finding: if is_blind && !is_exact && !is_unrivalled {
+            Finding::Unclear
+        } else {
+            finding
+        },
+        is_blind,
+        passed_version: next_version.saturating_sub(1),
+        seen: seen.filter(|_| is_exact || is_blind),
+    }
+}
+
+fn last_known_state(Attempt { time, evidence, .. }: &Attempt, conclusion: Conclusion) -> LastKnownState {
+    LastKnownState {
+        version: conclusion.passed_version,
+        time: conclusion.seen.map_or(*time, |seen| seen.max(*time)),
+        basis: evidence.basis,
+        state: match conclusion.finding {
+            Finding::Stored(_) => evidence.after,
+            Finding::Unclear => None,
+            Finding::Unchanged | Finding::Bypassed | Finding::NotYet => evidence.before,
+        },
+        runs: Vec::new(),
     }
 }
 
@@ -314,8 +379,9 @@ impl ObjectAttempts {
 ///
 /// The API server may call the mutating webhook more than once for one write, so of like entries only the last counts.
 fn with_its_cure_entries(winner: &Attempt, attempts: &[Attempt]) -> Vec<i64> {
-    let is_earlier_of_user =
-        |attempt: &&Attempt| attempt.evidence.user == winner.evidence.user && attempt.id < winner.id;
+    let is_earlier_of_user = |attempt: &&Attempt| {
+        attempt.evidence.user == winner.evidence.user && (attempt.id < winner.id || attempt.time < winner.time)
+    };
     let mut intents = HashSet::new();
     let mut ids = vec![winner.id];
     for cure_entry in attempts

@@ -19,8 +19,8 @@ pub(super) const GIVE_UP_AFTER: SignedDuration = SignedDuration::from_mins(15);
 ///
 /// `last_write` is the time of the newest attempt on any version, and `last_get` when the last GET was sent.
 pub(super) fn next_get(attempts: &[Attempt], last_write: Timestamp, last_get: Option<Timestamp>) -> Option<Timestamp> {
-    let oldest = attempts.first()?.time;
-    let newest = attempts.last()?.time;
+    let oldest = attempts.iter().map(|attempt| attempt.time).min()?;
+    let newest = attempts.iter().map(|attempt| attempt.time).max()?;
     let Some(last_get) = last_get.filter(|sent| *sent > newest) else {
         let waiting_since = last_get.unwrap_or_default().max(oldest);
         return Some((last_write + QUIET_TIME).min(waiting_since + MAX_WAIT_FOR_QUIET));

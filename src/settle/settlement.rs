@@ -21,14 +21,15 @@ pub struct Unsettled {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
 #[serde(default)]
 pub struct LastKnownState {
-    /// The resourceVersion that the last settled attempts started from, or one less if the object is still at it. A new
-    /// attempt on this version has lost.
+    /// The object is known to be past this resourceVersion, so a new attempt on it has lost.
     pub version: u64,
+    /// When that was seen.
     pub time: Timestamp,
     /// The scope of the digests in `state`.
     pub basis: Digest,
     /// After those attempts, if it is known.
     pub state: Option<State>,
+    /// Only release 0.1.0 fills it.
     pub runs: Vec<FoldedRun>,
 }
 
@@ -69,5 +70,21 @@ pub struct Settlement {
 impl Settlement {
     pub fn is_empty(&self) -> bool {
         self.settled.is_empty() && self.folded.is_empty() && self.gaps.is_empty() && self.heads.is_empty()
+    }
+}
+
+/// A [`Settlement`], which is public and so cannot grow, with what came after it.
+#[derive(Debug, Default)]
+pub(crate) struct FullSettlement {
+    pub base: Settlement,
+    /// Those of its entries that are only presumed lost. They keep their evidence, for whoever settles next.
+    pub presumed: Vec<i64>,
+    /// Entries that were presumed lost, and need their evidence no longer.
+    pub confirmed: Vec<i64>,
+}
+
+impl FullSettlement {
+    pub fn is_empty(&self) -> bool {
+        self.base.is_empty() && self.confirmed.is_empty()
     }
 }

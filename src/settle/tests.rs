@@ -6,12 +6,11 @@ use jiff::{SignedDuration, Timestamp};
 use proptest::prelude::*;
 use serde_json::{Value, json};
 
-use super::GetResult;
 use super::tracker::Tracker;
-use super::{LastKnownState, Settled, Unsettled};
+use super::{GetResult, GetTimes, LastKnownState, Settled, Sight, Unsettled};
 use crate::entry::{Entry, Outcome, Role};
 use crate::fields::{DigestKey, Object, arbitrary};
-use crate::testing::{ALICE, Case, OPERATOR, config_map, synced};
+use crate::testing::{ALICE, Case, config_map, synced};
 
 const BOB: &str = "bob@example.com";
 
@@ -23,6 +22,7 @@ struct World {
     heads: BTreeMap<String, LastKnownState>,
     ledger: BTreeMap<i64, Settled>,
     gaps: usize,
+    downtimes: Vec<std::ops::RangeInclusive<Timestamp>>,
     gets: usize,
     may_get: bool,
     ids: i64,
@@ -39,6 +39,7 @@ impl World {
             heads,
             ledger,
             gaps: 0,
+            downtimes: Vec::new(),
             gets: 0,
             may_get: true,
             ids: 0,
@@ -113,17 +114,30 @@ impl World {
         while self.case.now < end {
             self.case.now += SignedDuration::from_millis(50);
             let now = self.case.now;
+            let times = GetTimes {
+                sent: now,
+                answered: now,
+            };
             for (uid, _) in self.tracker.take_due_gets(now, 10, |_| false) {
                 let attempts = self.tracker.object(&uid).unwrap();
                 let text = self.object.to_string();
                 self.gets += 1;
                 match Object::parse(&text) {
-                    _ if !self.may_get => attempts.note_result(now, GetResult::Unavailable),
-                    Ok(object) => attempts.note_object(now, &object, &DigestKey::default()),
-                    Err(_) => attempts.note_result(now, GetResult::Gone),
+                    _ if !self.may_get => attempts.note_result(times, GetResult::Unavailable),
+                    Ok(object) => attempts.note_object(times, &object, &DigestKey::default()),
+                    Err(_) => attempts.note_result(times, GetResult::Gone),
                 }
             }
-            let settlement = self.tracker.step(now);
+            let settlement = self
+                .tracker
+                .step(
+                    now,
+                    &Sight {
+                        reported_until: now,
+                        gaps: self.downtimes.clone(),
+                    },
+                )
+                .base;
             self.ledger
                 .extend(settlement.settled.iter().map(|settled| (settled.id, *settled)));
             self.ledger.retain(|id, _| !settlement.folded.contains(id));
@@ -260,18 +274,34 @@ fn an_entry_that_another_replica_overtook_is_not_called_lost() {
 }
 
 #[test]
-fn a_controllers_like_writes_become_one_entry_with_a_count() {
+fn an_edit_that_may_have_been_reverted_during_downtime_is_not_called_lost() {
     let mut world = World::new();
-    for n in 0..20 {
-        world.write(OPERATOR, "heartbeat", &n.to_string());
-        world.pass(1000);
+    let before = world.object.clone();
+    let id = world.write(ALICE, "declared", "1");
+    world.store(before);
+    world.downtimes.push(world.case.now..=world.case.now);
+    world.pass(4000);
+    assert_eq!(world.outcome(id), Outcome::Unknown);
+}
+
+#[test]
+fn a_denial_that_may_have_come_too_late_is_settled_like_any_write() {
+    for is_stored in [false, true] {
+        let mut world = World::new();
+        let new = world.edited("declared", "1");
+        let id = world.load(Entry {
+            outcome: Outcome::Denied,
+            ..world.review(ALICE, &new)
+        });
+        if is_stored {
+            world.store(new);
+        }
+        world.pass(4000);
+        assert_eq!(
+            world.outcome(id),
+            if is_stored { Outcome::Stored } else { Outcome::Denied }
+        );
     }
-    let runs: Vec<_> = world
-        .ledger
-        .values()
-        .map(|it| it.run.map(|run| (run.count, run.since)))
-        .collect();
-    assert_eq!(runs, [Some((20, Timestamp::UNIX_EPOCH))]);
 }
 
 #[test]

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 
 use super::attempt::Attempt;
 use super::object_attempts::ObjectAttempts;
-use super::{LastKnownState, Settled, Settlement, Unsettled};
+use super::{FullSettlement, LastKnownState, Settled, Sight, Unsettled};
 use crate::entry::Outcome;
 
 /// Past either of these, entries wait in the ledger. An attempt takes about half a kilobyte, and its marks.
@@ -54,26 +54,43 @@ impl Tracker {
     }
 
     pub fn add(&mut self, entries: Vec<Unsettled>, last_known_by_uid: Vec<(String, LastKnownState)>) {
+        self.add_last_known(last_known_by_uid);
+        for entry in entries {
+            self.last_id = self.last_id.max(entry.id);
+            let id = entry.id;
+            let outcome = if entry.outcome == Outcome::Pending {
+                Outcome::Unknown
+            } else {
+                entry.outcome
+            };
+            let is_open = matches!(entry.outcome, Outcome::Pending | Outcome::Denied);
+            match Attempt::of(entry).filter(|_| is_open) {
+                Some(attempt) => self.add_attempt(attempt),
+                None => self.ready.push(Settled {
+                    id,
+                    outcome,
+                    ..Settled::default()
+                }),
+            }
+        }
+    }
+
+    /// Takes up the entries that an earlier tracker had presumed lost.
+    pub fn add_presumed_lost(&mut self, entries: Vec<Unsettled>, last_known_by_uid: Vec<(String, LastKnownState)>) {
+        self.add_last_known(last_known_by_uid);
+        for attempt in entries.into_iter().filter_map(Attempt::of) {
+            self.add_attempt(Attempt {
+                is_presumed_lost: true,
+                ..attempt
+            });
+        }
+    }
+
+    fn add_last_known(&mut self, last_known_by_uid: Vec<(String, LastKnownState)>) {
         for (uid, last_known) in last_known_by_uid {
             self.by_uid
                 .entry(uid)
                 .or_insert_with(|| ObjectAttempts::with_last_known(last_known));
-        }
-        for entry in entries {
-            self.last_id = self.last_id.max(entry.id);
-            let outcome = match (entry.outcome, entry.evidence) {
-                (Outcome::Pending, Some(evidence)) if !evidence.uid.is_empty() => {
-                    self.add_attempt(Attempt::new(entry.id, entry.time, entry.drift, evidence));
-                    continue;
-                }
-                (Outcome::Pending, _) => Outcome::Unknown,
-                (known, _) => known,
-            };
-            self.ready.push(Settled {
-                id: entry.id,
-                outcome,
-                ..Settled::default()
-            });
         }
     }
 
@@ -91,16 +108,14 @@ impl Tracker {
     }
 
     /// Settles all that can be settled.
-    pub fn step(&mut self, now: Timestamp) -> Settlement {
-        let mut out = Settlement {
-            settled: std::mem::take(&mut self.ready),
-            ..Settlement::default()
-        };
+    pub fn step(&mut self, now: Timestamp, sight: &Sight) -> FullSettlement {
+        let mut out = FullSettlement::default();
+        out.base.settled = std::mem::take(&mut self.ready);
         self.held = 0;
         self.mark_bytes = 0;
         self.by_uid.retain(|uid, object| {
-            if let Some(last_known) = object.step(now, &mut out) {
-                out.heads.push((uid.clone(), last_known));
+            if let Some(last_known) = object.step(now, sight, &mut out) {
+                out.base.heads.push((uid.clone(), last_known));
             }
             self.held += object.count();
             self.mark_bytes += object.mark_bytes();
@@ -109,9 +124,9 @@ impl Tracker {
         self.by_uid.shrink_to(self.by_uid.len() * 2);
         // An attempt can be presumed lost and found stored in one step. One SQL statement cannot change a row twice,
         // so only the later outcome stays.
-        out.settled.reverse();
-        out.settled.sort_by_key(|settled| settled.id);
-        out.settled.dedup_by_key(|settled| settled.id);
+        out.base.settled.reverse();
+        out.base.settled.sort_by_key(|settled| settled.id);
+        out.base.settled.dedup_by_key(|settled| settled.id);
         out
     }
 

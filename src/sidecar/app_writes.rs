@@ -2,16 +2,15 @@
 
 use std::time::Duration;
 
-use jiff::Timestamp;
-
 use crate::argocd::AppId;
+use crate::clock;
 use crate::cluster::{ApiError, ApiResult};
 use crate::entry::{Action, Entry};
 use crate::runtime::Context;
 
 /// Records what driftgate did to an app or, if `observed`, would have done.
 pub async fn record(context: &Context, action: Action, app: &AppId, message: String, observed: bool) {
-    let entry = Entry::own(action, &context.config.cluster, Timestamp::now(), message).about_app(app);
+    let entry = Entry::own(action, &context.config.cluster, clock::now(), message).about_app(app);
     context.recorder.record([Entry { observed, ..entry }]).await;
 }
 

@@ -11,6 +11,7 @@ use serde_json::Value;
 
 use super::app_writes::is_outdated;
 use crate::argocd::names;
+use crate::clock;
 use crate::cluster::events::{self, Notice};
 use crate::cluster::{ApiResult, Patch, application_path, application_set_path};
 use crate::cures::deletions::hold::{Cause, Hold, State};
@@ -55,7 +56,7 @@ async fn look_at_all(context: &Context, states: &mut HashMap<String, OwnerState>
     states.retain(|uid, _| owners.contains(uid));
     for uid in owners {
         let state = states.entry(uid.clone()).or_default();
-        let now = Timestamp::now();
+        let now = clock::now();
         if now < state.next_look {
             continue;
         }
@@ -81,7 +82,7 @@ async fn look(context: &Context, hold: &Hold, state: &mut OwnerState) -> ledger:
         ..
     } = context;
     let set = set_state(context, hold, state).await;
-    let now = Timestamp::now();
+    let now = clock::now();
     let ended = upkeep::ended(hold, &context.snapshot.read().apps, set, now);
     if !ended.to_forget.is_empty() || !ended.to_keep_refusing.is_empty() {
         ledger
@@ -90,9 +91,8 @@ async fn look(context: &Context, hold: &Hold, state: &mut OwnerState) -> ledger:
         ledger
             .change_deletions(hold, &ended.to_keep_refusing, RowChange::KeepRefusing)
             .await?;
-        recorder
-            .record(upkeep::end_entry(hold, &ended, &config.cluster, now))
-            .await;
+        let entry = upkeep::end_entry(hold, &ended, &context.snapshot.read().apps, &config.cluster, now);
+        recorder.record(entry).await;
         state.next_look = now;
         state.woken = None;
         return Ok(());
@@ -169,7 +169,7 @@ async fn retry_after_approval(context: &Context, hold: &Hold) -> ledger::Result<
     }
     let path = application_path(app);
     let text = context.hub.get(&path).await.ok().flatten();
-    let now = Timestamp::now();
+    let now = clock::now();
     let Some(patch) = text.and_then(|text| upkeep::retry_patch(&StuckSync::read(&text)?, now)) else {
         return Ok(());
     };

@@ -9,6 +9,7 @@ use serde_json::Value;
 
 use super::app_writes::is_outdated;
 use crate::argocd::{AppId, Application, names};
+use crate::clock;
 use crate::cluster::{Patch, application_path};
 use crate::cures::pause::{Pause, automated_path, due_patch};
 use crate::cures::unlock::{Unlock, expiry_patch};
@@ -47,7 +48,7 @@ pub async fn run(context: Arc<Context>) {
         paused.set(gauge_value(noted.iter().filter_map(|app| Pause::noted(app)).count()));
         let mut wait = TICK;
         for app in &noted {
-            let Some(patch) = patch_for(app, Timestamp::now()) else {
+            let Some(patch) = patch_for(app, clock::now()) else {
                 continue;
             };
             // A conflict means that the app has just been written, perhaps by a renewal.
@@ -82,7 +83,7 @@ type NextChecks = BTreeMap<(AppId, Timestamp), Timestamp>;
 
 /// Says once that a pause is about to expire, if the sync that follows would undo something.
 async fn give_notice(context: &Context, apps: &[Arc<Application>], earlier: NextChecks) -> NextChecks {
-    let now = Timestamp::now();
+    let now = clock::now();
     let mut checks = NextChecks::new();
     for app in apps {
         let is_near = |pause: &Pause| pause.ending.is_none() && pause.end() <= after(now, NOTICE);

@@ -3,13 +3,14 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::SignedDuration;
 
 #[doc(hidden)]
 #[deprecated]
 pub use crate::old_paths::sidecar_explain::*;
 
 use crate::argocd::{AppId, Application};
+use crate::clock;
 use crate::config::{Cure, CureMode};
 use crate::cures::explain::Cause;
 use crate::cures::explain::stuck::{StuckApps, is_stuck};
@@ -60,7 +61,7 @@ pub async fn run(context: Arc<Context>) {
 /// Records the explanation, which `events` then turns into an Event. False if there was nothing new to say.
 async fn record_explanation(context: &Context, app: &AppId, observed: bool) -> anyhow::Result<bool> {
     let explanation = runtime::explain::explain(context, app, runtime::explain::Extent::OutOfSync).await?;
-    let now = Timestamp::now();
+    let now = clock::now();
     // An app that only waits for its next sync is not stuck, and drift has an Event of its own.
     if explanation
         .causes()

@@ -36,6 +36,19 @@ pub async fn run(context: Arc<Context>) {
     }
 }
 
+/// At shutdown, writes what is left, which ends with the last seal.
+pub async fn finish(context: &Context) -> anyhow::Result<()> {
+    let mut feed = Feed::new(&context.ledger, "export");
+    let last = context.ledger.last_entry_seq(i64::MAX).await?;
+    while context.config.ledger.export && context.ledger.feed_position("export").await? < last {
+        for entry in feed.next_raw().await {
+            print(&entry).await?;
+        }
+        feed.commit(feed.position()).await;
+    }
+    Ok(())
+}
+
 async fn print(entry: &RawEntry) -> std::io::Result<()> {
     let mut line = serde_json::to_vec(entry)?;
     line.push(b'\n');

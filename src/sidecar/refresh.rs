@@ -12,6 +12,7 @@ use tokio::time::{MissedTickBehavior, interval};
 use super::app_writes::pause_after;
 use super::signal::Signals;
 use crate::argocd::{AppId, Application};
+use crate::clock;
 use crate::config::{Cure, CureMode, Period, Refresh};
 use crate::cures::refresh::app_tracker::{AppTracker, MAX_SIGNALS_PER_SYNC, Reason, Step};
 use crate::cures::refresh::grace::AdaptiveGrace;
@@ -140,7 +141,7 @@ impl<'c> Refresher<'c> {
                 },
                 Some(entries) = inbox.recv() => self.read_entries(&entries),
                 () = sleep_until(self.waiting.first()) => {
-                    let now = Timestamp::now();
+                    let now = clock::now();
                     while let Some(app) = self.waiting.pop_if(|due| due <= now) {
                         self.schedule(&app);
                     }
@@ -196,7 +197,7 @@ impl<'c> Refresher<'c> {
 
     /// Puts the app in the queue that its next step calls for, if any.
     fn schedule(&mut self, id: &AppId) {
-        let now = Timestamp::now();
+        let now = clock::now();
         let mut due = None;
         let mut priority = None;
         match self.step(id, now) {
@@ -230,7 +231,7 @@ impl<'c> Refresher<'c> {
 
     fn read_entries(&mut self, entries: &[RawEntry]) {
         let config = &self.context.current_config();
-        let now = Timestamp::now();
+        let now = clock::now();
         for entry in entries {
             self.position = entry.seq.unwrap_or(self.position);
             let Some(id) = &entry.app else { continue };
@@ -250,7 +251,7 @@ impl<'c> Refresher<'c> {
 
     async fn signal_next(&mut self) {
         let Some(id) = self.ready.pop_if(|_| true) else { return };
-        if let Step::Signal(reason) = self.step(&id, Timestamp::now())
+        if let Step::Signal(reason) = self.step(&id, clock::now())
             && let Some(mut tracker) = self.trackers.remove(&id)
         {
             self.signal(&mut tracker, &reason).await;
@@ -262,7 +263,7 @@ impl<'c> Refresher<'c> {
     async fn signal(&mut self, tracker: &mut AppTracker, reason: &Reason) {
         let app = tracker.app().clone();
         let config = &self.context.current_config();
-        let now = Timestamp::now();
+        let now = clock::now();
         let namespace = if let Reason::Change(object) = reason {
             &object.namespace
         } else {
@@ -284,7 +285,7 @@ impl<'c> Refresher<'c> {
             return tracker.dismiss(reason, now);
         }
         if let Err(error) = self.signals.send(&app, label, &why).await {
-            return tracker.postpone(after(Timestamp::now(), pause_after(&error)));
+            return tracker.postpone(after(clock::now(), pause_after(&error)));
         }
         let settings = self.settings.of(tracker, now);
         tracker.signalled(reason, &settings, now);

@@ -1,8 +1,8 @@
 //! Settling: admission sees attempts, and this finds out which were stored. `docs/ledger.md` has the rules.
 //!
 //! `crate::settle` decides, and this loop does the I/O. On each tick it:
-//! 1. Collects the GETs that have come back.
-//! 2. Gives the tracker the ledger's new pending entries, and only then the live objects from those GETs.
+//! 1. Reads how far the replicas have reported, and only then gives the tracker the ledger's new pending entries.
+//! 2. Gives it the GETs that have come back.
 //! 3. Writes the outcomes that the tracker has reached.
 //! 4. Sends a GET for each object that the tracker has to see, within `settle.rate`.
 
@@ -15,13 +15,14 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
 
+use crate::clock;
 use crate::cluster::ApiResult;
 use crate::entry::Outcome;
 use crate::fields::Object;
-use crate::ledger::{self, in_time};
+use crate::ledger::{self, Filter, in_time};
 use crate::metrics::{Counter, Gauge, Labelled, gauge_value};
 use crate::runtime::{Context, RateLimit};
-use crate::settle::{GetResult, Tracker};
+use crate::settle::{GetResult, GetTimes, Sight, Tracker};
 
 const TICK: Duration = Duration::from_millis(40);
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(1);
@@ -30,18 +31,23 @@ const MAX_CONCURRENT_GETS: usize = 32;
 /// Of those, how many may hold a large object, which can be several megabytes.
 const MAX_LARGE_OBJECTS: usize = 4;
 
+/// Of the newest gaps. Older attempts are judged as if all time before these were a gap.
+const MAX_GAPS: usize = 200;
+
 pub async fn run(context: Arc<Context>) {
-    // The ledger holds all that matters, so after a failure the loop starts again from there.
-    while let Err(error) = Settler::new(context.clone()).run().await {
-        tracing::warn!(%error, "cannot settle");
-        sleep(PAUSE_AFTER_FAILURE).await;
+    // The ledger holds all that matters, so after a failure or a failover the loop starts again from there.
+    loop {
+        if let Err(error) = Settler::new(context.clone()).run().await {
+            tracing::warn!(%error, "cannot settle");
+            sleep(PAUSE_AFTER_FAILURE).await;
+        }
     }
 }
 
 /// The answer to a GET of one object.
 struct GetAnswer {
     uid: String,
-    sent: Timestamp,
+    times: GetTimes,
     found: ApiResult<Option<String>>,
     /// A large object holds one of the [`MAX_LARGE_OBJECTS`] permits until the tracker has seen it.
     _permit: Option<OwnedSemaphorePermit>,
@@ -50,10 +56,10 @@ struct GetAnswer {
 struct Settler {
     context: Arc<Context>,
     tracker: Tracker,
+    sight: Sight,
     gets: JoinSet<GetAnswer>,
-    /// The uids that a GET is out for, or has come back for and not been used.
+    /// The uids that a GET is out for.
     busy_uids: HashSet<String>,
-    answers: Vec<GetAnswer>,
     large_objects: Arc<Semaphore>,
     get_limit: RateLimit<Instant>,
     held: Gauge,
@@ -70,29 +76,28 @@ impl Settler {
             outcomes: context.metrics.metric("settled", "Entries settled, by outcome"),
             gets_sent: context.metrics.metric("settle_gets", "GETs sent to settle attempts"),
             tracker: Tracker::default(),
+            sight: Sight::default(),
             gets: JoinSet::new(),
             busy_uids: HashSet::new(),
-            answers: Vec::new(),
             large_objects: Arc::new(Semaphore::new(MAX_LARGE_OBJECTS)),
             get_limit: RateLimit::evenly_per_second(context.config.settle.rate, Instant::now()),
             context,
         }
     }
 
+    /// Returns when the database has lost rows.
     async fn run(mut self) -> ledger::Result<()> {
-        loop {
-            self.answers
-                .extend(std::iter::from_fn(|| self.gets.try_join_next()).flatten());
-            // A live object may show a write whose entry is still on its way, so entries are read after the GET.
-            let is_flushed = self.answers.is_empty() || self.context.recorder.flush(TICK).await;
+        let context = self.context.clone();
+        let ledger = &context.ledger;
+        in_time(self.take_up()).await?;
+        let losses = ledger.losses();
+        while ledger.losses() == losses {
             let is_caught_up = in_time(self.load()).await?;
-            if is_flushed && is_caught_up {
-                self.use_answers();
-            }
-            let settlement = self.tracker.step(Timestamp::now());
-            if !settlement.is_empty() {
-                in_time(self.context.ledger.settle(&settlement)).await?;
-                for settled in &settlement.settled {
+            self.use_answers();
+            let settlement = self.tracker.step(clock::now(), &self.sight);
+            if !settlement.is_empty() && ledger.losses() == losses {
+                in_time(ledger.settle_with(&settlement.base, &settlement.presumed, &settlement.confirmed)).await?;
+                for settled in &settlement.base.settled {
                     self.outcomes
                         .get_or_create(&[("outcome", outcome_label(settled.outcome))])
                         .inc();
@@ -104,37 +109,93 @@ impl Settler {
                 sleep(TICK).await;
             }
         }
+        // The gap for the lost rows is on its way.
+        sleep(PAUSE_AFTER_FAILURE).await;
+        Ok(())
+    }
+
+    /// Goes on from where the last leader stopped.
+    async fn take_up(&mut self) -> ledger::Result<()> {
+        let Context { ledger, config, .. } = &*self.context;
+        let entries = ledger.presumed_lost(&config.cluster).await?;
+        let last_known = ledger.heads(&self.tracker.unknown_uids(&entries)).await?;
+        self.tracker.add_presumed_lost(entries, last_known);
+        self.read_gaps().await
+    }
+
+    async fn read_gaps(&mut self) -> ledger::Result<()> {
+        let Context { ledger, config, .. } = &*self.context;
+        let here = Filter {
+            cluster: Some(config.cluster.clone()),
+            ..Filter::default()
+        };
+        let coverage = ledger.coverage(&here.into(), MAX_GAPS).await?;
+        let before_those = coverage
+            .gaps
+            .last()
+            .filter(|_| coverage.more_gaps)
+            .map(|oldest| Timestamp::default()..=oldest.since);
+        let of_the_cluster = coverage.gaps.iter().filter(|gap| gap.object.is_none());
+        self.sight.gaps = of_the_cluster
+            .map(|gap| gap.since..=gap.until)
+            .chain(before_those)
+            .collect();
+        Ok(())
+    }
+
+    /// The time up to which each replica's entries are in the ledger.
+    async fn reports(&self) -> ledger::Result<Vec<Timestamp>> {
+        let Context {
+            ledger,
+            config,
+            recorder,
+            ..
+        } = &*self.context;
+        let replicas = ledger.replicas(&config.cluster).await?;
+        let others = replicas
+            .iter()
+            .filter(|replica| Some(&*replica.name) != recorder.replica());
+        let own = recorder.replica().map(|_| recorder.committed_until());
+        Ok(others.map(|replica| replica.seen).chain(own).collect())
     }
 
     /// Gives the tracker a page of pending entries. False if more are waiting, and it has room for them.
     async fn load(&mut self) -> ledger::Result<bool> {
+        let now = clock::now();
+        let reports = if self.tracker.held() > 0 {
+            Some(self.reports().await?)
+        } else {
+            None
+        };
         let Context { ledger, config, .. } = &*self.context;
-        let entries = ledger
-            .unsettled(
-                &config.cluster,
-                self.tracker.last_id(),
-                self.tracker.room().min(PAGE_SIZE),
-            )
-            .await?;
+        let limit = self.tracker.room().min(PAGE_SIZE);
+        let entries = ledger.unsettled(&config.cluster, self.tracker.last_id(), limit).await?;
         let last_known = ledger.heads(&self.tracker.unknown_uids(&entries)).await?;
-        let is_all = entries.len() < PAGE_SIZE;
+        let count = entries.len();
+        let has_gap = entries.iter().any(|entry| entry.outcome == Outcome::Gap);
         self.tracker.add(entries, last_known);
-        Ok(is_all)
+        if has_gap {
+            self.read_gaps().await?;
+        }
+        if let Some(reports) = reports.filter(|_| count < limit) {
+            self.sight.set_reports(&reports, now);
+        }
+        Ok(count < PAGE_SIZE)
     }
 
     fn use_answers(&mut self) {
         let key = self.context.snapshot.read().digest_key;
-        for GetAnswer { uid, sent, found, .. } in self.answers.drain(..) {
+        for GetAnswer { uid, times, found, .. } in std::iter::from_fn(|| self.gets.try_join_next()).flatten() {
             self.busy_uids.remove(&uid);
             let Some(attempts) = self.tracker.object(&uid) else {
                 continue;
             };
             match found.as_ref().map(|text| text.as_deref().map(Object::parse)) {
-                Ok(Some(Ok(object))) => attempts.note_object(sent, &object, &key),
-                Ok(None) => attempts.note_result(sent, GetResult::Gone),
-                Ok(Some(Err(_))) => attempts.note_result(sent, GetResult::Unavailable),
+                Ok(Some(Ok(object))) => attempts.note_object(times, &object, &key),
+                Ok(None) => attempts.note_result(times, GetResult::Gone),
+                Ok(Some(Err(_))) => attempts.note_result(times, GetResult::Unavailable),
                 Err(error) if matches!(error.code(), Some(403 | 405)) => {
-                    attempts.note_result(sent, GetResult::Unavailable);
+                    attempts.note_result(times, GetResult::Unavailable);
                 }
                 Err(error) => tracing::debug!(%error, "cannot look at an object"),
             }
@@ -142,12 +203,18 @@ impl Settler {
     }
 
     fn send_gets(&mut self) {
-        let now = Timestamp::now();
+        let now = clock::now();
         // With GETs switched off, each object counts as one that driftgate may not read.
         if !self.context.config.settle.get {
             for (uid, _) in self.tracker.take_due_gets(now, usize::MAX, |_| false) {
                 if let Some(attempts) = self.tracker.object(&uid) {
-                    attempts.note_result(now, GetResult::Unavailable);
+                    attempts.note_result(
+                        GetTimes {
+                            sent: now,
+                            answered: now,
+                        },
+                        GetResult::Unavailable,
+                    );
                 }
             }
             return;
@@ -165,14 +232,17 @@ impl Settler {
             let large_objects = self.large_objects.clone();
             self.gets.spawn(async move {
                 tokio::time::sleep_until(send_at).await;
-                let sent = Timestamp::now();
+                let sent = clock::now();
                 let mut permit = None;
                 let found = api
                     .get_in_turn(&url, async { permit = large_objects.acquire_owned().await.ok() })
                     .await;
                 GetAnswer {
                     uid,
-                    sent,
+                    times: GetTimes {
+                        sent,
+                        answered: clock::now(),
+                    },
                     found,
                     _permit: permit,
                 }

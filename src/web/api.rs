@@ -7,11 +7,11 @@ use axum::extract::{RawQuery, State};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use http::{HeaderMap, HeaderName, header};
-use jiff::Timestamp;
 
-use super::Problem;
 use super::listing::Listing;
 use super::params::FullParams;
+use super::{Problem, coverage};
+use crate::clock;
 use crate::entry::{RawEntry, csv};
 use crate::ledger::{FullFilter, Matches, Stretch, in_time};
 use crate::runtime::Context;
@@ -39,7 +39,7 @@ pub(super) fn routes() -> Router<Arc<Context>> {
 fn search(context: &Context, RawQuery(query): RawQuery) -> Result<(FullFilter, Option<i64>), Problem> {
     let params = FullParams::parse(query.as_deref()).map_err(Problem::bad_request)?;
     let filter = params
-        .filter(&context.snapshot.read(), Timestamp::now())
+        .filter(&context.snapshot.read(), clock::now())
         .map_err(Problem::bad_request)?;
     Ok((filter, params.cursor))
 }
@@ -77,7 +77,13 @@ async fn page_of_history(
     } else {
         None
     };
-    Ok((notice, listing(matches).into_body()).into_response())
+    // A later page is part of the same answer.
+    let coverage = if filter.before.is_none() {
+        Some(coverage::header(context, &filter).await?)
+    } else {
+        None
+    };
+    Ok((notice, coverage, listing(matches).into_body()).into_response())
 }
 
 async fn history(
@@ -103,7 +109,7 @@ async fn history_csv(
     let listing = |matches| Listing {
         head: csv::HEADER.into(),
         matches,
-        show: |entry| csv::rows(entry),
+        show: csv::full_rows,
         separator: "",
         tail: String::new(),
     };

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use axum::extract::{RawQuery, State};
+use axum::response::IntoResponse;
 use axum::routing::get;
 use axum::{Json, Router};
 use http::StatusCode;
@@ -12,8 +13,9 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::Semaphore;
 
 use super::params::{Params, app_named};
-use super::{Problem, deletions};
+use super::{Problem, coverage, deletions};
 use crate::argocd::{AppId, Application, SyncStatus};
+use crate::clock;
 use crate::config::{FullConfig, FullGuardMode};
 use crate::cures::deletions::hold::Cause;
 use crate::cures::overrides::{self, ListedRestriction};
@@ -21,7 +23,7 @@ use crate::cures::pause::Pause;
 use crate::cures::unlock::Unlock;
 use crate::drift::Drift;
 use crate::entry::{ObjectRef, is_default};
-use crate::ledger::{DriftFilter, in_time};
+use crate::ledger::{DriftFilter, FullFilter, in_time};
 use crate::runtime::Context;
 
 pub(crate) const DRIFT: &str = "/api/v1/drift";
@@ -62,7 +64,7 @@ pub(crate) struct DriftAnswer {
     pub next: Option<i64>,
 }
 
-async fn drift(State(context): State<Arc<Context>>, RawQuery(query): RawQuery) -> Result<Json<DriftAnswer>, Problem> {
+async fn drift(State(context): State<Arc<Context>>, RawQuery(query): RawQuery) -> Result<impl IntoResponse, Problem> {
     let query: DriftQuery = serde_urlencoded::from_str(&query.unwrap_or_default())
         .map_err(|error| Problem::bad_request(format!("Cannot read the query: {error}")))?;
     let filter = filter(&query, &context)?;
@@ -76,10 +78,24 @@ async fn drift(State(context): State<Arc<Context>>, RawQuery(query): RawQuery) -
     if page.drifts.is_empty() && query.cursor.is_none() && !query.ended {
         check_names(&filter, &context)?;
     }
-    Ok(Json(DriftAnswer {
-        drifts: page.drifts,
-        next: page.next,
-    }))
+    let mut search = FullFilter {
+        project: filter.project,
+        ..FullFilter::default()
+    };
+    search.base.cluster = filter.cluster;
+    search.base.app = filter.app;
+    let coverage = if query.cursor.is_none() {
+        Some(coverage::header(&context, &search).await?)
+    } else {
+        None
+    };
+    Ok((
+        coverage,
+        Json(DriftAnswer {
+            drifts: page.drifts,
+            next: page.next,
+        }),
+    ))
 }
 
 fn filter(query: &DriftQuery, context: &Context) -> Result<DriftFilter, Problem> {
@@ -169,7 +185,7 @@ pub(crate) struct HoldSummary {
 
 impl AppStatus {
     fn of(app: &Application, config: &FullConfig, open_drift: i64, holds: Vec<HoldSummary>) -> Self {
-        let now = Timestamp::now();
+        let now = clock::now();
         let pause = Pause::noted(app);
         Self {
             app: app.id.clone(),

@@ -10,7 +10,7 @@ use crate::text::printable;
 ///
 /// maud alone would escape markup, but pass on control characters and marks of direction, with which a line can be made
 /// to read as another. This spells them out, and keeps line breaks.
-pub(super) struct Text<T>(pub T);
+pub(crate) struct Text<T>(pub T);
 
 impl<T: Display> Render for Text<T> {
     fn render_to(&self, buffer: &mut String) {

@@ -12,6 +12,7 @@
 
 pub mod access;
 pub mod api;
+pub(crate) mod coverage;
 pub(crate) mod deletions;
 pub(crate) mod drift;
 pub mod explain;
@@ -23,6 +24,8 @@ pub mod params;
 mod problem;
 mod repair;
 pub mod status;
+mod times;
+pub(crate) mod verify;
 
 #[doc(hidden)]
 #[deprecated]
@@ -40,11 +43,13 @@ use crate::runtime::Context;
 pub fn router(context: Arc<Context>) -> anyhow::Result<Router> {
     access::check_settings(&context.config)?;
     Ok(api::routes()
+        .merge(coverage::routes())
         .merge(deletions::routes())
         .merge(drift::routes())
         .merge(explain::routes())
         .merge(repair::routes())
         .merge(status::routes())
+        .merge(verify::routes())
         .merge(page::routes())
         .fallback(async || Problem::new(StatusCode::NOT_FOUND, "There is nothing at this path"))
         .layer(middleware::from_fn_with_state(context.config.clone(), access::check))

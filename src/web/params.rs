@@ -2,14 +2,13 @@
 
 use std::ops::{Deref, DerefMut};
 
-use jiff::civil::{Date, DateTime};
-use jiff::tz::TimeZone;
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+pub(crate) use super::times::Span;
+pub use super::times::{Edge, moment};
 use crate::argocd::{AppId, Snapshot};
-use crate::config::Period;
-use crate::entry::{Action, DriftKinds, is_default};
+use crate::entry::{Action, DriftKinds, SEAL, is_default, summary};
 use crate::ledger::{Filter, FullFilter};
 
 #[doc(hidden)]
@@ -18,6 +17,7 @@ pub use crate::old_paths::web_params::*;
 
 /// The most entries in one answer. The CLI asks again for more.
 pub const MAX_PAGE: u32 = 1000;
+const MAX_PROJECT_APPS: usize = 1000;
 
 /// Empty text matches all, since that is what a form sends for a field left blank.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
@@ -87,30 +87,23 @@ impl Params {
         } else {
             &self.cluster
         };
-        let filter = Filter {
+        let Span { since, until } = Span::read(&self.since, &self.until, now)?;
+        Ok(Filter {
             cluster: given(cluster),
             group: group.map(|group| group.trim().to_lowercase()),
             kind: given(kind),
             namespace: given(&self.namespace),
             name: given(&self.name),
             app: given(&self.app).map(|app| app_named(&app, snapshot)),
-            user: given(&self.user),
+            user: given(&self.user).map(|user| summary::full_user(&user)),
             action: given(&self.operation).map(|word| action(&word)).transpose()?,
-            since: given(&self.since)
-                .map(|text| moment(&text, Edge::Start, now))
-                .transpose()?,
-            until: given(&self.until)
-                .map(|text| moment(&text, Edge::End, now))
-                .transpose()?,
+            since,
+            until,
             drift: self.drift,
             all: self.all,
             before: self.before,
             limit: self.limit,
-        };
-        match (filter.since, filter.until) {
-            (Some(since), Some(until)) if until < since => Err("`since` is later than `until`: swap them".into()),
-            _ => Ok(filter),
-        }
+        })
     }
 }
 
@@ -130,10 +123,15 @@ pub(crate) struct LaterParams {
     pub id: Option<i64>,
     /// Only what the deletion with this id has caused.
     pub cause: Option<i64>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub project: String,
+    /// Only what people did.
+    #[serde(skip_serializing_if = "is_default")]
+    pub people: bool,
 }
 
 impl LaterParams {
-    const KEYS: [&str; 2] = ["id", "cause"];
+    const KEYS: [&str; 4] = ["id", "cause", "project", "people"];
 }
 
 impl FullParams {
@@ -183,12 +181,30 @@ impl FullParams {
     }
 
     pub fn filter(&self, snapshot: &Snapshot, now: Timestamp) -> Result<FullFilter, String> {
-        let mut filter = FullFilter::from(self.base.filter(snapshot, now)?);
+        let only_seals = self.operation.trim().eq_ignore_ascii_case(SEAL);
+        let base = Params {
+            operation: if only_seals {
+                String::new()
+            } else {
+                self.operation.clone()
+            },
+            ..self.base.clone()
+        };
+        let mut filter = FullFilter::from(base.filter(snapshot, now)?);
         if !self.drift_kinds.is_empty() {
             filter.drift_kinds = self.drift_kinds;
         }
         filter.id = self.later.id;
         filter.cause = self.later.cause;
+        filter.only_seals = only_seals;
+        filter.only_people = self.later.people;
+        filter.has_globs = true;
+        filter.project = Some(self.later.project.trim().to_owned()).filter(|project| !project.is_empty());
+        let its_apps = snapshot
+            .apps
+            .iter()
+            .filter(|app| filter.project.as_ref() == Some(&app.project));
+        filter.project_apps = its_apps.take(MAX_PROJECT_APPS).map(|app| app.id.clone()).collect();
         Ok(filter)
     }
 
@@ -239,59 +255,10 @@ fn action(word: &str) -> Result<Action, String> {
     known.ok_or_else(|| format!("{word:?} is not an operation: try update, delete, override, prune, rescue or unlock"))
 }
 
-/// Which end of a day a date stands for.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Edge {
-    Start,
-    End,
-}
-
-/// Reads `90m` as that long ago, a date, or a time. Without an offset they are in UTC, as all printed times are.
-pub fn moment(text: &str, edge: Edge, now: Timestamp) -> Result<Timestamp, String> {
-    let in_utc = |time: DateTime| TimeZone::UTC.to_timestamp(time).ok();
-    let day = || {
-        let start = in_utc(Date::strptime("%F", text).ok()?.into())?;
-        let rest = SignedDuration::from_hours(24) - SignedDuration::from_micros(1);
-        if edge == Edge::End {
-            start.checked_add(rest).ok()
-        } else {
-            Some(start)
-        }
-    };
-    let ago = || now.checked_sub(text.parse::<Period>().ok()?.0).ok();
-    text.parse()
-        .ok()
-        .or_else(day)
-        .or_else(|| in_utc(text.parse().ok()?))
-        .or_else(ago)
-        .ok_or_else(|| format!("{text:?} is not a time: write it like 90m, 7d, 2027-01-05 or 2027-01-05T09:30:00Z"))
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
     use crate::testing::{Case, application};
-
-    #[test]
-    fn times_are_read_as_people_write_them() {
-        let now = "2027-01-05T12:00:00Z".parse().unwrap();
-        for (text, edge, expected) in [
-            ("90m", Edge::Start, "2027-01-05T10:30:00Z"),
-            ("2d", Edge::End, "2027-01-03T12:00:00Z"),
-            ("2027-01-04", Edge::Start, "2027-01-04T00:00:00Z"),
-            ("2027-01-04", Edge::End, "2027-01-04T23:59:59.999999Z"),
-            ("2027-01-04 09:30", Edge::End, "2027-01-04T09:30:00Z"),
-            ("2027-01-04T09:30:00+02:00", Edge::Start, "2027-01-04T07:30:00Z"),
-        ] {
-            assert_eq!(moment(text, edge, now).unwrap().to_string(), expected);
-        }
-        for text in ["30", "yesterday", "2027-13-01", "-5m"] {
-            assert!(
-                moment(text, Edge::Start, now).unwrap_err().contains("like 90m"),
-                "{text}"
-            );
-        }
-    }
 
     #[test]
     fn any_text_survives_the_url() {
@@ -319,6 +286,27 @@ mod tests {
                 .unwrap_err();
             assert!(error.contains(cause), "{query}: {error}");
         }
+    }
+
+    #[test]
+    fn a_user_is_taken_as_it_is_printed() {
+        let case = Case::new();
+        let user = |text: &str| {
+            let params = Params {
+                user: text.into(),
+                ..Params::default()
+            };
+            params.filter(&case.snapshot(), case.now).unwrap().user.unwrap()
+        };
+        assert_eq!(
+            ["sa:ci:deployer", "sa:*", "bob (inferred)", "sa:bob"].map(user),
+            [
+                "system:serviceaccount:ci:deployer",
+                "system:serviceaccount:*",
+                "bob",
+                "sa:bob"
+            ]
+        );
     }
 
     #[test]

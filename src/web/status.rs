@@ -12,7 +12,8 @@ use serde_json::{Value, json};
 use tokio::time::timeout;
 
 use crate::argocd::{Application, Snapshot};
-use crate::config::{CureSettings, FullConfig, Scope};
+use crate::clock;
+use crate::config::{CureSettings, DEFAULT_SEAL_INTERVAL, FullConfig, Scope};
 use crate::ledger;
 use crate::runtime::{ConfigFileState, Context};
 
@@ -48,6 +49,27 @@ pub(crate) struct FullStatus {
     pub unmatched_scopes: Vec<usize>,
     #[serde(default)]
     pub webhooks: Webhooks,
+    #[serde(default)]
+    pub keeping: Option<Keeping>,
+}
+
+/// How much the ledger holds, and how far it is sealed.
+#[derive(Clone, Copy, Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Keeping {
+    pub bytes: u64,
+    /// Of the oldest entry, and of the oldest that waits for a seal.
+    pub age_seconds: i64,
+    pub unsealed_seconds: i64,
+}
+
+async fn keeping(context: &Context) -> ledger::Result<Keeping> {
+    let ledger = &context.ledger;
+    Ok(Keeping {
+        bytes: ledger.size().await?.unsigned_abs(),
+        age_seconds: ledger.oldest_time().await?.map_or(0, seconds_since),
+        unsealed_seconds: ledger.oldest_unsealed_time().await?.map_or(0, seconds_since),
+    })
 }
 
 /// What the running webhooks have told the ledger.
@@ -80,11 +102,16 @@ pub(super) fn routes() -> Router<Arc<Context>> {
 }
 
 async fn status(State(context): State<Arc<Context>>) -> Json<FullStatus> {
-    let (ledger, user) = tokio::join!(timeout(LEDGER_TIMEOUT, ledger(&context)), user(&context));
+    let (ledger, keeping, user) = tokio::join!(
+        timeout(LEDGER_TIMEOUT, ledger(&context)),
+        timeout(LEDGER_TIMEOUT, keeping(&context)),
+        user(&context)
+    );
     let ledger = ledger.unwrap_or(Err(ledger::Error::Timeout));
     let snapshot = context.snapshot.read();
     let config = &snapshot.config;
     Json(FullStatus {
+        keeping: keeping.ok().and_then(Result::ok),
         config_file: context.snapshot.config_file(),
         unmatched_scopes: unmatched_scopes(&snapshot),
         webhooks: ledger.as_ref().map(|(_, webhooks)| *webhooks).unwrap_or_default(),
@@ -127,7 +154,7 @@ async fn ledger(context: &Context) -> ledger::Result<(LedgerStatus, Webhooks)> {
 }
 
 fn seconds_since(time: Timestamp) -> i64 {
-    Timestamp::now().duration_since(time).as_secs()
+    clock::now().duration_since(time).as_secs()
 }
 
 fn unmatched_scopes(snapshot: &Snapshot) -> Vec<usize> {
@@ -145,17 +172,11 @@ fn unmatched_scopes(snapshot: &Snapshot) -> Vec<usize> {
 }
 
 async fn user(context: &Context) -> Option<User> {
-    let review = context
-        .local
-        .create("/apis/authentication.k8s.io/v1/selfsubjectreviews", &json!({}))
-        .await
-        .ok()?;
-    User::deserialize(
-        serde_json::from_str::<Value>(&review)
-            .ok()?
-            .pointer("/status/userInfo")?,
-    )
-    .ok()
+    let user = context.local.own_user().await?;
+    Some(User {
+        username: user.username?,
+        groups: user.groups.unwrap_or_default(),
+    })
 }
 
 fn without_addresses(config: &FullConfig) -> Value {
@@ -171,6 +192,9 @@ fn without_addresses(config: &FullConfig) -> Value {
             }
         }
         sections.retain(|_, section| *section != json!({}));
+    }
+    if config.pointer("/ledger/seal") == Some(&json!(DEFAULT_SEAL_INTERVAL)) {
+        json_patch::merge(&mut config, &json!({"ledger": {"seal": null}}));
     }
     json_patch::merge(&mut config, &json!({"ledger": {"url": null}, "argocdUrl": null}));
     config

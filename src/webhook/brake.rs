@@ -5,13 +5,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use jiff::Timestamp;
 use serde_json::Value;
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep, timeout_at};
 
 use crate::admission::{Decision, Request, Write};
 use crate::argocd::Application;
+use crate::clock;
 use crate::cluster::application_path;
 use crate::config::CureMode;
 use crate::cures::deletions::approval::{self, Approval};
@@ -84,7 +84,7 @@ impl Brake {
         let mut attempts = Vec::new();
         for look in 1..=LOOKS_AT_SNAPSHOT {
             let snapshot = self.context.snapshot.read();
-            let Some(write) = Write::new(request, None, &snapshot, Timestamp::now()) else {
+            let Some(write) = Write::new(request, None, &snapshot, clock::now()) else {
                 break;
             };
             let pruner = attempt::pruning_app(&write);
@@ -118,7 +118,7 @@ impl Brake {
         let limits = self.context.current_config().cures.deletions;
         let standing = timeout_at(deadline, self.context.ledger.standing(attempt, limits.apps)).await;
         let standing = standing.map_err(|_| ledger::Error::Timeout)??;
-        let verdict = brake::judge(attempt, &standing, limits, Timestamp::now());
+        let verdict = brake::judge(attempt, &standing, limits, clock::now());
         if let Some(note) = verdict.note.filter(|_| !is_dry_run) {
             self.note(attempt, note, deadline).await?;
         }
@@ -150,7 +150,7 @@ impl Brake {
         let attempt = attempt.clone();
         let task = tokio::spawn(async move {
             let _permit = permit;
-            in_time(ledger.note_deletion(&attempt, note, Timestamp::now())).await
+            in_time(ledger.note_deletion(&attempt, note, clock::now())).await
         });
         match timeout_at(deadline, task).await {
             Ok(Ok(result)) => result,
@@ -171,8 +171,8 @@ impl Brake {
             let limits = context.current_config().cures.deletions;
             let work = async {
                 let standing = context.ledger.standing(&attempt, limits.apps).await?;
-                match brake::judge(&attempt, &standing, limits, Timestamp::now()).note {
-                    Some(note) => context.ledger.note_deletion(&attempt, note, Timestamp::now()).await,
+                match brake::judge(&attempt, &standing, limits, clock::now()).note {
+                    Some(note) => context.ledger.note_deletion(&attempt, note, clock::now()).await,
                     None => Ok(()),
                 }
             };
@@ -185,7 +185,7 @@ impl Brake {
     /// Carries out the approval that this write asks for, if it asks for one.
     pub async fn approve(&self, request: &Request<'_>, decision: &mut Decision) {
         let snapshot = self.context.snapshot.read();
-        let Some(write) = Write::new(request, None, &snapshot, Timestamp::now()) else {
+        let Some(write) = Write::new(request, None, &snapshot, clock::now()) else {
             return;
         };
         let result = match Approval::of(&write) {

@@ -5,8 +5,10 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use parking_lot::RwLock;
+use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
 
+use crate::clock;
 use crate::drift::KnownDrift;
 use crate::ledger::{self, DriftHead, EMPTIED_ROWS_KEPT, in_time};
 use crate::metrics::{Gauge, gauge_value};
@@ -24,11 +26,15 @@ const DECISION_TIME: Duration = Duration::from_secs(1);
 pub(super) type SharedDrift = Arc<RwLock<KnownDrift>>;
 
 /// Returns once the ledger's open drift has been read, and goes on in the background until shutdown.
-pub(super) async fn start(context: &Arc<Context>) -> SharedDrift {
+///
+/// It also gives the id of the ledger's newest entry, which it polls for anyway.
+pub(super) async fn start(context: &Arc<Context>) -> (SharedDrift, watch::Receiver<i64>) {
     let metrics = &context.metrics;
     let mut follower = Follower {
         known: SharedDrift::default(),
         head: DriftHead::default(),
+        last_entry: watch::Sender::new(0),
+        losses: 0,
         last_poll: Instant::now(),
         last_fill: Instant::now(),
         bytes: metrics.metric("known_drift_bytes", "The open drift that the webhook holds"),
@@ -41,7 +47,7 @@ pub(super) async fn start(context: &Arc<Context>) -> SharedDrift {
     if !matches!(timeout(FIRST_LOAD_TIMEOUT, follower.poll()).await, Ok(Ok(()))) {
         tracing::warn!("going by the objects' own records until open drift can be read");
     }
-    let known = follower.known.clone();
+    let known = (follower.known.clone(), follower.last_entry.subscribe());
     tokio::spawn(context.shutdown.clone().run_until_cancelled_owned(follower.run()));
     known
 }
@@ -51,6 +57,8 @@ struct Follower {
     known: SharedDrift,
     /// How far it has read.
     head: DriftHead,
+    last_entry: watch::Sender<i64>,
+    losses: u64,
     last_poll: Instant,
     last_fill: Instant,
     bytes: Gauge,
@@ -74,6 +82,8 @@ impl Follower {
         // This comes first, so that the summaries which are read next have all that is then forgotten.
         let taken_in_until = self.taken_in_until().await?;
         let head = in_time(context.ledger.drift_head(&context.config.cluster)).await?;
+        self.last_entry
+            .send_if_modified(|last| std::mem::replace(last, head.last_entry) != head.last_entry);
         self.start_over_if_needed(head);
         if head.version > self.head.version {
             self.read_summaries().await?;
@@ -98,7 +108,7 @@ impl Follower {
             config,
             ..
         } = &*self.context;
-        let now = crate::time::before(Timestamp::now(), DECISION_TIME);
+        let now = crate::time::before(clock::now(), DECISION_TIME);
         let has_recent = self.known.read().has_recent();
         if !has_recent || !recorder.flush(POLL).await {
             return Ok(None);
@@ -110,7 +120,10 @@ impl Follower {
     fn start_over_if_needed(&mut self, head: DriftHead) {
         let mut known = self.known.write();
         // The ledger has been replaced, or has deleted the rows that tell of drift that has ended.
-        let is_lost = head.version < self.head.version || self.last_poll.elapsed() > EMPTIED_ROWS_KEPT / 2;
+        let losses = self.context.ledger.losses();
+        let is_lost = std::mem::replace(&mut self.losses, losses) != losses
+            || head.version < self.head.version
+            || self.last_poll.elapsed() > EMPTIED_ROWS_KEPT / 2;
         if is_lost {
             known.forget_stored();
             self.last_poll = Instant::now();

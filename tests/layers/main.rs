@@ -13,14 +13,17 @@ const PURE: &[&str] = &[
     "k8s",
     "fields",
     "argocd",
+    "seal",
     "entry",
     "admission",
     "drift",
     "cures",
     "decide",
     "settle",
+    "past",
 ];
 const IMPURE: &[&str] = &[
+    "clock",
     "metrics",
     "ledger",
     "cluster",

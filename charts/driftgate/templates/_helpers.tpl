@@ -100,7 +100,7 @@ subjects:
 {{- $config := include "driftgate.config" . | fromYaml -}}
 {{- $refresh := ternary $config.refresh dict (kindIs "map" $config.refresh) -}}
 {{- $_ := set $config "refresh" (omit $refresh "mode") -}}
-{{- $_ := set $config "ledger" (omit ($config.ledger | default dict) "retention" "maxSize") -}}
+{{- $_ := set $config "ledger" (omit ($config.ledger | default dict) "retention" "maxSize" "seal") -}}
 {{- omit $config "guard" "rescue" "overrides" "removals" "explain" "pause" "deletions" "scopes" "writers" "redact" | toYaml -}}
 {{- end }}
 

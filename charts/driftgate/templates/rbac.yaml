@@ -93,7 +93,7 @@ rules:
     verbs: [create]
   - apiGroups: [""]
     resources: [secrets]
-    resourceNames: [{{ $v.name }}-digest-key]
+    resourceNames: [{{ $v.name }}-digest-key, {{ $v.name }}-seal-key]
     verbs: [get]
   {{- if not (include "driftgate.tlsSecret" .) }}
   - apiGroups: [""]

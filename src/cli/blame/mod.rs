@@ -12,18 +12,17 @@ mod text;
 
 use std::process::ExitCode;
 
-use anyhow::{Context as _, bail};
+use anyhow::Context as _;
+use jiff::Timestamp;
 
 use self::fields::Blame;
 use super::connect::Server;
 use super::history::Pages;
+use super::live::{self, ObjectArgs};
 use super::output::warn;
-use super::{Global, ObjectNamespace, drift, kinds};
-use crate::argocd::ResourceKey;
+use super::{Global, coverage, drift};
 use crate::drift::object_key;
-use crate::entry::Redactor;
-use crate::fields::Object;
-use crate::k8s::{Resource, object_url};
+use crate::entry::{ObjectRef, Redactor};
 use crate::web::drift::DriftQuery;
 use crate::web::params::Params;
 
@@ -36,53 +35,26 @@ const MAX_DRIFTS: usize = 1000;
   driftgate blame deploy/web -n shop
   driftgate blame cm settings -n shop -o json")]
 pub struct Args {
-    /// As kubectl takes it: deploy/web, or cm settings
-    #[arg(value_name = "KIND/NAME")]
-    object: String,
-    #[arg(hide = true)]
-    name: Option<String>,
     #[command(flatten)]
-    namespace: ObjectNamespace,
+    object: ObjectArgs,
 }
 
 pub async fn run(global: &Global, args: Args) -> anyhow::Result<ExitCode> {
-    let (word, Some(name)) = kinds::split(&args.object, args.name.as_deref())? else {
-        bail!("name the object as KIND/NAME, like deploy/web");
-    };
     let config = global.config()?;
-    let api = global.api().await?;
-    let served = kinds::served(&api).await?;
-    let kind = kinds::find(&served, word).with_context(|| kinds::unknown(&served, word))?;
-    let namespace = args
-        .namespace
-        .object_namespace
-        .as_deref()
-        .unwrap_or(api.client().default_namespace());
-    let namespace = if kind.namespaced { namespace } else { "" };
-    let key = ResourceKey {
-        group: &kind.group,
-        kind: &kind.kind,
-        namespace,
-        name,
+    let (object, live) = args.object.read(global).await?;
+    let key = object.key();
+    let missing = || {
+        format!(
+            "there is no {key}: check -n, or see its past with `driftgate history {}/{}`",
+            key.kind, key.name
+        )
     };
-
-    let resource = Resource {
-        group: key.group.into(),
-        version: (&kind.version).into(),
-        resource: (&kind.resource).into(),
-    };
-    let missing = || format!("there is no {key}: check -n, or see its past with `driftgate history {word}/{name}`");
-    let live = api
-        .get(&object_url(&resource, namespace, name))
-        .await?
-        .with_context(missing)?;
-    let live = Object::parse(&live)
-        .ok()
-        .context("the API server sent something that is not an object")?;
+    let live = live.with_context(missing)?;
+    let live = live::parse(&live)?;
 
     let mut blame = Blame::new(&live, Redactor::new(&config.redact, key).within([Some(&live), None]));
     // In an outage, what the object itself knows is still worth showing.
-    if let Err(error) = consult_ledger(global, &mut blame, key).await {
+    if let Err(error) = consult_ledger(global, &mut blame, &object, live::created(&live).unwrap_or_default()).await {
         warn(&format!("users are missing, for want of the ledger: {error:#}"));
     }
     global
@@ -91,16 +63,15 @@ pub async fn run(global: &Global, args: Args) -> anyhow::Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-async fn consult_ledger(global: &Global, blame: &mut Blame, key: ResourceKey<'_>) -> anyhow::Result<()> {
-    let params = Params {
-        kind: format!("{}.{}", key.kind, key.group),
-        namespace: key.namespace.into(),
-        name: key.name.into(),
-        cluster: Params::THIS_CLUSTER.into(),
-        ..Params::default()
-    };
+async fn consult_ledger(
+    global: &Global,
+    blame: &mut Blame,
+    object: &ObjectRef,
+    created: Timestamp,
+) -> anyhow::Result<()> {
+    let search = live::search(object);
     let server = Server::connect(global).await?;
-    let mut pages = Pages::new(params.into(), MAX_ENTRIES);
+    let mut pages = Pages::new(search.clone(), MAX_ENTRIES);
     while blame.wants_more()
         && let Some(page) = pages.next(&server).await?
     {
@@ -110,11 +81,12 @@ async fn consult_ledger(global: &Global, blame: &mut Blame, key: ResourceKey<'_>
     for ended in [true, false] {
         let query = DriftQuery {
             cluster: Params::THIS_CLUSTER.into(),
-            object: object_key(key),
+            object: object_key(object.key()),
             ended,
             ..DriftQuery::default()
         };
         blame.consider_drift(&drift::fetch(&server, query, MAX_DRIFTS).await?.drifts);
     }
+    coverage::tell_of_doubts(&server, &search, created).await;
     Ok(())
 }

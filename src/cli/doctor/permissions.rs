@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 use super::finding::Finding;
 use super::installation::Installation;
 use crate::argocd::names;
+use crate::cluster::seal_key;
 use crate::config::FullConfig;
 use crate::runtime::lease;
 use crate::web::status::User;
@@ -90,6 +91,9 @@ fn needed_on_a_hub(config: &FullConfig) -> Vec<Permission> {
         Permission::to("watch", "configmaps", "following Argo CD's settings")
             .within(argocd)
             .named("argocd-cm"),
+        Permission::to("get", "secrets", "sealing the ledger")
+            .within(&config.namespace)
+            .named(&seal_key::secret_name(config)),
         Permission::to("watch", &projects, "following impersonation").within(argocd),
     ];
     let named = config

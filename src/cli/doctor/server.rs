@@ -7,9 +7,12 @@ use k8s_openapi::api::coordination::v1::Lease;
 use super::finding::Finding;
 use super::installation::Installation;
 use super::pods::Obstacle;
+use crate::config::FullConfig;
 use crate::runtime::lease;
-use crate::web::status::FullStatus;
+use crate::text::counted;
+use crate::web::status::{FullStatus, Keeping};
 
+const MAX_SEAL_DELAY_SECONDS: u64 = 120;
 const STALE_SECONDS: i64 = 60;
 /// A webhook commits a heartbeat every 2 s.
 const MAX_HEARTBEAT_AGE_SECONDS: i64 = 20;
@@ -52,7 +55,12 @@ pub(super) async fn leader(installation: &Installation) -> Result<Vec<Finding>> 
 }
 
 pub(super) fn ledger(installation: &Installation) -> Vec<Finding> {
-    let FullStatus { status, webhooks, .. } = match &installation.server {
+    let FullStatus {
+        status,
+        webhooks,
+        keeping,
+        ..
+    } = match &installation.server {
         Ok((_, full)) => full,
         Err(_) if installation.cannot_start() => return Vec::new(),
         Err(error) => return vec![Finding::warning(format!("not checked: {error:#}"), "")],
@@ -84,5 +92,38 @@ pub(super) fn ledger(installation: &Installation) -> Vec<Finding> {
         let message = "this spoke has a ledger of its own, so the hub sends no refresh for it";
         findings.push(Finding::warning(message, "use the hub's PostgreSQL"));
     }
+    if !installation.config.is_spoke() {
+        findings.extend(
+            keeping
+                .iter()
+                .flat_map(|keeping| keeping_warnings(keeping, &installation.config)),
+        );
+    }
     findings
+}
+
+fn keeping_warnings(keeping: &Keeping, config: &FullConfig) -> Vec<Finding> {
+    const DAY: u64 = 24 * 3600;
+    let mut warnings = Vec::new();
+    // A first hour says little about the rate, so it is taken for the whole first day.
+    let bytes_a_day = keeping.bytes / (keeping.age_seconds.unsigned_abs() / DAY).max(1);
+    let days_that_fit = config.ledger.max_size.0 / bytes_a_day.max(1);
+    let days_wanted = config.ledger.retention.0.as_secs() / DAY;
+    if days_that_fit < days_wanted {
+        warnings.push(Finding::warning(
+            format!(
+                "at this rate, ledger.maxSize keeps about {} of the {days_wanted} in ledger.retention",
+                counted(days_that_fit.try_into().unwrap_or(usize::MAX), "day")
+            ),
+            format!(
+                "raise ledger.maxSize to {}Mi, or lower ledger.retention",
+                bytes_a_day.saturating_mul(days_wanted).div_ceil(1 << 20)
+            ),
+        ));
+    }
+    if keeping.unsealed_seconds.unsigned_abs() > config.seal_interval.0.as_secs() * 2 + MAX_SEAL_DELAY_SECONDS {
+        let message = format!("entries from {} s ago are not sealed yet", keeping.unsealed_seconds);
+        warnings.push(Finding::warning(message, "read the leading sidecar's log"));
+    }
+    warnings
 }

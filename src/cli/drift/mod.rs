@@ -18,10 +18,11 @@ use std::process::ExitCode;
 pub(super) use fetch::{fetch, read_live, url_of};
 pub(super) use text::{shown_value, table_of};
 
-use super::Global;
 use super::connect::Server;
 use super::output::{self, Format, warn};
+use super::{Global, coverage};
 use crate::web::drift::DriftQuery;
+use crate::web::params::FullParams;
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -112,5 +113,10 @@ pub async fn run(global: &Global, args: Args) -> anyhow::Result<ExitCode> {
     } else {
         format.print(&drifts, |drifts| text::listing(drifts))?;
     }
+    let search = FullParams::default().edited(|search| {
+        search.app = query.app;
+        search.later.project = query.project;
+    });
+    coverage::tell(&server, &search).await;
     Ok(ExitCode::SUCCESS)
 }

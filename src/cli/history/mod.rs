@@ -22,16 +22,19 @@ use self::cascades::Cascades;
 use self::follow::follow;
 use self::printer::Printer;
 use super::connect::Server;
-use super::output::{Format, warn};
-use super::{Global, ObjectNamespace, kinds};
-use crate::entry::{DriftKinds, settings};
-use crate::web::params::{Edge, FullParams, LaterParams, Params, moment};
+use super::output::{Format, note, warn};
+use super::{Global, ObjectNamespace, coverage, kinds};
+use crate::entry::{DriftKinds, SEAL, settings};
+use crate::text::counted;
+use crate::web::params::{FullParams, LaterParams, Params, Span};
 
 #[derive(clap::Args)]
 #[allow(clippy::struct_excessive_bools)]
 #[command(after_help = "Examples:
   driftgate history deploy/web -n shop
   driftgate history --app shop --drift --since 90m
+  driftgate history --people --project payments --since 22:00 --until 03:00
+  driftgate history --user 'sa:ci:*' --app 'shop-*'
   driftgate history cm --operation delete --full
   driftgate history --since 2027-01-01 --until 2027-03-31 --limit 0 -o csv > q1.csv
   driftgate history --drift=all --follow")]
@@ -46,7 +49,13 @@ pub struct Args {
     /// Only this Application and its objects: NAME or NAMESPACE/NAME
     #[arg(long)]
     app: Option<String>,
-    /// Only this user, seen or inferred
+    /// Only the apps of this project
+    #[arg(long, value_name = "NAME")]
+    project: Option<String>,
+    /// Only what people did
+    #[arg(long)]
+    people: bool,
+    /// Only this user, seen or inferred. `*` and `?` match here, and in an app, a namespace or a name
     #[arg(long)]
     user: Option<String>,
     /// Only this operation, such as update, delete, prune, rescue or unlock
@@ -55,7 +64,7 @@ pub struct Args {
     /// Only this cluster, where several share a ledger
     #[arg(long, value_name = "NAME")]
     cluster: Option<String>,
-    /// From this time: 90m, 7d, 2027-01-05 or 2027-01-05T09:30:00Z
+    /// From this time: 90m, 7d, 03:00, 2027-01-05 or 2027-01-05T09:30:00Z
     #[arg(long, value_name = "TIME")]
     since: Option<String>,
     /// Up to this time, or to the end of this day
@@ -70,7 +79,7 @@ pub struct Args {
     /// Only what went with this deletion
     #[arg(long, value_name = "ID", value_parser = parse_id)]
     cause: Option<i64>,
-    /// Also the attempts that were not stored
+    /// Also the attempts that were not stored, seals, and each sync's bookkeeping
     #[arg(long)]
     all: bool,
     /// The most entries to show; 0 for no limit
@@ -88,9 +97,12 @@ pub struct Args {
 }
 
 pub async fn run(global: &Global, args: Args) -> anyhow::Result<ExitCode> {
-    let params = params(global, &args).await?;
+    let mut params = params(global, &args).await?;
     let server = Server::connect(global).await?;
     let mut printer = Printer::new(global.output, args.full, args.follow);
+    if args.all || args.id.is_some() || args.user.is_some() || params.operation.eq_ignore_ascii_case(SEAL) {
+        printer.show_bookkeeping();
+    }
     let mut pages = Pages::new(params.clone(), args.limit);
     if args.follow {
         follow(global, server, params, pages, printer).await?;
@@ -98,19 +110,36 @@ pub async fn run(global: &Global, args: Args) -> anyhow::Result<ExitCode> {
     }
     let asks_for_parts = args.full || !params.name.is_empty() || args.id.is_some() || args.cause.is_some();
     let mut cascades = Cascades::default();
+    let mut left_out = 0;
+    let mut oldest = None;
     while let Some(mut page) = pages.next(&server).await? {
+        oldest = page.last().map(|entry| entry.time).or(oldest);
+        let count = page.len();
+        page.retain(|entry| printer.shows(entry));
+        left_out += count - page.len();
         if global.output == Format::Text && !asks_for_parts {
-            let count = page.len();
             page = cascades.fold(&server, page).await?;
-            pages.allow_more(count - page.len());
         }
+        pages.allow_more(count - page.len());
         page.iter().try_for_each(|entry| printer.entry(entry))?;
     }
     printer.end()?;
-    if global.output != Format::Json
-        && let Some(id) = pages.next_before()
-    {
-        anstream::eprintln!("There are older entries: add --before {id}, or raise --limit.");
+    if left_out > 0 {
+        note(&format!(
+            "Left out {} of bookkeeping: add --all.",
+            counted(left_out, "entry")
+        ));
+    }
+    if let Some((id, oldest)) = pages.next_before().zip(oldest) {
+        // The answer goes back no further, and so its gaps do not.
+        let until = params.until.parse().unwrap_or(Timestamp::MAX);
+        params.since = oldest.min(until).to_string();
+        if global.output != Format::Json {
+            anstream::eprintln!("There are older entries: add --before {id}, or raise --limit.");
+        }
+    }
+    if args.id.is_none() {
+        coverage::tell(&server, &params).await;
     }
     Ok(ExitCode::SUCCESS)
 }
@@ -124,22 +153,17 @@ pub(super) fn parse_id(text: &str) -> Result<i64, &'static str> {
 }
 
 async fn params(global: &Global, args: &Args) -> anyhow::Result<FullParams> {
-    // Fixed here, so that `90m` means the same for each page.
-    let time = |text: &Option<String>, edge| match text {
-        Some(text) => moment(text, edge, Timestamp::now())
-            .map(|time| time.to_string())
-            .map_err(anyhow::Error::msg),
-        None => Ok(String::new()),
-    };
     let text = |value: &Option<String>| value.clone().unwrap_or_default();
+    let span = Span::read(&text(&args.since), &text(&args.until), Timestamp::now());
+    let [since, until] = span.map_err(anyhow::Error::msg)?.texts();
     let mut params = Params {
         app: text(&args.app),
         user: text(&args.user),
         namespace: text(&args.namespace.object_namespace),
         cluster: text(&args.cluster),
         operation: text(&args.operation),
-        since: time(&args.since, Edge::Start)?,
-        until: time(&args.until, Edge::End)?,
+        since,
+        until,
         drift: args.drift.is_some(),
         all: args.all || args.id.is_some(),
         before: args.before,
@@ -164,6 +188,8 @@ async fn params(global: &Global, args: &Args) -> anyhow::Result<FullParams> {
         later: LaterParams {
             id: args.id,
             cause: args.cause,
+            project: text(&args.project),
+            people: args.people,
         },
     })
 }
@@ -171,7 +197,7 @@ async fn params(global: &Global, args: &Args) -> anyhow::Result<FullParams> {
 /// `Kind.group`, and whether it may have a namespace.
 ///
 /// A kind whose CRD has been deleted still has entries, so a word that the cluster does not know is searched as it is.
-async fn kind(global: &Global, word: &str) -> (String, bool) {
+pub(super) async fn kind(global: &Global, word: &str) -> (String, bool) {
     if let Some((kind, group)) = kinds::common(word) {
         return (
             format!("{kind}.{group}"),

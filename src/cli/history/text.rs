@@ -91,7 +91,7 @@ fn styled(style: Style, text: &str) -> String {
 }
 
 fn headline(entry: &FullEntry<impl JsonValue>) -> String {
-    let what = [Some(entry.action.to_string()), summary::object(entry)]
+    let what = [Some(entry.operation()), summary::object(entry)]
         .into_iter()
         .flatten()
         .collect::<Vec<_>>();

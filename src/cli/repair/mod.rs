@@ -17,7 +17,7 @@ mod report;
 use std::process::ExitCode;
 
 use futures::{StreamExt, stream};
-use indicatif::{ProgressBar, ProgressStyle};
+use indicatif::ProgressBar;
 
 pub(super) use examiner::Examiner;
 
@@ -108,10 +108,8 @@ pub async fn run(global: &Global, args: Args) -> anyhow::Result<ExitCode> {
     })
 }
 
-/// It is drawn on standard error, and only if that is a terminal.
 fn progress(doing: &'static str, apps: usize) -> ProgressBar {
-    let style = ProgressStyle::with_template("{msg} {wide_bar} {pos}/{len} apps, {eta} left");
-    ProgressBar::new(apps as u64)
-        .with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()))
-        .with_message(doing)
+    let bar = output::progress("{msg} {wide_bar} {pos}/{len} apps, {eta} left").with_message(doing);
+    bar.set_length(apps as u64);
+    bar
 }

@@ -15,12 +15,13 @@ use jiff::{SignedDuration, Timestamp};
 use serde::Serialize;
 
 use self::survey::Survey;
-use super::Global;
 use super::connect::Server;
 use super::output::{BOLD, Format, YELLOW, plain, table};
+use super::{Global, coverage};
 use crate::cures::pause::Pause;
 use crate::text::counted;
 use crate::web::drift::{APPS, AppStatus, Fleet};
+use crate::web::params::FullParams;
 
 const FIRST_DAY: SignedDuration = SignedDuration::from_hours(24);
 /// A survey reads every object of every app, so for a larger fleet it waits to be asked.
@@ -73,6 +74,8 @@ pub async fn run(global: &Global, args: Args) -> anyhow::Result<ExitCode> {
     };
     let reports: Vec<_> = apps.into_iter().map(report).collect();
     global.output.print(&reports, |reports| text(reports))?;
+    let search = FullParams::default().edited(|search| search.later.project = args.project.unwrap_or_default());
+    coverage::tell(&server, &search).await;
 
     let mut notes = Vec::new();
     if is_survey_due && !surveys {

@@ -1,8 +1,10 @@
 //! Which DELETEs the brake has a say in, and what is known of their size.
 
 use super::hold::{Cause, Deleter, MAX_ROWS, Target};
+pub use super::size::Size;
+use super::size::{self, app_target, deleted_app, generated};
 use crate::admission::{Verb, Write};
-use crate::argocd::{AppId, Application, Apps, Listed, Operation, Writer, is_hook, is_option_on, names};
+use crate::argocd::{Application, Operation, Writer, is_hook, names};
 use crate::config::{CureMode, FullConfig};
 use crate::entry::ObjectRef;
 
@@ -17,21 +19,6 @@ pub struct Attempt {
     pub size: Size,
     /// The brake only observes it.
     pub is_observed: bool,
-}
-
-#[derive(Clone, Debug)]
-pub enum Size {
-    /// A generator's apps are deleted one by one. It has the first few of all the set's apps.
-    Uncounted { apps: Vec<Target> },
-    /// These apps go, or the `limit` of them that a selective sync names.
-    Apps { apps: Vec<Target>, limit: usize },
-    /// A sync prunes these, which are too many of the `total` in its app.
-    Objects { objects: Vec<Target>, total: usize },
-    /// The app's last comparison does not prune the object. Either it is behind the sync, or the sync is behind git.
-    Unknown {
-        /// Argo CD also deletes such an object only to make it again.
-        may_be_replaced: bool,
-    },
 }
 
 impl Attempt {
@@ -73,27 +60,6 @@ fn target_of(write: &Write) -> Target {
         object: write.key().into(),
         uid: write.subject.meta.uid.to_string(),
     }
-}
-
-fn app_target(app: &Application) -> Target {
-    Target {
-        object: ObjectRef::application(&app.id),
-        uid: app.uid.clone(),
-    }
-}
-
-/// The deleted object, if it is an app that takes live objects with it.
-fn deleted_app(write: &Write) -> Option<Application> {
-    if !write.is_application() {
-        return None;
-    }
-    let app = write.subject.read_as::<Application>()?;
-    Some(app).filter(|app| app.is_ours(write.config()) && app.takes_objects_along())
-}
-
-fn generated<'a>(apps: &'a Apps, set: &'a ObjectRef) -> impl Iterator<Item = &'a Application> {
-    let all = apps.iter().map(|app| &**app);
-    all.filter(|app| app.goes_with_set(&set.namespace, &set.name) && app.takes_objects_along())
 }
 
 fn of_generator(write: &Write, config: &FullConfig) -> Option<Attempt> {
@@ -167,7 +133,7 @@ fn of_set_deletion(write: &Write, config: &FullConfig) -> Option<Attempt> {
         },
         target: set,
         size: Size::Apps {
-            limit: apps.len(),
+            count: apps.len(),
             apps,
         },
         is_observed,
@@ -181,7 +147,7 @@ fn of_prune(write: &Write, app: &Application, config: &FullConfig) -> Option<Att
         return None;
     }
     Some(Attempt {
-        size: size_of_prune(write, app, operation, config)?,
+        size: size::of_prune(write, app, operation, config.cures.deletions)?,
         owner: app_target(app),
         cause: Cause::Prune,
         deleter: Deleter {
@@ -192,55 +158,4 @@ fn of_prune(write: &Write, app: &Application, config: &FullConfig) -> Option<Att
         target: target_of(write),
         is_observed: mode == CureMode::Observe,
     })
-}
-
-/// None if no limit can apply.
-fn size_of_prune(write: &Write, app: &Application, operation: &Operation, config: &FullConfig) -> Option<Size> {
-    let limits = config.cures.deletions;
-    let child = |listed: Listed| {
-        let key = listed.key;
-        if (key.group, key.kind) != (names::GROUP, "Application") {
-            return None;
-        }
-        let child = write.snapshot.apps.get(&AppId::new(key.namespace, key.name));
-        child
-            .filter(|child| child.takes_objects_along())
-            .map(|child| app_target(child))
-    };
-    let is_app = deleted_app(write).is_some();
-    let total = app.resources.iter().count();
-
-    if !app
-        .resources
-        .get(write.key())
-        .is_some_and(|listed| listed.requires_pruning)
-    {
-        let may_be_too_many = (operation.is_automated() && total > limits.objects as usize)
-            || (is_app && app.resources.iter().filter_map(child).count() > limits.apps as usize);
-        // A binding's role cannot be changed.
-        let may_be_replaced = is_option_on("Force", write.subject, &operation.sync.sync_options)
-            || (write.key().group == "rbac.authorization.k8s.io" && write.key().kind.ends_with("Binding"));
-        return Some(Size::Unknown { may_be_replaced }).filter(|_| may_be_too_many);
-    }
-
-    let pruned = || app.resources.iter().filter(|listed| listed.requires_pruning);
-    let selected = operation.sync.selected().unwrap_or(usize::MAX);
-    let count = pruned().count().min(selected);
-    if operation.is_automated() && count > limits.objects as usize && count * 2 > total {
-        let target = |listed: Listed| Target {
-            object: listed.key.into(),
-            uid: String::new(),
-        };
-        Some(Size::Objects {
-            objects: pruned().map(target).collect(),
-            total,
-        })
-    } else if is_app {
-        Some(Size::Apps {
-            apps: pruned().filter_map(child).collect(),
-            limit: selected,
-        })
-    } else {
-        None
-    }
 }

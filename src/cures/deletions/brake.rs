@@ -65,8 +65,10 @@ pub fn judge(attempt: &Attempt, standing: &Standing, limits: DeletionSettings, n
     match &attempt.size {
         Size::Uncounted { apps } => judge.generator(apps),
         Size::Apps { apps, .. } if attempt.cause == Cause::SetDeletion => judge.set_deletion(apps),
-        Size::Apps { apps, limit } => judge.pruned_apps(apps, *limit),
-        Size::Objects { objects, total } => judge.hold_batch(&format!(
+        Size::Apps { apps, count } => judge.pruned_apps(apps, *count),
+        // What a sync creates while its prune is held makes the app larger, and must not end the hold.
+        Size::Objects { is_most: false, .. } if judge.own_state() != Some(State::Held) => Verdict::default(),
+        Size::Objects { objects, total, .. } => judge.hold_batch(&format!(
             "this sync of {} prunes {} of its {total} objects, more than deletions.objects ({})",
             attempt.owner.id(),
             objects.len(),
@@ -197,8 +199,8 @@ impl Judge<'_> {
         ))
     }
 
-    fn pruned_apps(&self, apps: &[Target], limit: usize) -> Verdict {
-        let count = apps.len().min(limit) + self.released_beside(apps);
+    fn pruned_apps(&self, apps: &[Target], count: usize) -> Verdict {
+        let count = count + self.released_beside(apps);
         if count <= self.limits.apps as usize {
             self.pass()
         } else {

@@ -48,6 +48,7 @@ pub struct Instances {
 #[serde(rename_all = "camelCase")]
 struct Instance {
     app: AppId,
+    project: String,
     version: String,
     namespace: String,
     name: String,
@@ -130,6 +131,7 @@ fn instances(write: &Write) -> Option<Instances> {
             .filter(|listed| (listed.key.group, listed.key.kind) == (group, kind));
         let instances = of_kind.map(|listed| Instance {
             app: app.id.clone(),
+            project: app.project.clone(),
             version: listed.version.into(),
             namespace: listed.key.namespace.into(),
             name: listed.key.name.into(),
@@ -162,15 +164,18 @@ impl Instances {
         self.listed.is_empty()
     }
 
-    /// An entry for each, as the API server deletes them without admission. `crd` is the entry of the CRD's deletion.
-    pub fn entries<V>(&self, crd: &Entry<V>) -> impl Iterator<Item = (Entry, Option<DriftRecord>)> {
+    /// An entry for each, with its project. The API server deletes them without admission. `crd` is the entry of the CRD's deletion.
+    pub fn entries<V>(&self, crd: &Entry<V>) -> impl Iterator<Item = (Entry, &str, Option<DriftRecord>)> {
         let why = "More objects went with a CRD than can be listed";
         let gap = Some(Entry::gap(&crd.cluster, crd.time, crd.time, why)).filter(|_| self.omitted > 0);
-        let entries = self
-            .listed
-            .iter()
-            .map(|instance| (self.entry(instance, crd), Some(self.drift(instance, crd))));
-        entries.chain(gap.map(|gap| (gap, None)))
+        let entries = self.listed.iter().map(|instance| {
+            (
+                self.entry(instance, crd),
+                &*instance.project,
+                Some(self.drift(instance, crd)),
+            )
+        });
+        entries.chain(gap.map(|gap| (gap, "", None)))
     }
 
     fn entry<V>(&self, instance: &Instance, crd: &Entry<V>) -> Entry {

@@ -16,6 +16,7 @@ pub(crate) mod brake;
 pub(crate) mod cascade;
 pub(crate) mod hold;
 pub(crate) mod restore;
+mod size;
 pub(crate) mod upkeep;
 
 #[cfg(test)]

@@ -136,7 +136,9 @@ pub fn caveat(entry: &Entry, app: Option<&Application>) -> Option<&'static str> 
         let is_itself = ObjectRef::application(&app.id) == entry.object;
         app.reconciled_at.is_some() && !is_itself && app.resources.get(entry.object.key()).is_none()
     };
-    if entry.object.kind == "PersistentVolumeClaim" {
+    if entry.object.kind == "PersistentVolumeClaim" && entry.last_state.as_ref().is_some_and(names_its_volume) {
+        Some("it asks for the same volume, which binds only once its `claimRef` is cleared")
+    } else if entry.object.kind == "PersistentVolumeClaim" {
         Some("it gets a new, empty volume")
     } else if entry.writer.is_some_and(crate::argocd::Writer::sends_git) && app.is_some_and(is_undeclared) {
         Some("git no longer declares it, so the next sync may prune it again")
@@ -165,6 +167,14 @@ fn manifest(entry: &Entry) -> Result<Value, Omission> {
     Ok(manifest)
 }
 
+/// Whether the claim's writer chose its volume, and not Kubernetes.
+fn names_its_volume(claim: &Value) -> bool {
+    claim.pointer("/spec/volumeName").is_some()
+        && Path::annotation("pv.kubernetes.io/bound-by-controller")
+            .get(claim)
+            .is_none()
+}
+
 /// What the cluster gave the deleted object, and would refuse or misread in a new one.
 fn assigned_paths(object: &ObjectRef, manifest: &Value) -> Vec<Path> {
     let mut paths = vec![Path::of(["metadata", "uid"]), Path::of(["metadata", "ownerReferences"])];
@@ -185,7 +195,7 @@ fn assigned_paths(object: &ObjectRef, manifest: &Value) -> Vec<Path> {
         {
             paths.extend(["clusterIP", "clusterIPs"].map(in_spec));
         }
-        ("", "PersistentVolumeClaim") => paths.push(in_spec("volumeName")),
+        ("", "PersistentVolumeClaim") if !names_its_volume(manifest) => paths.push(in_spec("volumeName")),
         (names::GROUP, "Application") => paths.push(Path::of(["operation"])),
         _ => {}
     }

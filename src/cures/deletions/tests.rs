@@ -236,8 +236,12 @@ fn pruning(pruned: usize, total: usize, operation: &Value) -> Option<Size> {
 
 #[test]
 fn a_prune_is_too_large_past_the_limit_and_half_of_the_app() {
-    let is_too_large =
-        |pruned, total, operation| matches!(pruning(pruned, total, &operation), Some(Size::Objects { .. }));
+    let is_too_large = |pruned, total, operation| {
+        matches!(
+            pruning(pruned, total, &operation),
+            Some(Size::Objects { is_most: true, .. })
+        )
+    };
     assert!(is_too_large(11, 21, json!({})) && is_too_large(14, 15, json!({})));
     assert!(!is_too_large(10, 11, json!({})) && !is_too_large(11, 22, json!({})));
     assert!(!is_too_large(14, 15, json!({"initiatedBy": {"automated": false}})));
@@ -256,6 +260,101 @@ fn an_automated_sync_may_not_delete_what_the_comparison_keeps() {
         Some(Size::Unknown { may_be_replaced: true })
     ));
     assert!(pruning(0, 10, &json!({})).is_none());
+}
+
+fn auto_syncing(resources: &[Value]) -> Case {
+    let mut case = Case::with("deletions: on");
+    case.app["status"] = json!({"resources": resources, "sync": {"revision": "abc"}});
+    case.app["operation"] = json!({"initiatedBy": {"automated": true}, "sync": {"prune": true, "revision": "abc"}});
+    case
+}
+
+#[test]
+fn a_render_that_replaces_the_whole_app_is_held_and_stays_so() {
+    let attempt = |status: &str| {
+        let map = |name: String, is_pruned: bool, status: &str| json!({"kind": "ConfigMap", "namespace": "shop", "name": name, "requiresPruning": is_pruned, "status": status});
+        let old = (0..14).map(|number| {
+            map(
+                ["settings".into(), format!("old-{number}")][number.min(1)].clone(),
+                true,
+                "OutOfSync",
+            )
+        });
+        let new = (0..40).map(|number| map(format!("new-{number}"), false, status));
+        let case = auto_syncing(&old.chain(new).collect::<Vec<_>>());
+        attempts(&case, &[], ARGOCD, &synced(config_map(&json!({})))).remove(0)
+    };
+    assert!(is_refused(&attempt("OutOfSync"), &Standing::default(), 0));
+    let created = attempt("Synced");
+    let held = Standing {
+        own: Some(row(&created.target, State::Held, 0)),
+        ..Standing::default()
+    };
+    assert!(is_refused(&created, &held, 5) && !is_refused(&created, &Standing::default(), 5));
+}
+
+#[test]
+fn a_parents_prune_counts_all_the_apps_below_it() {
+    let listed = |kind: &str, name: &str| json!({"group": "argoproj.io", "kind": kind, "namespace": "argocd", "name": name, "requiresPruning": true});
+    let is_held = |pruned: &[Value], apps: &[Value], deleted: &Value| {
+        let found = attempts(&auto_syncing(pruned), apps, ARGOCD, &synced(deleted.clone()));
+        found.iter().any(|attempt| is_refused(attempt, &Standing::default(), 0))
+    };
+    let parent_of = |count: usize| {
+        let children: Vec<_> = (0..count)
+            .map(|number| listed("Application", &format!("app-{number}")))
+            .collect();
+        with(
+            generated(9),
+            &json!({"metadata": {"ownerReferences": null}, "status": {"resources": children}}),
+        )
+    };
+    for (count, expected) in [(2, false), (3, true)] {
+        let apps = [fleet(count), vec![parent_of(count)]].concat();
+        assert_eq!(
+            is_held(&[listed("Application", "app-9")], &apps, &parent_of(count)),
+            expected
+        );
+    }
+    let lone = with(generated(9), &json!({"metadata": {"ownerReferences": null}}));
+    let both = [listed("ApplicationSet", "fleet"), listed("Application", "app-9")];
+    for (count, expected) in [(2, false), (3, true)] {
+        let apps = [fleet(count), vec![lone.clone()]].concat();
+        assert_eq!(
+            [&set(), &lone].map(|deleted| is_held(&both, &apps, deleted)),
+            [expected; 2]
+        );
+    }
+}
+
+#[test]
+fn a_sync_may_replace_what_its_own_revision_changes() {
+    let is_held = |status: &str, revision: &str| {
+        let map = |name: String| json!({"kind": "ConfigMap", "namespace": "shop", "name": name, "status": status});
+        let names = (0..14).map(|number| format!("map-{number}")).chain(["settings".into()]);
+        let mut case = auto_syncing(&names.map(map).collect::<Vec<_>>());
+        case.app["operation"]["sync"]["revision"] = revision.into();
+        is_refused(
+            &attempts(&case, &[], ARGOCD, &synced(config_map(&json!({}))))[0],
+            &Standing::default(),
+            0,
+        )
+    };
+    assert!(!is_held("OutOfSync", "abc") && is_held("Synced", "abc") && is_held("OutOfSync", "def"));
+}
+
+#[test]
+fn a_claim_keeps_only_a_volume_that_its_writer_named() {
+    let volume = |annotations: Value| {
+        let claim = json!({"kind": "PersistentVolumeClaim", "metadata": {"annotations": annotations}, "spec": {"volumeName": "nfs"}});
+        let entry = deletion_of(&synced(with(config_map(&json!({})), &claim)));
+        Planner::default().plan(&entry, None).unwrap()["spec"]["volumeName"].take()
+    };
+    assert_eq!(volume(json!({"pv.kubernetes.io/bind-completed": "yes"})), "nfs");
+    assert_eq!(
+        volume(json!({"pv.kubernetes.io/bound-by-controller": "yes"})),
+        Value::Null
+    );
 }
 
 fn deletion_of(object: &Value) -> Entry {

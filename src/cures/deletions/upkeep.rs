@@ -104,14 +104,34 @@ fn pruning(hold: &Hold, row: &Row, app: &Application, age: Duration) -> Pruning 
     }
 }
 
+/// Sets apart the end of a hold that did not save its objects.
+pub const DELETED_ANYWAY: &str = ". Deleted all the same:";
+
+fn is_gone(hold: &Hold, row: &Row, apps: &Apps) -> bool {
+    if row.target.object.is_application() {
+        return apps.get(&row.target.id()).is_none_or(|app| app.deleting);
+    }
+    let pruner = apps.get(&hold.owner.id());
+    pruner.is_some_and(|app| !app.comparison_error && app.resources.get(row.target.object.key()).is_none())
+}
+
 /// The entry for a hold whose last held objects are among these.
-pub fn end_entry(hold: &Hold, ended: &Ended, cluster: &str, now: Timestamp) -> Option<Entry> {
+pub fn end_entry(hold: &Hold, ended: &Ended, apps: &Apps, cluster: &str, now: Timestamp) -> Option<Entry> {
     let held = hold.held();
     let ending = ended.to_forget.iter().chain(&ended.to_keep_refusing);
     if ending.filter(|row| row.state == State::Held).count() < held.len() || !held.iter().any(|row| row.is_announced) {
         return None;
     }
-    let message = format!("The hold on {} has ended without an approval", describe(&held));
+    let gone: Vec<_> = held.iter().copied().filter(|row| is_gone(hold, row, apps)).collect();
+    let loss = if gone.is_empty() {
+        String::new()
+    } else {
+        format!(
+            "{DELETED_ANYWAY} {}, by hand or while the brake could not refuse",
+            describe(&gone)
+        )
+    };
+    let message = format!("The hold on {} has ended without an approval{loss}", describe(&held));
     Some(hold.entry(cluster, now, message))
 }
 
@@ -175,6 +195,12 @@ pub fn wake_patch(now: Timestamp) -> Value {
 pub fn approved_at(hold: &Hold) -> Option<Timestamp> {
     let approved = hold.rows.iter().filter(|row| row.state == State::Approved);
     approved.map(|row| row.time).max().filter(|_| hold.deleter.retries)
+}
+
+/// Whether an approval can still lead to the deletion, with no person's help.
+pub fn will_retry(stuck: &StuckSync, now: Timestamp) -> bool {
+    let is_running = stuck.app.running().is_some() && !stuck.was_terminated();
+    is_running || retry_patch(stuck, now).is_some()
 }
 
 /// The JSON patch that has Argo CD try again now. None while it is trying, or if a person has stopped it.

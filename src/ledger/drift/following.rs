@@ -37,6 +37,7 @@ impl Ledger {
             "SELECT COALESCE((SELECT seq FROM cursors WHERE name = $1), 0), COALESCE((SELECT max(id) FROM entries), 0)";
         let query = sqlx::query_as(sql).bind(version_name(cluster));
         let (version, last_entry) = query.fetch_one(&self.reader).await?;
+        self.failovers.note_id(last_entry);
         Ok(DriftHead { version, last_entry })
     }
 

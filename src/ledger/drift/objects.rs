@@ -1,12 +1,12 @@
 //! Reading and saving one object's drift.
 
-use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use sqlx::any::AnyRow;
 use sqlx::{AnyConnection, Row as _};
 
 use super::{cursor_name, version_name};
 use crate::argocd::AppId;
+use crate::clock;
 use crate::drift::{Drift, EndedDrift, ObjectDrift, Place, object_key};
 use crate::entry::ObjectRef;
 use crate::ledger::row::{indexable_text, json};
@@ -174,7 +174,7 @@ async fn save_object(
     let query = sqlx::query(sql)
         .bind(cluster)
         .bind(version)
-        .bind(Timestamp::now().as_microsecond())
+        .bind(clock::now().as_microsecond())
         .bind(i64::try_from(object.drift.open_count()).unwrap_or_default())
         .bind(object.drift.summary())
         .bind(body);

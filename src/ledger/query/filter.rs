@@ -5,8 +5,10 @@ use std::ops::Deref;
 use jiff::Timestamp;
 
 use crate::argocd::{AppId, names};
-use crate::entry::{Action, DriftKind, DriftKinds};
+use crate::entry::{Action, DriftKind, DriftKinds, RawEntry, SEAL};
 use crate::ledger::row;
+use crate::settle::fold::MAX_RUN_TIME;
+use crate::time::after;
 
 /// Stands for no index at all.
 pub(super) const PRIMARY_KEY: &str = "id";
@@ -45,7 +47,18 @@ pub(crate) struct FullFilter {
     pub id: Option<i64>,
     /// Only the entries that the deletion with this id has caused.
     pub cause: Option<i64>,
+    pub project: Option<String>,
+    /// The apps that are in that project now. They stand for it in the entries of earlier releases.
+    pub project_apps: Vec<AppId>,
+    pub only_people: bool,
+    pub only_seals: bool,
+    /// `*` and `?` in a user, an app, a namespace or a name match as in a shell.
+    pub has_globs: bool,
 }
+
+/// SQL for a person's entry. In those of earlier releases, the user's name has to tell.
+const IS_PERSONS: &str = "COALESCE(person, 1) = 1 AND (person = 1 OR username = 'system:admin' \
+    OR username LIKE '%argocd-server' OR (username NOT LIKE 'system:%' AND username NOT IN ('', 'driftgate')))";
 
 impl From<Filter> for FullFilter {
     fn from(base: Filter) -> Self {
@@ -101,6 +114,14 @@ impl Condition {
         }
     }
 
+    fn like(column: &str, glob: &str) -> Self {
+        let escaped = glob.replace('!', "!!").replace('%', "!%").replace('_', "!_");
+        Self::text(
+            &format!("{column} LIKE ? ESCAPE '!'"),
+            &escaped.replace('*', "%").replace('?', "_"),
+        )
+    }
+
     /// For a column whose index leaves out its usual value, so that the usual write need not update it.
     fn unless_usual(column: &'static str, text: &str, usual: &'static str) -> Self {
         if text == usual {
@@ -124,6 +145,37 @@ impl FullFilter {
         filter
     }
 
+    fn is_glob(&self, text: &str) -> bool {
+        self.has_globs && text.contains(['*', '?'])
+    }
+
+    fn matching(&self, column: &str, text: &str, index: &'static str) -> Condition {
+        if self.is_glob(text) {
+            Condition::like(column, text)
+        } else {
+            Condition::text(&format!("{column} = ?"), text).by(index)
+        }
+    }
+
+    /// Whether something that it asks for may have happened in this gap.
+    pub(super) fn may_be_hidden_by(&self, gap: &RawEntry) -> bool {
+        let fits = |wanted: Option<&str>, value: &str| {
+            value.is_empty() || wanted.is_none_or(|wanted| self.is_glob(wanted) || wanted.eq_ignore_ascii_case(value))
+        };
+        // A gap about an Application is one in all its objects.
+        let is_about_the_object = gap.object.is_application()
+            || (fits(self.kind.as_deref(), &gap.object.kind)
+                && fits(self.namespace.as_deref(), &gap.object.namespace)
+                && fits(self.name.as_deref(), &gap.object.name));
+        self.until.is_none_or(|until| gap.since.unwrap_or(gap.time) <= until)
+            && fits(
+                self.app.as_ref().map(AppId::as_str),
+                gap.app.as_ref().map_or("", AppId::as_str),
+            )
+            && fits(self.project.as_deref(), &gap.audit.project)
+            && is_about_the_object
+    }
+
     pub(super) fn limit(&self) -> u32 {
         self.limit.unwrap_or(100)
     }
@@ -135,19 +187,52 @@ impl FullFilter {
             alternatives = with_either(&alternatives, &self.drift_choices());
         }
         if let Some(app) = &self.app {
-            let its_objects = vec![Condition::text("app = ?", app.as_str()).by("app")];
+            let its_objects = self.matching("app", app.as_str(), "app");
             let itself = vec![
-                Condition::text("name = ?", app.name()).by("name"),
-                Condition::text("namespace = ?", app.namespace()).by("namespace"),
+                self.matching("name", app.name(), "name"),
+                self.matching("namespace", app.namespace(), "namespace"),
                 Condition::text("kind = 'Application' AND api_group = ?", names::GROUP),
-                Condition::text("app <> ?", app.as_str()),
+                Condition {
+                    sql: format!("NOT {}", its_objects.sql),
+                    index: None,
+                    ..its_objects.clone()
+                },
             ];
-            alternatives = with_either(&alternatives, &[its_objects, itself]);
+            alternatives = with_either(&alternatives, &[vec![its_objects], itself]);
         }
         if let Some(user) = &self.user {
-            let seen = Condition::text("username = ?", user).by("user");
-            let inferred = Condition::text("inferred = ? AND inferred <> '' AND inferred <> username", user);
-            alternatives = with_either(&alternatives, &[vec![seen], vec![inferred.by("inferred")]]);
+            let seen = self.matching("username", user, "user");
+            let is_inferred = self.matching("inferred", user, "inferred");
+            let inferred = vec![
+                Condition {
+                    sql: format!("{} AND inferred <> ''", is_inferred.sql),
+                    ..is_inferred
+                }
+                .by("inferred"),
+                Condition {
+                    sql: format!("NOT {}", seen.sql),
+                    index: None,
+                    ..seen.clone()
+                },
+            ];
+            alternatives = with_either(&alternatives, &[vec![seen], inferred]);
+        }
+        if let Some(project) = &self.project {
+            let in_project = |project| Condition::text("project = ? AND app <> ''", project).by("project");
+            let mut choices = vec![vec![in_project(project)]];
+            if !self.project_apps.is_empty() {
+                let of_its_apps = Condition {
+                    sql: format!("app IN ({})", vec!["?"; self.project_apps.len()].join(", ")),
+                    arguments: self
+                        .project_apps
+                        .iter()
+                        .map(|app| Argument::Text(app.to_string()))
+                        .collect(),
+                    index: None,
+                };
+                choices.push(vec![in_project(""), of_its_apps]);
+            }
+            alternatives = with_either(&alternatives, &choices);
         }
         alternatives
     }
@@ -186,16 +271,22 @@ impl FullFilter {
             all.push(Condition::numbers("cause = ? AND cause <> 0", &[cause]).by("cause"));
         }
         if let Some(name) = &self.name {
-            all.push(Condition::text("name = ?", name).by("name"));
+            all.push(self.matching("name", name, "name"));
         }
         if let Some(namespace) = &self.namespace {
-            all.push(Condition::text("namespace = ?", namespace).by("namespace"));
+            all.push(self.matching("namespace", namespace, "namespace"));
         }
         if let Some(kind) = &self.kind {
             all.push(Condition::text("lower(kind) = lower(?)", kind).by("kind"));
         }
         if let Some(action) = self.action {
             all.push(Condition::unless_usual("operation", &action.to_string(), "update"));
+        }
+        if self.only_seals {
+            all.push(Condition::unless_usual("operation", SEAL, "update"));
+        }
+        if self.only_people {
+            all.push(Condition::numbers(IS_PERSONS, &[]).by("person"));
         }
         if let Some(group) = &self.group {
             all.push(Condition::text("api_group = ?", group));
@@ -207,7 +298,14 @@ impl FullFilter {
             all.push(Condition::numbers("time >= ?", &[since.as_microsecond()]));
         }
         if let Some(until) = self.until {
-            all.push(Condition::numbers("time <= ?", &[until.as_microsecond()]));
+            // An entry that stands for like writes is found in all of their time.
+            let latest = after(until, MAX_RUN_TIME).as_microsecond();
+            let until = until.as_microsecond();
+            all.push(Condition::numbers("time <= ?", &[latest]));
+            all.push(Condition::numbers(
+                "(time <= ? OR (since <> 0 AND since <= ?))",
+                &[until, until],
+            ));
         }
         if !self.all {
             all.push(Condition::numbers("outcome <> 'not-stored'", &[]));

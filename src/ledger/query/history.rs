@@ -7,6 +7,7 @@ use super::filter::Condition;
 use super::search::{Match, SEARCHES};
 use super::{Filter, FullFilter, Matches};
 use crate::entry::{DriftKinds, Entry, Outcome};
+use crate::ledger::settling::{IS_NOT_FROZEN, reserve_seq};
 use crate::ledger::{Ledger, Result, row};
 
 /// A stretch of the order in which entries were settled.
@@ -151,11 +152,13 @@ impl Ledger {
         Ok(tallies)
     }
 
-    /// Notes whom an entry's write was probably made for.
+    /// Notes whom an entry's write was probably made for, unless the entry has been sealed.
     pub async fn infer_user(&self, id: i64, user: &str) -> Result<()> {
-        let query =
-            sqlx::query("UPDATE entries SET inferred = $1 WHERE id = $2").bind(row::indexable_text(user.into()));
-        query.bind(id).execute(&self.writer).await?;
-        Ok(())
+        let mut transaction = self.writer.begin().await?;
+        reserve_seq(&mut transaction, 0).await?;
+        let sql = format!("UPDATE entries SET inferred = $1 WHERE id = $2 AND {IS_NOT_FROZEN}");
+        let query = sqlx::query(AssertSqlSafe(sql)).bind(row::indexable_text(user.into()));
+        query.bind(id).execute(&mut *transaction).await?;
+        Ok(transaction.commit().await?)
     }
 }

@@ -2,6 +2,7 @@
 //!
 //! A [`Filter`] becomes SQL, a [`search`] finds the ids and sizes of the rows, and [`Matches`] reads those in batches.
 
+mod coverage;
 mod filter;
 mod history;
 mod matches;
@@ -10,6 +11,7 @@ mod search;
 #[cfg(test)]
 mod tests;
 
+pub(crate) use coverage::{Coverage, Gap};
 pub use filter::Filter;
 pub(crate) use filter::FullFilter;
 pub use history::{Stretch, Tally};

@@ -16,12 +16,12 @@ use std::collections::BTreeMap;
 
 use futures::future::join_all;
 use futures::{StreamExt, stream};
-use jiff::Timestamp;
 
 use self::history::{History, last_outage, read_history};
 use self::resources::{ResourceRead, ResourceReader};
 use super::Context;
 use crate::argocd::{AppId, Application, Listed, SyncStatus};
+use crate::clock;
 use crate::cluster::argocd_api::{ArgoCdApi, ManagedResource};
 use crate::cluster::{ApiError, application_path};
 use crate::cures::explain::{App, EvidenceSource, Explainer, Explanation, fight};
@@ -112,7 +112,7 @@ pub async fn explain(context: &Context, id: &AppId, extent: Extent) -> Result<Ex
         });
         cut_histories += usize::from(is_cut);
         if fights.len() < MAX_FIGHTS {
-            fights.extend(fight::describe(listed.key, &entries, Timestamp::now()));
+            fights.extend(fight::describe(listed.key, &entries, clock::now()));
         }
         entries.extend(outage.clone());
         entries.sort_by_key(|entry| Reverse(entry.id));

@@ -1,7 +1,6 @@
 //! Collects what rescue goes by, to say why an app's sync is stuck and what will become of it.
 
-use jiff::Timestamp;
-
+use crate::clock;
 use crate::config::Cure;
 use crate::cures::rescue::outlook::{Counts, Outlook};
 use crate::cures::rescue::stuck_sync::StuckSync;
@@ -24,7 +23,7 @@ pub(super) async fn outlook(context: &Context, json: &str) -> Option<String> {
         project: project.as_deref(),
         has_argocd_api: config.argocd_url.is_some(),
         counts,
-        now: Timestamp::now(),
+        now: clock::now(),
     };
     outlook.describe()
 }

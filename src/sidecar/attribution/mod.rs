@@ -10,9 +10,10 @@ mod matching;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::SignedDuration;
 
 use self::matching::{MIN_EVENT_DELAY, apps_with_event, needs_person, person};
+use crate::clock;
 use crate::cluster::events;
 use crate::entry::RawEntry;
 use crate::ledger::in_time;
@@ -25,13 +26,13 @@ const EVENT_GRACE: SignedDuration = SignedDuration::from_secs(2);
 pub(super) async fn complete(context: &Context, entries: &mut [RawEntry]) {
     let mut unattributed: Vec<_> = entries
         .iter_mut()
-        .filter(|entry| needs_person(entry, &context.current_config(), Timestamp::now()))
+        .filter(|entry| needs_person(entry, &context.current_config(), clock::now()))
         .collect();
     let times = unattributed.iter().map(|entry| entry.time);
     let (Some(oldest), Some(newest)) = (times.clone().min(), times.max()) else {
         return;
     };
-    let wait = (EVENT_GRACE - Timestamp::now().duration_since(newest)).clamp(SignedDuration::ZERO, EVENT_GRACE);
+    let wait = (EVENT_GRACE - clock::now().duration_since(newest)).clamp(SignedDuration::ZERO, EVENT_GRACE);
     tokio::time::sleep(wait.unsigned_abs()).await;
 
     let mut by_app = BTreeMap::new();

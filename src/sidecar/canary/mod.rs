@@ -10,9 +10,8 @@ mod outage;
 use std::sync::Arc;
 use std::time::Duration;
 
-use jiff::Timestamp;
-
 use self::outage::Outage;
+use crate::clock;
 use crate::entry::Entry;
 use crate::metrics::{Counter, Gauge};
 use crate::runtime::Context;
@@ -28,11 +27,11 @@ pub async fn run(context: Arc<Context>) {
         "When a canary last reached the webhook",
     );
     let failures: Counter = metrics.metric("canary_failures", "Canaries that did not reach the webhook");
-    let mut outage = Outage::new(Timestamp::now());
+    let mut outage = Outage::new(clock::now());
     loop {
-        let sent = Timestamp::now();
+        let sent = clock::now();
         let outcome = canary::send(context.local.client(), &config.namespace, &config.registration.name).await;
-        let now = Timestamp::now();
+        let now = clock::now();
         let missed_since = match &outcome {
             Ok(_) => {
                 passed_at.set(now.as_second());

@@ -6,11 +6,11 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use jiff::Timestamp;
 use tokio::time::Instant;
 
 use super::gauge::OpenDriftGauge;
 use crate::argocd::AppId;
+use crate::clock;
 use crate::cluster::argocd_api::{ArgoCdApi, ManagedResource};
 use crate::drift::{EndedDrift, Ending, GitAndLive, ObjectDrift, Observation};
 use crate::entry::{ObjectRef, Redactor};
@@ -114,7 +114,7 @@ impl Checker<'_> {
                 && self.asked.get(&app.id) != Some(&app.revisions)
                 && page
                     .iter()
-                    .any(|object| !object.drift.is_fresh(Timestamp::now()) && object.drift.is_behind(app))
+                    .any(|object| !object.drift.is_fresh(clock::now()) && object.drift.is_behind(app))
             {
                 compared = self.ask_argocd(&app.id).await;
             }
@@ -172,7 +172,7 @@ impl Checker<'_> {
         let mut is_done = true;
         let mut updates = Vec::new();
         for mut object in objects {
-            is_done &= is_sweep || !object.drift.is_fresh(Timestamp::now());
+            is_done &= is_sweep || !object.drift.is_fresh(clock::now());
             let compared = compared.and_then(|all| git_and_live(all.get(&object.object)?));
             let (mut drift, mut ended) = self.by_status(&object.object, object.drift.clone(), compared.as_ref());
             // Git has adopted a value only if that value is still live.
@@ -208,7 +208,7 @@ impl Checker<'_> {
             object: object.key(),
             apps: &self.context.snapshot.read().apps,
             compared,
-            now: Timestamp::now(),
+            now: clock::now(),
         });
         (drift, ended)
     }
@@ -227,7 +227,7 @@ impl Checker<'_> {
         let live = text.as_deref().map(Object::parse).transpose().ok()?;
         let snapshot = self.context.snapshot.read();
         let redactor = Redactor::new(&snapshot.config.redact, object.object.key()).within([live.as_ref(), None]);
-        let ended = drift.take_in_live(live.as_ref(), redactor, &snapshot.digest_key, Timestamp::now());
+        let ended = drift.take_in_live(live.as_ref(), redactor, &snapshot.digest_key, clock::now());
         Some((drift, ended))
     }
 }

@@ -13,12 +13,13 @@ mod throttle;
 use std::sync::Arc;
 use std::time::Duration;
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::SignedDuration;
 use tokio::time::{sleep, timeout};
 
 use self::throttle::Throttle;
 use super::attribution;
 use crate::argocd::AppId;
+use crate::clock;
 use crate::cluster::events::{self, Notice};
 use crate::entry::Outcome;
 use crate::ledger::{Feed, Interest};
@@ -39,10 +40,10 @@ pub async fn run(context: Arc<Context>) {
     let mut throttle = Throttle::default();
     loop {
         let mut entries = timeout(TICK, feed.next_raw()).await.unwrap_or_default();
-        entries.retain(|entry| Timestamp::now().duration_since(entry.time) < MAX_ENTRY_AGE);
+        entries.retain(|entry| clock::now().duration_since(entry.time) < MAX_ENTRY_AGE);
         attribution::complete(&context, &mut entries).await;
 
-        let now = Timestamp::now();
+        let now = clock::now();
         let mut due = throttle.release(now);
         for entry in &entries {
             let Some((app, notice)) = entry.app.as_ref().zip(notice::of(entry)) else {

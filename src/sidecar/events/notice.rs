@@ -1,7 +1,7 @@
 //! Which entries make an Event, and its words.
 
 use crate::cluster::events::Notice;
-use crate::cures::deletions::hold;
+use crate::cures::deletions::{hold, upkeep};
 use crate::cures::pause::automated_path;
 use crate::entry::{Action, DriftKind, Entry, FullEntry, Outcome};
 use crate::fields::Path;
@@ -26,6 +26,9 @@ pub(super) fn of<V>(entry: &FullEntry<V>) -> Option<Notice> {
         _ if entry.message.is_empty() || entry.has_drift() => None,
         // Only the entry that announces a hold has a count.
         _ if is_of_the_brake(entry) && entry.count.is_some() => Some(warning("DeletionHeld", entry.message.clone())),
+        _ if is_of_the_brake(entry) && entry.message.contains(upkeep::DELETED_ANYWAY) => {
+            Some(warning("HoldEnded", entry.message.clone()))
+        }
         // The sidecar's one entry about a pause says that it is about to expire.
         _ if is_about_a_pause(entry) && entry.review.is_empty() => {
             Some(warning("PauseExpiring", entry.message.clone()))

@@ -15,6 +15,7 @@ use self::stages::Look;
 use super::app_writes::{self, is_outdated, pause_after, result_label};
 use super::signal::Signals;
 use crate::argocd::{AppId, Application};
+use crate::clock;
 use crate::cluster::{ApiError, ApiResult, Patch, application_path};
 use crate::config::{Cure, CureMode};
 use crate::cures::rescue::behind::Behind;
@@ -110,7 +111,7 @@ impl<'c> Rescuer<'c> {
     /// Puts the app in the queue if it may need a rescue.
     fn schedule(&mut self, id: &AppId) {
         let app = self.context.snapshot.app(id);
-        let now = Timestamp::now();
+        let now = clock::now();
         let earlier = self.behind.remove(id);
         if let Some(behind) = app.as_ref().and_then(|app| Behind::track(earlier, app, now)) {
             self.behind.insert(id.clone(), behind);
@@ -143,7 +144,7 @@ impl<'c> Rescuer<'c> {
     }
 
     async fn look_at_next(&mut self) {
-        let now = Timestamp::now();
+        let now = clock::now();
         let Some(id) = self.queue.pop_if(|due| due <= now) else {
             return;
         };
@@ -161,10 +162,10 @@ impl<'c> Rescuer<'c> {
             if !is_outdated(&error) {
                 tracing::warn!(%error, app = %id, "cannot rescue a sync");
             }
-            Some(after(Timestamp::now(), pause_after(&error)))
+            Some(after(clock::now(), pause_after(&error)))
         });
         self.queue.set(&id, again);
-        state.not_before = after(Timestamp::now(), PAUSE_AFTER_LOOK);
+        state.not_before = after(clock::now(), PAUSE_AFTER_LOOK);
         self.states.insert(id, state);
     }
 
@@ -176,7 +177,7 @@ impl<'c> Rescuer<'c> {
         };
         let stuck = StuckSync::read(&text).ok_or(ApiError::Unreadable(path))?;
         let app = &stuck.app;
-        let now = Timestamp::now();
+        let now = clock::now();
         let stage = self.stage_to_rescue(app, now);
         let look = Look {
             context: self.context,
@@ -257,7 +258,7 @@ impl<'c> Rescuer<'c> {
             && state.counted.as_ref() != Some(&counter.name)
         {
             let ledger = &self.context.ledger;
-            match ledger.count_up(&counter.name, counter.limit, Timestamp::now()).await {
+            match ledger.count_up(&counter.name, counter.limit, clock::now()).await {
                 Ok(true) => state.counted = Some(counter.name.clone()),
                 Ok(false) => {
                     self.count(rescue.kind, "capped");
@@ -265,7 +266,7 @@ impl<'c> Rescuer<'c> {
                 }
                 Err(error) => {
                     tracing::warn!(%error, app = %app.id, "cannot count a rescue, so it has to wait");
-                    return Ok(Some(after(Timestamp::now(), PAUSE_AFTER_LEDGER_FAILURE)));
+                    return Ok(Some(after(clock::now(), PAUSE_AFTER_LEDGER_FAILURE)));
                 }
             }
         }

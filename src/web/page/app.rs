@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use axum::extract::{Path, RawQuery, State};
-use jiff::Timestamp;
 use maud::{Markup, html};
 
 use super::layout::{Page, alert};
@@ -11,6 +10,7 @@ use super::links::SearchUrl;
 use super::search::Search;
 use super::{apps, explanation, timeline};
 use crate::argocd::{AppId, Application, names};
+use crate::clock;
 use crate::cluster::application_path;
 use crate::cures::overrides;
 use crate::cures::pause::Pause;
@@ -54,7 +54,7 @@ pub(super) async fn view(
 }
 
 fn facts(context: &Context, app: &Application) -> Markup {
-    let now = Timestamp::now();
+    let now = clock::now();
     let unlock = Unlock::active(app, now);
     let pause = Pause::noted(app);
     let auto_sync = match (&pause, app.automated) {

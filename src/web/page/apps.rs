@@ -11,6 +11,7 @@ use super::chart::{Counts, DEFAULT_SPAN};
 use super::layout::Page;
 use super::links::app_link;
 use crate::argocd::{Application, SyncStatus, names};
+use crate::clock;
 use crate::config::FullConfig;
 use crate::cures::unlock::Unlock;
 use crate::ledger::{Filter, in_time};
@@ -20,7 +21,7 @@ use crate::web::html::Text;
 const MAX_ROWS: usize = 2000;
 
 pub(super) async fn view(State(context): State<Arc<Context>>) -> Result<Page, Page> {
-    let now = Timestamp::now();
+    let now = clock::now();
     let recent = Filter {
         since: now.checked_sub(DEFAULT_SPAN).ok(),
         ..Filter::default()

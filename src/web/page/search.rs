@@ -1,20 +1,22 @@
 //! A search of the history: its form, its chart and its timeline.
 
-use jiff::Timestamp;
 use maud::{Markup, html};
 
 use super::layout::{Page, alert};
 use super::links::SearchUrl;
 use super::{chart, timeline};
 use crate::argocd::AppId;
+use crate::clock;
 use crate::ledger::{FullFilter, in_time};
 use crate::runtime::Context;
+use crate::web::coverage::CoverageAnswer;
 use crate::web::html::{ENTRIES, Text, split_at_entries};
 use crate::web::listing::Listing;
 use crate::web::params::{FullParams, MAX_PAGE};
 use crate::web::{Problem, api};
 
 const DEFAULT_PAGE_SIZE: u32 = 50;
+const GAPS_SHOWN: usize = 5;
 
 pub(super) struct Search {
     pub url: SearchUrl,
@@ -26,7 +28,7 @@ impl Search {
     pub fn read(context: &Context, query: Option<&str>, app: Option<AppId>) -> Result<Self, Page> {
         let params = FullParams::parse(query).map_err(Problem::bad_request)?;
         let url = SearchUrl { params, app };
-        match url.params_with_app().filter(&context.snapshot.read(), Timestamp::now()) {
+        match url.params_with_app().filter(&context.snapshot.read(), clock::now()) {
             Ok(filter) => Ok(Self { url, filter }),
             Err(why) => {
                 let main = html! { h1 { "History" } (form(&url)) (alert(&why)) };
@@ -36,7 +38,7 @@ impl Search {
     }
 
     pub async fn results(&self, context: &Context) -> Result<Listing, Page> {
-        let window = chart::Window::of(&self.filter, Timestamp::now());
+        let window = chart::Window::of(&self.filter, clock::now());
         let counted = self.filter.edited(|filter| filter.since = Some(window.since));
         let size = self.filter.limit.unwrap_or(DEFAULT_PAGE_SIZE);
         // One more than is shown tells whether there are older ones.
@@ -47,6 +49,7 @@ impl Search {
         )?;
         let has_older = matches.truncate(size as usize);
 
+        let coverage = CoverageAnswer::of(context, &self.filter, GAPS_SHOWN).await?;
         let url = &self.url;
         let csv = url.params_with_app().edited(|params| params.limit = Some(MAX_PAGE));
         let older = url.edited(|params| params.before = matches.last().map(|last| last.id));
@@ -60,6 +63,7 @@ impl Search {
                 }
                 @if matches.last().is_none() { p class="card quiet" { "No entries match." } }
                 ol class="timeline" { (ENTRIES) }
+                @for sentence in coverage.sentences() { p class="quiet" { (Text(sentence)) } }
                 nav class="pages" aria-label="Pages" {
                     @if url.params.before.is_some() { a href=(Text(url.edited(|_| ()))) { "Newest" } }
                     @if has_older { a href=(Text(older)) rel="next" { "Older" } }
@@ -89,6 +93,7 @@ fn form(url: &SearchUrl) -> Markup {
         form class="card" action=(Text(url.path())) role="search" {
             div class="fields" {
                 @if url.app.is_none() { (field("Application", "app", &params.app, "any")) }
+                @if url.app.is_none() { (field("Project", "project", &params.later.project, "any")) }
                 (field("User", "user", &params.user, "any"))
                 (field("Operation", "operation", &params.operation, "any"))
                 (field("Kind", "kind", &params.kind, "any"))
@@ -100,6 +105,7 @@ fn form(url: &SearchUrl) -> Markup {
             }
             div class="actions" {
                 (checkbox("Only drift", "drift", &drift, params.drift || !params.drift_kinds.is_empty()))
+                (checkbox("Only people", "people", "true", params.later.people))
                 (checkbox("Also attempts that were not stored", "all", "true", params.all))
                 a href=(Text(url.path())) { "Clear" }
                 button { "Filter" }

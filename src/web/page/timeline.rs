@@ -71,7 +71,7 @@ fn item(entry: &RawEntry, differences: &Markup, is_open: bool) -> Markup {
             details open[is_open] {
                 summary {
                     time datetime=(Text(format!("{:.0}", entry.time))) { (Text(entry.time.strftime("%F %T"))) }
-                    span class="operation" { (Text(entry.action)) }
+                    span class="operation" { (Text(entry.operation())) }
                     span class="object" {
                         (Text(object)) " "
                         @for (tone, word) in summary::badges(entry, entry.drift_detail.kinds) { (badge(tone, &word)) }

@@ -2,7 +2,7 @@
 //!
 //! 1. Each replica writes a heartbeat to the ledger every few seconds, and a last one when it stops in good order.
 //! 2. It then reads the others' heartbeats, and records a gap for each replica that has left one (`liveness`).
-//! 3. It also watches its own clock, for a time in which the process did not run.
+//! 3. While there are writes, it reports more often, since settling waits for every replica's report.
 //!
 //! The mistake to avoid is a heartbeat that gets ahead of entries still in the queue: if the replica then died, the gap
 //! would begin after the writes that were lost.
@@ -12,9 +12,12 @@ mod liveness;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use tokio::time::sleep;
+use tokio::sync::watch;
+use tokio::time::{sleep, timeout};
 
 use self::liveness::{Liveness, Observer};
+use super::hangs::Hangs;
+use crate::clock;
 use crate::cluster::random_id;
 use crate::entry::{Action, Entry};
 use crate::fields::Digest;
@@ -25,20 +28,43 @@ const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(2);
 const HANG_CHECK_INTERVAL: Duration = Duration::from_millis(250);
 const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// Runs `serving`, and keeps the ledger told that it does.
-pub(super) async fn run_with_heartbeat(context: &Context, serving: impl Future<Output = ()>) {
+/// Settling reads an object about 100 ms after a write, and again some 200 ms later.
+const REPORT_DELAYS: [Duration; 2] = [Duration::from_millis(130), Duration::from_millis(300)];
+
+/// Runs `serving`, and keeps the ledger told that it does. `others_writes` changes when any replica commits.
+pub(super) async fn run_with_heartbeat(
+    context: &Context,
+    hangs: &Hangs,
+    others_writes: watch::Receiver<i64>,
+    serving: impl Future<Output = ()>,
+) {
     let cluster = &context.config.cluster;
-    let started = Timestamp::now();
+    let started = clock::now();
     let name = format!("{started} {}", Digest(random_id()));
+    context.recorder.set_replica(name.clone());
     let version = env!("CARGO_PKG_VERSION");
     let start = Entry::own(Action::Start, cluster, started, format!("driftgate {version} started"));
     context.recorder.record([start]).await;
+    // Settling must know of this replica before it admits a write.
+    let first = Replica {
+        name: name.clone(),
+        seen: started,
+        stopped: false,
+    };
+    drop(timeout(HEARTBEAT_INTERVAL, context.ledger.announce(cluster, &first)).await);
+    let check_for_hangs = async {
+        loop {
+            sleep(HANG_CHECK_INTERVAL).await;
+            hangs.check(context).await;
+        }
+    };
     tokio::select! {
         () = serving => {}
-        () = send_heartbeats(context, &name, started) => {}
-        () = record_hangs(context) => {}
+        () = send_heartbeats(context, hangs, &name, started) => {}
+        () = send_reports(context, hangs, &name, others_writes) => {}
+        () = check_for_hangs => {}
     }
-    let stopped = Timestamp::now();
+    let stopped = clock::now();
     context
         .recorder
         .record([Entry::own(Action::Stop, cluster, stopped, "driftgate stopped")])
@@ -50,17 +76,38 @@ pub(super) async fn run_with_heartbeat(context: &Context, serving: impl Future<O
             seen: stopped,
             stopped: true,
         };
-        drop(tokio::time::timeout(SHUTDOWN_TIMEOUT, context.ledger.announce(cluster, &replica)).await);
+        drop(timeout(SHUTDOWN_TIMEOUT, context.ledger.announce(cluster, &replica)).await);
     }
 }
 
-async fn send_heartbeats(context: &Context, name: &str, started: Timestamp) {
+async fn send_reports(context: &Context, hangs: &Hangs, name: &str, mut others_writes: watch::Receiver<i64>) {
+    let mut own_writes = context.recorder.commits();
+    loop {
+        tokio::select! {
+            Ok(()) = own_writes.changed() => {}
+            Ok(()) = others_writes.changed(), if context.ledger.is_shared() => {}
+            else => std::future::pending().await,
+        }
+        for delay in REPORT_DELAYS {
+            sleep(delay).await;
+            hangs.check(context).await;
+            // A heartbeat makes up for one that fails.
+            drop(in_time(context.ledger.report(name, context.recorder.committed_until())).await);
+            if own_writes.has_changed().unwrap_or(false) {
+                break;
+            }
+        }
+    }
+}
+
+async fn send_heartbeats(context: &Context, hangs: &Hangs, name: &str, started: Timestamp) {
     let mut ledger_reachable_since = None;
     let mut announced_settings = None;
     loop {
+        hangs.check(context).await;
         let own = Replica {
             name: name.to_owned(),
-            seen: Timestamp::now(),
+            seen: clock::now(),
             stopped: false,
         };
         // A later gap begins at this heartbeat, so every entry from before it has to be committed first.
@@ -105,22 +152,4 @@ async fn check_replicas(context: &Context, own: &Replica, observer: Observer) ->
         }
     }
     Ok(())
-}
-
-/// Records a gap if the process stood still for longer than the webhook's timeout, after which the API server admits a
-/// write unseen.
-async fn record_hangs(context: &Context) {
-    let mut last = Timestamp::now();
-    loop {
-        sleep(HANG_CHECK_INTERVAL).await;
-        let now = Timestamp::now();
-        if now.duration_since(last).unsigned_abs() > context.config.registration.timeout.0 {
-            tracing::warn!(since = %last, "the process was not running");
-            context
-                .recorder
-                .record([Entry::gap(&context.config.cluster, last, now, "driftgate was hung")])
-                .await;
-        }
-        last = now;
-    }
 }

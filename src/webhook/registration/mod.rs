@@ -26,3 +26,4 @@ pub use while_on::while_on;
 #[doc(hidden)]
 #[deprecated]
 pub use crate::old_paths::webhook_registration::*;
+pub(crate) use switch::{Claim, OFF_BY};

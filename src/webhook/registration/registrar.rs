@@ -17,8 +17,9 @@ use tokio::time::{Instant, sleep, timeout};
 use super::conditions::Tracking;
 use super::live::{Kind, LiveConfiguration};
 use super::manifests::Manifests;
-use super::switch::Switch;
+use super::switch::{Claim, Switch};
 use crate::argocd::names;
+use crate::clock;
 use crate::cluster::describe;
 use crate::config::Config;
 use crate::entry::{Action, Entry};
@@ -72,7 +73,7 @@ async fn keep_registered(context: &Context, certificates: &Certificates) {
         applied: None,
         sent_mutating: Value::Null,
         sent_validating: Value::Null,
-        intact_at: Timestamp::now(),
+        intact_at: clock::now(),
     };
     let mut registered = None;
     let mut due = Instant::now();
@@ -103,7 +104,7 @@ async fn keep_registered(context: &Context, certificates: &Certificates) {
             due = Instant::now() + RESYNC_INTERVAL;
             last_error = None;
         }
-        let quiet_since = Timestamp::now();
+        let quiet_since = clock::now();
         let next_tick = Instant::now() + TICK;
         while let Ok(Some(_)) = tokio::time::timeout_at(next_tick, changes.next()).await {
             due = Instant::now();
@@ -183,7 +184,7 @@ impl Registrar<'_> {
         applied: LiveConfiguration,
     ) {
         let cluster = &self.context.config.cluster;
-        let now = Timestamp::now();
+        let now = clock::now();
         // The gap ends a tick from now, since the API server needs a moment to act on the new configuration.
         let gap = |since, why| Entry::gap(cluster, since, now + TICK, why);
         let tampered = self
@@ -200,7 +201,10 @@ impl Registrar<'_> {
             (Switch::On, None) if tampered => {
                 vec![gap(self.intact_at, "the webhook configuration was changed or deleted")]
             }
-            (Switch::Off | Switch::AllOff, None) => vec![Entry::own(Action::Off, cluster, now, "Switched off")],
+            (Switch::Off | Switch::AllOff, None) => {
+                let message = format!("Switched off{}", Claim::of(applied.0.annotations()));
+                vec![Entry::own(Action::Off, cluster, now, message)]
+            }
             _ => Vec::new(),
         };
         self.applied = Some(applied);

@@ -1,0 +1,104 @@
+//! `driftgate show`.
+
+use std::process::ExitCode;
+
+use jiff::Timestamp;
+
+use super::connect::Server;
+use super::history::Pages;
+use super::live::{self, ObjectArgs, UnknownKind};
+use super::output::{Format, NO_CSV, note, plain, print, warn};
+use super::{Global, coverage};
+use crate::entry::{ObjectRef, Redactor, summary};
+use crate::past::{Past, PastObject};
+use crate::web::coverage::gap_sentence;
+use crate::web::params::{Edge, FullParams, moment};
+
+const MAX_GAPS: u32 = 5;
+
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  driftgate show deploy/web -n shop --at 03:00
+  driftgate show cm settings -n shop --at 2027-01-05T09:30:00Z -o json")]
+pub struct Args {
+    #[command(flatten)]
+    object: ObjectArgs,
+    /// 90m, 7d, 03:00, 2027-01-05T09:30:00Z, or 2027-01-05 for the end of that day
+    #[arg(long, value_name = "TIME")]
+    at: String,
+}
+
+pub async fn run(global: &Global, args: Args) -> anyhow::Result<ExitCode> {
+    anyhow::ensure!(global.output != Format::Csv, NO_CSV);
+    let now = Timestamp::now();
+    let at = moment(args.at.trim(), Edge::End, now).map_err(anyhow::Error::msg)?;
+    let (object, live, search) = match args.object.read(global).await {
+        Ok((object, live)) => {
+            let search = live::search(&object);
+            (object, live, search)
+        }
+        // A kind whose CRD has been deleted still has a past.
+        Err(error) => {
+            let unknown: UnknownKind = error.downcast()?;
+            warn(&format!("looking for a kind of exactly this name, since {unknown}"));
+            let object = unknown.object;
+            let search = live::search(&object).edited(|search| search.kind = search.kind.trim_end_matches('.').into());
+            (object, None, search)
+        }
+    };
+    let past = start(global, &object, live.as_deref(), at)?;
+    let found = go_back(&Server::connect(global).await?, search, past, at).await?;
+
+    match &found.object {
+        Some(state) if global.output == Format::Text => print(&yaml(state)?)?,
+        Some(state) => global.output.print(state, |_| String::new())?,
+        None => note(&format!("There was no {} at {}.", object.key(), summary::time(at))),
+    }
+    for doubt in &found.doubts {
+        warn(doubt);
+    }
+    Ok(if found.object.is_some() {
+        ExitCode::SUCCESS
+    } else {
+        ExitCode::FAILURE
+    })
+}
+
+fn start(global: &Global, object: &ObjectRef, live: Option<&str>, at: Timestamp) -> anyhow::Result<Past> {
+    let Some(live) = live.map(live::parse).transpose()? else {
+        return Ok(Past::new(at, None, None));
+    };
+    let config = global.config()?;
+    let redacted = Redactor::new(&config.redact, object.key())
+        .within([Some(&live), None])
+        .object(&live);
+    Ok(Past::new(at, Some(redacted), live::created(&live)))
+}
+
+async fn go_back(server: &Server, search: FullParams, mut past: Past, at: Timestamp) -> anyhow::Result<PastObject> {
+    let since_then = search.edited(|search| search.since = at.to_string());
+    let coverage = coverage::fetch(server, &since_then, MAX_GAPS).await?.coverage;
+    for gap in &coverage.gaps {
+        past.doubt(gap_sentence(gap));
+    }
+    if coverage.more_gaps {
+        past.doubt("There are more gaps since then");
+    }
+    if let Some(oldest) = coverage.oldest.filter(|oldest| *oldest > at) {
+        past.doubt(format!("The ledger begins only at {}", summary::time(oldest)));
+    }
+    let mut pages = Pages::new(search, 0);
+    while past.wants_more()
+        && let Some(page) = pages.next(server).await?
+    {
+        for entry in page {
+            past.consider(entry);
+        }
+    }
+    Ok(past.finish())
+}
+
+fn yaml(object: &serde_json::Value) -> anyhow::Result<String> {
+    let text = serde_saphyr::to_string(object)?;
+    Ok(text.lines().map(|line| plain(line) + "\n").collect())
+}

@@ -1,0 +1,137 @@
+//! What an answer may lack: as JSON, as a header, and in words.
+
+use std::sync::Arc;
+
+use axum::extract::{RawQuery, State};
+use axum::routing::get;
+use axum::{Json, Router};
+use http::HeaderName;
+use serde::{Deserialize, Serialize};
+
+use super::Problem;
+use super::params::FullParams;
+use crate::clock;
+use crate::entry::summary;
+use crate::ledger::{Coverage, Filter, FullFilter, Gap, in_time};
+use crate::runtime::Context;
+
+pub(crate) const COVERAGE: &str = "/api/v1/coverage";
+
+/// Like `oldest=TIME; gaps=SINCE/UNTIL,SINCE/UNTIL; more`.
+const HEADER: HeaderName = HeaderName::from_static("driftgate-coverage");
+const GAPS_IN_HEADER: usize = 20;
+const DEFAULT_GAPS: u32 = 100;
+
+pub(super) fn routes() -> Router<Arc<Context>> {
+    Router::new().route(COVERAGE, get(coverage))
+}
+
+/// Its JSON is a public format: fields may be added, never changed or removed.
+#[derive(Debug, Default, Deserialize, Serialize)]
+pub(crate) struct CoverageAnswer {
+    #[serde(flatten)]
+    pub coverage: Coverage,
+    /// A sentence for each name in the search that matches nothing at all.
+    pub unknown: Vec<String>,
+}
+
+impl CoverageAnswer {
+    pub(super) async fn of(context: &Context, filter: &FullFilter, gaps: usize) -> Result<Self, Problem> {
+        Ok(Self {
+            coverage: in_time(context.ledger.coverage(filter, gaps)).await?,
+            unknown: unknown_names(context, filter).await?,
+        })
+    }
+
+    pub fn sentences(&self) -> Vec<String> {
+        let mut sentences = self.unknown.clone();
+        sentences.push(match self.coverage.oldest {
+            Some(oldest) => format!("The ledger begins at {}.", summary::time(oldest)),
+            None => "The ledger is empty.".into(),
+        });
+        sentences.extend(self.coverage.gaps.iter().map(gap_sentence));
+        if self.coverage.more_gaps {
+            sentences.push("There are earlier gaps: see `driftgate history --operation gap`.".into());
+        }
+        sentences
+    }
+}
+
+pub(crate) fn gap_sentence(gap: &Gap) -> String {
+    let [since, until] = [gap.since, gap.until].map(summary::time);
+    let place = gap.object.as_ref().map(|object| format!(" in {}", object.key()));
+    format!(
+        "Gap{} from {since} to {until}: {}",
+        place.unwrap_or_default(),
+        gap.message
+    )
+}
+
+async fn coverage(
+    State(context): State<Arc<Context>>,
+    RawQuery(query): RawQuery,
+) -> Result<Json<CoverageAnswer>, Problem> {
+    let params = FullParams::parse(query.as_deref()).map_err(Problem::bad_request)?;
+    let filter = params
+        .filter(&context.snapshot.read(), clock::now())
+        .map_err(Problem::bad_request)?;
+    let gaps = filter.limit.unwrap_or(DEFAULT_GAPS) as usize;
+    Ok(Json(CoverageAnswer::of(&context, &filter, gaps).await?))
+}
+
+pub(super) async fn header(context: &Context, filter: &FullFilter) -> Result<[(HeaderName, String); 1], Problem> {
+    let coverage = in_time(context.ledger.coverage(filter, GAPS_IN_HEADER)).await?;
+    let gaps: Vec<_> = coverage
+        .gaps
+        .iter()
+        .map(|gap| format!("{}/{}", gap.since, gap.until))
+        .collect();
+    let oldest = coverage.oldest.map(|time| time.to_string()).unwrap_or_default();
+    let more = if coverage.more_gaps { "; more" } else { "" };
+    Ok([(HEADER, format!("oldest={oldest}; gaps={}{more}", gaps.join(",")))])
+}
+
+/// "No entries" must not be the whole answer to a name that is mistyped.
+async fn unknown_names(context: &Context, filter: &FullFilter) -> Result<Vec<String>, Problem> {
+    let any = FullFilter {
+        has_globs: filter.has_globs,
+        ..FullFilter::from(Filter {
+            all: true,
+            limit: Some(1),
+            ..Filter::default()
+        })
+    };
+    let mut searches = Vec::new();
+    if let Some(app) = filter
+        .app
+        .as_ref()
+        .filter(|app| context.snapshot.read().apps.get(app).is_none())
+    {
+        let sentence = format!("There is no Application {app}, and the ledger knows of none.");
+        searches.push((any.edited(|search| search.app = Some(app.clone())), sentence));
+    }
+    if let Some(kind) = &filter.kind {
+        let sentence = format!("The ledger has no entry of the kind {kind}.");
+        searches.push((any.edited(|search| search.kind = Some(kind.clone())), sentence));
+    }
+    if let Some(project) = &filter.project
+        && filter.project_apps.is_empty()
+        && !context.snapshot.read().projects.contains_key(project)
+    {
+        let sentence = format!("There is no project {project}, and the ledger knows of none.");
+        searches.push((
+            FullFilter {
+                project: Some(project.clone()),
+                ..any
+            },
+            sentence,
+        ));
+    }
+    let mut unknown = Vec::new();
+    for (search, sentence) in searches {
+        if in_time(context.ledger.find(&search)).await?.last().is_none() {
+            unknown.push(sentence);
+        }
+    }
+    Ok(unknown)
+}
