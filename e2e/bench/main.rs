@@ -7,6 +7,7 @@
 mod apps;
 mod audit;
 mod drift;
+mod fleet;
 mod ledger;
 mod load;
 mod measure;
@@ -19,7 +20,7 @@ use std::process::ExitCode;
 
 use driftgate_e2e::{Cluster, Driftgate, DriftgateBuilder};
 
-const PARTS: [(&str, fn()); 9] = [
+const PARTS: [(&str, fn()); 10] = [
     ("direct", reviews::direct),
     ("sizes", reviews::sizes),
     ("through", through::run),
@@ -28,6 +29,7 @@ const PARTS: [(&str, fn()); 9] = [
     ("ledger", ledger::run),
     ("million", million::run),
     ("audit", audit::run),
+    ("fleet", fleet::run),
     ("namespace", namespace::run),
 ];
 

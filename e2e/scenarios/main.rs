@@ -14,6 +14,7 @@ mod drift;
 mod evidence;
 mod explain;
 mod faults;
+mod fleet;
 mod guard;
 mod jq;
 mod kubeconfigs;

@@ -7,7 +7,7 @@ use std::process::Command;
 
 use rustix::process::{Signal, geteuid};
 
-use crate::{Authority, Port, Process, Scratch, run, tools};
+use crate::{Authority, Output, Port, Process, Scratch, run, tools};
 
 /// PostgreSQL refuses to run as root, so root runs it as `nobody`.
 const NOBODY: u32 = 65534;
@@ -91,18 +91,17 @@ impl Postgres {
     /// Runs SQL, and returns a line for each row, with `|` between the columns.
     #[track_caller]
     pub fn query(&self, sql: &str) -> String {
-        let options = [
-            "--no-psqlrc",
-            "--tuples-only",
-            "--no-align",
-            "--command",
-            sql,
-            &self.url,
-        ];
+        self.query_at(&self.url, sql).ok().trim_end().to_owned()
+    }
+
+    pub fn port(&self) -> u16 {
+        self.port.number()
+    }
+
+    /// Runs SQL as the role that the URL names.
+    pub fn query_at(&self, url: &str, sql: &str) -> Output {
+        let options = ["--no-psqlrc", "--tuples-only", "--no-align", "--command", sql, url];
         run(Command::new(self.bin.join("psql")).env_clear().args(options), "")
-            .ok()
-            .trim_end()
-            .to_owned()
     }
 
     /// Starts the PgBouncer that `E2E_PGBOUNCER` names, with more lines for its `[pgbouncer]` section.

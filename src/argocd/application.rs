@@ -19,6 +19,17 @@ pub struct Destination {
     pub namespace: String,
 }
 
+impl Destination {
+    /// Its name or its server URL, whichever it has.
+    pub(crate) fn cluster(&self) -> &str {
+        if self.name.is_empty() {
+            self.server.trim_end_matches('/')
+        } else {
+            &self.name
+        }
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Source {

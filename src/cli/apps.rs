@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::{Context as _, Result};
+use anyhow::{Result, anyhow};
 use k8s_openapi::api::core::v1::ConfigMap;
 
 use super::output::warn;
@@ -20,15 +20,32 @@ pub async fn argocd_cm(hub: &Api, config: &Config) -> Result<Option<BTreeMap<Str
 }
 
 pub async fn get(hub: &Api, id: &AppId) -> Result<Application> {
-    hub.get_as(&application_path(id)).await?.with_context(|| missing(id))
+    match hub.get_as(&application_path(id)).await? {
+        Some(app) => Ok(app),
+        None => Err(missing(hub, id).await),
+    }
 }
 
 pub async fn get_text(hub: &Api, id: &AppId) -> Result<String> {
-    hub.get(&application_path(id)).await?.with_context(|| missing(id))
+    match hub.get(&application_path(id)).await? {
+        Some(text) => Ok(text),
+        None => Err(missing(hub, id).await),
+    }
 }
 
-fn missing(id: &AppId) -> String {
-    format!("there is no Application {id}: outside Argo CD's namespace, name it as NAMESPACE/NAME")
+async fn missing(hub: &Api, id: &AppId) -> anyhow::Error {
+    if hub
+        .serves(names::GROUP, "v1alpha1", "Application")
+        .await
+        .unwrap_or(true)
+    {
+        anyhow!("there is no Application {id}: outside Argo CD's namespace, name it as NAMESPACE/NAME")
+    } else {
+        anyhow!(
+            "this cluster has no Applications: use the kubeconfig of the hub, the one that Argo CD runs in. \
+            Only `repair` runs on a spoke, with --argocd-kubeconfig and --cluster"
+        )
+    }
 }
 
 /// Somebody who may not list the whole cluster's Applications still gets those in Argo CD's namespace.

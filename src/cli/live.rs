@@ -3,12 +3,15 @@
 use anyhow::{Context as _, bail};
 use jiff::Timestamp;
 
+use super::connect::Server;
 use super::kinds::{self, ServedKind};
 use super::{Global, ObjectNamespace};
 use crate::entry::ObjectRef;
 use crate::fields::Object;
 use crate::k8s::{Resource, object_url};
+use crate::ledger::Spoke;
 use crate::web::params::{FullParams, Params};
+use crate::web::spokes::SPOKES;
 
 #[derive(clap::Args)]
 pub struct ObjectArgs {
@@ -84,13 +87,20 @@ pub fn created(object: &Object) -> Option<Timestamp> {
     object.metadata("creationTimestamp")?.as_str()?.parse().ok()
 }
 
-/// The search for its entries.
-pub fn search(object: &ObjectRef) -> FullParams {
+/// The search for its entries. The server may be the hub's while the `live` object is a spoke's, which its uid tells.
+pub async fn search(server: &Server, object: &ObjectRef, live: Option<&Object<'_>>) -> FullParams {
+    let mut spokes: Vec<Spoke> = Vec::new();
+    if let Some(Ok(query)) = live.map(|live| serde_urlencoded::to_string([("uid", &live.meta.uid)])) {
+        // A server of an earlier release cannot say.
+        spokes = server.get(&format!("{SPOKES}?{query}")).await.unwrap_or_default();
+    }
     FullParams::from(Params {
         kind: format!("{}.{}", object.kind, object.group),
         namespace: object.namespace.clone(),
         name: object.name.clone(),
-        cluster: Params::THIS_CLUSTER.into(),
+        cluster: spokes
+            .pop()
+            .map_or_else(|| Params::THIS_CLUSTER.into(), |spoke| spoke.cluster),
         ..Params::default()
     })
 }

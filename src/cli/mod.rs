@@ -36,6 +36,7 @@ mod review;
 mod rollback;
 mod serve;
 mod show;
+mod spoke;
 mod status;
 mod switch;
 mod ui;
@@ -109,6 +110,8 @@ enum Command {
     Off(switch::OffArgs),
     /// Undo `off`
     On(switch::OnArgs),
+    /// On the hub: print the kubeconfig, the SQL and the values for a new spoke
+    Spoke(spoke::Args),
     /// Print the webhook configurations, to register them by hand
     Manifests(manifests::Args),
     /// Replay a saved AdmissionReview, without a cluster
@@ -139,6 +142,7 @@ impl Cli {
                 | Command::Pin(_)
                 | Command::Approve(_)
                 | Command::Restore(_)
+                | Command::Spoke(_)
                 | Command::Off(_)
                 | Command::On(_)
         );
@@ -168,6 +172,7 @@ impl Cli {
             Command::Doctor(args) => doctor::run(global, args).await,
             Command::Off(args) => switch::off(global, args).await,
             Command::On(args) => switch::on(global, args).await,
+            Command::Spoke(args) => spoke::run(global, args).await,
             Command::Manifests(args) => manifests::run(global, args).await,
             Command::Review(args) => review::run(global, &args),
             Command::Serve(args) => serve::run(global, args, Roles::Both).await,

@@ -10,6 +10,7 @@ use super::live::{self, ObjectArgs, UnknownKind};
 use super::output::{Format, NO_CSV, note, plain, print, warn};
 use super::{Global, coverage};
 use crate::entry::{ObjectRef, Redactor, summary};
+use crate::fields::Object;
 use crate::past::{Past, PastObject};
 use crate::web::coverage::gap_sentence;
 use crate::web::params::{Edge, FullParams, moment};
@@ -32,22 +33,22 @@ pub async fn run(global: &Global, args: Args) -> anyhow::Result<ExitCode> {
     anyhow::ensure!(global.output != Format::Csv, NO_CSV);
     let now = Timestamp::now();
     let at = moment(args.at.trim(), Edge::End, now).map_err(anyhow::Error::msg)?;
-    let (object, live, search) = match args.object.read(global).await {
-        Ok((object, live)) => {
-            let search = live::search(&object);
-            (object, live, search)
-        }
+    let (object, live, is_served) = match args.object.read(global).await {
+        Ok((object, live)) => (object, live, true),
         // A kind whose CRD has been deleted still has a past.
         Err(error) => {
             let unknown: UnknownKind = error.downcast()?;
             warn(&format!("looking for a kind of exactly this name, since {unknown}"));
-            let object = unknown.object;
-            let search = live::search(&object).edited(|search| search.kind = search.kind.trim_end_matches('.').into());
-            (object, None, search)
+            (unknown.object, None, false)
         }
     };
-    let past = start(global, &object, live.as_deref(), at)?;
-    let found = go_back(&Server::connect(global).await?, search, past, at).await?;
+    let live = live.as_deref().map(live::parse).transpose()?;
+    let server = Server::connect(global).await?;
+    let mut search = live::search(&server, &object, live.as_ref()).await;
+    if !is_served && object.group.is_empty() {
+        search.kind.clone_from(&object.kind);
+    }
+    let found = go_back(&server, search, start(global, &object, live.as_ref(), at)?, at).await?;
 
     match &found.object {
         Some(state) if global.output == Format::Text => print(&yaml(state)?)?,
@@ -64,15 +65,15 @@ pub async fn run(global: &Global, args: Args) -> anyhow::Result<ExitCode> {
     })
 }
 
-fn start(global: &Global, object: &ObjectRef, live: Option<&str>, at: Timestamp) -> anyhow::Result<Past> {
-    let Some(live) = live.map(live::parse).transpose()? else {
+fn start(global: &Global, object: &ObjectRef, live: Option<&Object>, at: Timestamp) -> anyhow::Result<Past> {
+    let Some(live) = live else {
         return Ok(Past::new(at, None, None));
     };
     let config = global.config()?;
     let redacted = Redactor::new(&config.redact, object.key())
-        .within([Some(&live), None])
-        .object(&live);
-    Ok(Past::new(at, Some(redacted), live::created(&live)))
+        .within([Some(live), None])
+        .object(live);
+    Ok(Past::new(at, Some(redacted), live::created(live)))
 }
 
 async fn go_back(server: &Server, search: FullParams, mut past: Past, at: Timestamp) -> anyhow::Result<PastObject> {

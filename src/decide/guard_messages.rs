@@ -201,8 +201,9 @@ fn denial(sentences: &[String], to_unlock: &Application, guard: &AppGuard) -> St
     } else {
         ""
     };
+    let place = if guard.is_on_spoke { ", on the hub" } else { "" };
     let emergency = format!(
-        "In an emergency: driftgate unlock {} --for 30m{pause} --reason TEXT",
+        "In an emergency{place}: driftgate unlock {} --for 30m{pause} --reason TEXT",
         to_unlock.id
     );
     let sentences = sentences.iter().map(|sentence| format!("{sentence}."));

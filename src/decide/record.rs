@@ -47,6 +47,7 @@ pub(super) fn decide(write: &Write, background: &Background) -> Option<FullDecis
         drift: entry_drift(&drift),
         places: places::of(write, &listed),
         project: project(write),
+        destination: destination(write).unwrap_or_default(),
         ..WriteRecords::default()
     };
     // The API server may yet refuse it, so settling has to find out whether it was stored.
@@ -67,6 +68,21 @@ pub(super) fn decide(write: &Write, background: &Background) -> Option<FullDecis
         base: decision,
         records,
     })
+}
+
+fn destination(write: &Write) -> Option<String> {
+    if !write.is_application() {
+        return None;
+    }
+    let field = |name| {
+        write
+            .subject
+            .get(&Path::of(["spec", "destination", name]))?
+            .as_str()
+            .filter(|text| !text.is_empty())
+    };
+    let cluster = field("name").or_else(|| field("server"))?;
+    Some(cluster.trim_end_matches('/').to_owned()).filter(|cluster| !write.config().is_this_cluster(cluster))
 }
 
 /// An Application that no app manages may be too new for the snapshot.

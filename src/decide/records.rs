@@ -18,6 +18,8 @@ pub(crate) struct WriteRecords {
     pub places: Vec<Place>,
     /// Empty if the entry's app is to be asked.
     pub project: String,
+    /// For an entry about an Application that deploys elsewhere: what it calls that cluster.
+    pub destination: String,
 }
 
 /// A controller's like writes have the same, and are folded into one entry.

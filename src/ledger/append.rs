@@ -6,9 +6,6 @@ use super::row::{MAX_ROWS, Row};
 use super::{Dialect, Ledger, Result};
 use crate::entry::Entry;
 
-/// Readers go by id, so ids must become visible in order. SQLite has one writer at a time anyway.
-pub(super) const ONE_APPENDER_AT_A_TIME: &str = "SELECT 1 FROM pg_advisory_xact_lock(hashtext('driftgate entries'))";
-
 impl Ledger {
     /// Commits the entries now. [`super::Recorder`] does it in groups, and rides out an outage.
     pub async fn append(&self, entries: impl IntoIterator<Item = Entry>) -> Result<()> {
@@ -31,9 +28,18 @@ impl Ledger {
         Ok(transaction.commit().await?)
     }
 
+    /// A cluster's readers go by id, so its ids must become visible in order. SQLite has one writer at a time anyway.
+    pub(super) async fn take_turn_to_append(&self, connection: &mut AnyConnection) -> Result<()> {
+        if self.is_shared() {
+            let lock = sqlx::query("SELECT 1 FROM pg_advisory_xact_lock(hashtext($1))");
+            lock.bind(self.own_key("driftgate entries")).execute(connection).await?;
+        }
+        Ok(())
+    }
+
     pub(super) async fn insert(&self, connection: &mut AnyConnection, rows: &[Row]) -> Result<()> {
-        if self.dialect == Dialect::Postgres && !rows.is_empty() {
-            sqlx::query(ONE_APPENDER_AT_A_TIME).execute(&mut *connection).await?;
+        if !rows.is_empty() {
+            self.take_turn_to_append(connection).await?;
         }
         let columns = self.dialect.inserted_columns();
         for rows in rows.chunks(MAX_ROWS) {

@@ -26,8 +26,15 @@ struct Deletion {
 }
 
 /// Finds causes. Thousands of entries can have the same holder, so each is looked up once.
-#[derive(Default)]
-struct Causes(HashMap<String, Option<Deletion>>);
+struct Causes {
+    sql: &'static str,
+    known: HashMap<String, Option<Deletion>>,
+}
+
+const DELETION_OF: &str = "SELECT id, time, username, cause, cause_user, cascade_record FROM entries \
+    WHERE holder = $1 AND holder <> '' AND outcome NOT IN ('not-stored', 'denied') ORDER BY time DESC LIMIT 1";
+/// A spoke's role cannot read the hub's entry about a deleted Application.
+const DELETION_OF_FOR_SPOKE: &str = "SELECT * FROM driftgate_deletion_of($1)";
 
 impl Causes {
     /// The id and the user of the deletion that began it all.
@@ -59,10 +66,8 @@ impl Causes {
         record: &CascadeRecord,
     ) -> Result<Option<Deletion>> {
         for key in &record.holders {
-            if !self.0.contains_key(key) {
-                let sql = "SELECT id, time, username, cause, cause_user, cascade_record FROM entries \
-                    WHERE holder = $1 AND holder <> '' AND outcome NOT IN ('not-stored', 'denied') ORDER BY time DESC LIMIT 1";
-                let query = sqlx::query_as(sql).bind(indexable_text(key.clone()));
+            if !self.known.contains_key(key) {
+                let query = sqlx::query_as(self.sql).bind(indexable_text(key.clone()));
                 let found = query.fetch_optional(&mut *connection).await?;
                 let deletion = |(id, time, username, cause, cause_user, cascade_record)| Deletion {
                     id,
@@ -72,11 +77,11 @@ impl Causes {
                     cause_user,
                     cascade_record,
                 };
-                self.0.insert(key.clone(), found.map(deletion));
+                self.known.insert(key.clone(), found.map(deletion));
             }
             let is_its_holder =
                 |deletion: &&Deletion| deletion.id != id && deletion.time >= record.created.as_microsecond();
-            if let Some(deletion) = self.0.get(key).and_then(Option::as_ref).filter(is_its_holder) {
+            if let Some(deletion) = self.known.get(key).and_then(Option::as_ref).filter(is_its_holder) {
                 return Ok(Some(deletion.clone()));
             }
         }
@@ -91,7 +96,14 @@ impl Ledger {
         connection: &mut AnyConnection,
         settled: Vec<(i64, String)>,
     ) -> Result<()> {
-        let mut causes = Causes::default();
+        let mut causes = Causes {
+            sql: if self.is_hubs() {
+                DELETION_OF_FOR_SPOKE
+            } else {
+                DELETION_OF
+            },
+            known: HashMap::new(),
+        };
         let mut ids_by_cause = BTreeMap::<_, Vec<_>>::new();
         for (id, record) in settled {
             let record: CascadeRecord = serde_json::from_str(&record).unwrap_or_default();

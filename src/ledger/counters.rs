@@ -10,7 +10,7 @@ impl Ledger {
         let sql = "INSERT INTO counters (name, time, value) VALUES ($1, $2, 1) \
             ON CONFLICT (name) DO UPDATE SET value = counters.value + 1, time = excluded.time WHERE counters.value < $3";
         let query = sqlx::query(sql)
-            .bind(name)
+            .bind(self.own_key(name))
             .bind(now.as_microsecond())
             .bind(i64::from(limit));
         in_time(async { Ok(limit > 0 && query.execute(&self.writer).await?.rows_affected() > 0) }).await
@@ -19,7 +19,10 @@ impl Ledger {
     pub(crate) async fn set_counter(&self, name: &str, value: i64, now: Timestamp) -> Result<()> {
         let sql = "INSERT INTO counters (name, time, value) VALUES ($1, $2, $3) \
             ON CONFLICT (name) DO UPDATE SET value = excluded.value, time = excluded.time";
-        let query = sqlx::query(sql).bind(name).bind(now.as_microsecond()).bind(value);
+        let query = sqlx::query(sql)
+            .bind(self.own_key(name))
+            .bind(now.as_microsecond())
+            .bind(value);
         query.execute(&self.writer).await?;
         Ok(())
     }
@@ -30,7 +33,7 @@ impl Ledger {
     }
 
     pub async fn counter(&self, name: &str) -> Result<i64> {
-        let query = sqlx::query_scalar("SELECT value FROM counters WHERE name = $1").bind(name);
+        let query = sqlx::query_scalar("SELECT value FROM counters WHERE name = $1").bind(self.own_key(name));
         in_time(async { Ok(query.fetch_optional(&self.reader).await?.unwrap_or_default()) }).await
     }
 }

@@ -6,19 +6,13 @@
 use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64, Ordering};
 
 use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
-use sqlx::{AnyConnection, Connection};
+use serde::Deserialize;
+use sqlx::AnyConnection;
 use tokio::sync::{Mutex, Notify};
 
-/// More than any standby lags by.
-const NUMBERS_SKIPPED: i64 = 1_000_000;
-/// It is kept beside the objects' last known states, with a time that retention never reaches.
-const UID: &str = "database server";
-
-/// A server, as it was when the first process met it.
-#[derive(Deserialize, Serialize)]
+/// A server, as it was when the first process met it. The database's function `driftgate_meet_server` notes that.
+#[derive(Deserialize)]
 struct Server {
-    started: String,
     id: i64,
     seq: i64,
     /// Of its newest entry.
@@ -73,7 +67,7 @@ impl Failovers {
         }
         let id = self.highest_id.load(Ordering::Relaxed);
         let seq = self.highest_seq.load(Ordering::Relaxed);
-        let server = meet(connection, started, id, seq).await?;
+        let server = meet(connection, id, seq).await?;
         if !known.is_empty() && (server.id < id || server.seq < seq) {
             tracing::error!("the database has lost its newest entries, as after a failover to a standby that lagged");
             self.losses.fetch_add(1, Ordering::Relaxed);
@@ -87,49 +81,8 @@ impl Failovers {
     }
 }
 
-async fn meet(
-    connection: &mut AnyConnection,
-    started: &str,
-    highest_id: i64,
-    highest_seq: i64,
-) -> sqlx::Result<Server> {
-    let mut transaction = connection.begin().await?;
-    let lock = sqlx::query_scalar("SELECT seq FROM cursors WHERE name = 'seq' FOR UPDATE");
-    let seq: i64 = lock.fetch_one(&mut *transaction).await?;
-    let noted = sqlx::query_scalar::<_, String>("SELECT head FROM heads WHERE uid = $1").bind(UID);
-    let noted = noted.fetch_optional(&mut *transaction).await?;
-    match noted.and_then(|json| serde_json::from_str::<Server>(&json).ok()) {
-        Some(server) if server.started == started => return transaction.commit().await.map(|()| server),
-        Some(_) => skip_numbers(&mut transaction, highest_id, seq.max(highest_seq)).await?,
-        None => {}
-    }
-    let newest = sqlx::query_as("SELECT id, time FROM entries ORDER BY id DESC LIMIT 1");
-    let (id, time) = newest.fetch_optional(&mut *transaction).await?.unwrap_or_default();
-    let server = Server {
-        started: started.into(),
-        id,
-        seq,
-        time,
-    };
-    let sql =
-        "INSERT INTO heads (uid, time, head) VALUES ($1, $2, $3) ON CONFLICT (uid) DO UPDATE SET head = excluded.head";
-    sqlx::query(sql)
-        .bind(UID)
-        .bind(i64::MAX)
-        .bind(serde_json::json!(server).to_string())
-        .execute(&mut *transaction)
-        .await?;
-    transaction.commit().await?;
-    Ok(server)
-}
-
-async fn skip_numbers(connection: &mut AnyConnection, id: i64, seq: i64) -> sqlx::Result<()> {
-    let sql = "SELECT setval(ids, GREATEST(nextval(ids), $1) + $2) FROM pg_get_serial_sequence('entries', 'id') AS ids";
-    sqlx::query(sql)
-        .bind(id)
-        .bind(NUMBERS_SKIPPED)
-        .execute(&mut *connection)
-        .await?;
-    let query = sqlx::query("UPDATE cursors SET seq = $1 WHERE name = 'seq'").bind(seq + NUMBERS_SKIPPED);
-    query.execute(connection).await.map(drop)
+async fn meet(connection: &mut AnyConnection, highest_id: i64, highest_seq: i64) -> sqlx::Result<Server> {
+    let query = sqlx::query_scalar("SELECT driftgate_meet_server($1, $2)");
+    let json: String = query.bind(highest_id).bind(highest_seq).fetch_one(connection).await?;
+    serde_json::from_str(&json).map_err(|error| sqlx::Error::Decode(error.into()))
 }

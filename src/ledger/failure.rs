@@ -7,6 +7,7 @@ const POSTGRES_OUTAGES: [&str; 4] = ["25006", "08", "53", "57P"];
 /// PostgreSQL: a prepared statement that this session made is missing, or one that it did not make is there.
 const POSTGRES_OTHER_SESSION: [&str; 2] = ["26000", "42P05"];
 
+const POSTGRES_FORBIDDEN: &str = "42501";
 const SQLITE_BUSY: u32 = 5;
 const SQLITE_IOERR: u32 = 10;
 const SQLITE_CORRUPT: u32 = 11;
@@ -29,6 +30,10 @@ pub(super) fn is_outage(error: &sqlx::Error) -> bool {
     matches!(error, sqlx::Error::Io(_) | sqlx::Error::PoolTimedOut)
         || postgres_code(error).is_some_and(is_postgres_outage)
         || matches!(sqlite_code(error), Some(SQLITE_BUSY | SQLITE_IOERR | SQLITE_FULL))
+}
+
+pub(super) fn is_forbidden(error: &sqlx::Error) -> bool {
+    postgres_code(error).is_some_and(|code| code == POSTGRES_FORBIDDEN)
 }
 
 /// The cause and its fix where the driver's own words would give neither, and else those.

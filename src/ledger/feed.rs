@@ -44,14 +44,17 @@ impl Ledger {
             .map(row::timestamp_from_micros))
     }
 
-    /// The `seq` at which the batch after `seq` ends. Zero if there is none.
-    pub(super) async fn end_of_batch(&self, seq: i64) -> Result<i64> {
+    /// The `seq` at which the batch after `seq` ends, of one cluster's entries or of all. Zero if there is none.
+    pub(super) async fn end_of_batch(&self, seq: i64, cluster: Option<&str>) -> Result<i64> {
         let bytes = self.dialect.body_bytes();
-        let page = format!("SELECT seq, {bytes} AS bytes FROM entries WHERE seq > $1 ORDER BY seq LIMIT {PAGE}");
+        let wanted = if cluster.is_some() { "cluster = $2" } else { "$2 = ''" };
+        let page =
+            format!("SELECT seq, {bytes} AS bytes FROM entries WHERE seq > $1 AND {wanted} ORDER BY seq LIMIT {PAGE}");
         let summed = format!("SELECT seq, sum(bytes) OVER (ORDER BY seq) - bytes AS earlier FROM ({page}) AS page");
         let sql = format!("SELECT COALESCE(max(seq), 0) FROM ({summed}) AS summed WHERE earlier < {BATCH_BYTES}");
         Ok(sqlx::query_scalar(AssertSqlSafe(sql))
             .bind(seq)
+            .bind(cluster.unwrap_or_default())
             .fetch_one(&self.reader)
             .await?)
     }
@@ -179,7 +182,7 @@ impl Feed {
             Some(position) => position,
             None => *self.position.insert(self.ledger.cursor(&self.name).await?),
         };
-        let end = self.ledger.end_of_batch(position).await?;
+        let end = self.ledger.end_of_batch(position, None).await?;
         if end <= position {
             return Ok(None);
         }

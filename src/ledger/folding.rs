@@ -3,7 +3,7 @@
 use sqlx::{AnyConnection, AssertSqlSafe};
 
 use super::row::{enum_from_text, timestamp_from_micros};
-use super::settling::{for_ids, reserve_seq};
+use super::settling::for_ids;
 use super::{Ledger, Result};
 use crate::settle::fold::{LikeWrite, fold};
 
@@ -17,12 +17,15 @@ impl Ledger {
     ///
     /// It stays behind open drift, which needs each write's record.
     pub(crate) async fn fold_after(&self, cluster: &str, seq: i64) -> Result<i64> {
-        let start = seq.max(self.cursor("frozen").await?);
-        let sql = "SELECT COALESCE(MAX(seq), 0) FROM (SELECT seq FROM entries WHERE seq > $1 AND seq <= $2 ORDER BY seq LIMIT $3) AS next";
+        let frozen = self.cursor("frozen").await?;
+        let start = seq.max(frozen);
+        let sql = "SELECT COALESCE(MAX(seq), 0) FROM (SELECT seq FROM entries \
+            WHERE seq > $1 AND seq <= $2 AND cluster = $4 ORDER BY seq LIMIT $3) AS next";
         let query = sqlx::query_scalar(sql)
             .bind(start)
             .bind(self.drift_cursor(cluster).await?)
-            .bind(STEP);
+            .bind(STEP)
+            .bind(cluster);
         let end: i64 = query.fetch_one(&self.reader).await?;
         if end <= start {
             return Ok(start);
@@ -36,25 +39,25 @@ impl Ledger {
             .fetch_all(&self.reader)
             .await?;
         for routines in routines.chunks(ROUTINES_AT_ONCE) {
-            let mut transaction = self.writer.begin().await?;
-            reserve_seq(&mut transaction, 0).await?;
+            let mut numbering = self.begin_numbering(0).await?;
+            numbering.will_change_from(frozen + 1);
             for routine in routines {
-                fold_routine(&mut transaction, *routine, end).await?;
+                fold_routine(&mut numbering.transaction, *routine, cluster, end).await?;
             }
-            transaction.commit().await?;
+            numbering.commit(&[]).await?;
         }
         Ok(end)
     }
 }
 
-async fn fold_routine(connection: &mut AnyConnection, routine: i64, end: i64) -> Result<()> {
+async fn fold_routine(connection: &mut AnyConnection, routine: i64, cluster: &str, end: i64) -> Result<()> {
     let sql = format!(
         "SELECT id, outcome, count, since, time, routine_kept FROM entries WHERE routine = $1 AND routine <> 0 \
         AND seq > (SELECT cursors.seq FROM cursors WHERE cursors.name = 'frozen') AND seq <= $2 AND evidence = '' \
-        ORDER BY time, id LIMIT {}",
+        AND cluster || '' = $3 ORDER BY time, id LIMIT {}",
         STEP * 2
     );
-    let query = sqlx::query_as(AssertSqlSafe(sql)).bind(routine).bind(end);
+    let query = sqlx::query_as(AssertSqlSafe(sql)).bind(routine).bind(end).bind(cluster);
     let rows: Vec<(i64, String, i64, i64, i64, i64)> = query.fetch_all(&mut *connection).await?;
     let kept = rows
         .first()

@@ -10,7 +10,8 @@
 //! `pool` replaces connections that lead nowhere useful, `deleted_file` a file that has gone, and `failovers` notices
 //! a server that has lost rows. `failure` says which errors will pass, and `health` tests the whole.
 //!
-//! The one risk is a reader that skips an entry. So ids become visible in order, and so do the values of `seq`.
+//! The one risk is a reader that skips an entry. So one cluster's ids become visible in order, and so do all values of
+//! `seq`. `numbering` does that without ever waiting for a spoke.
 //!
 //! The SQL is the same for both databases, apart from the few lines that ask for the [`Dialect`].
 
@@ -25,6 +26,7 @@ mod failure;
 mod feed;
 mod folding;
 mod health;
+mod numbering;
 mod open;
 mod pool;
 mod presence;
@@ -35,12 +37,14 @@ mod row;
 mod seals;
 mod settings;
 mod settling;
+mod spokes;
 mod sqlite_file;
 
 #[cfg(test)]
 mod tests;
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 
 use sqlx::AnyPool;
 use tokio::sync::Notify;
@@ -59,6 +63,7 @@ pub use recorder::Recorder;
 pub(crate) use retention::EMPTIED_ROWS_KEPT;
 pub use retention::Trimmed;
 pub(crate) use seals::NewSeal;
+pub(crate) use spokes::Spoke;
 
 /// A reader takes this much JSON at a time, and the entry that crosses it.
 const BATCH_BYTES: usize = 1 << 20;
@@ -104,7 +109,11 @@ pub struct Ledger {
     /// On SQLite this is one connection, so this process's writers take turns instead of polling a lock.
     writer: AnyPool,
     reader: AnyPool,
+    /// The cluster's name, if this is a spoke on the hub's PostgreSQL. Both pools are then the same one connection.
+    spoke: Option<Arc<str>>,
     failovers: Arc<failovers::Failovers>,
+    /// How often this process has saved open drift.
+    drift_saves: Arc<AtomicU64>,
     /// Wakes this process's feeds.
     settled: Arc<Notify>,
 }
@@ -113,6 +122,18 @@ impl Ledger {
     /// Whether several replicas can use it at once.
     pub fn is_shared(&self) -> bool {
         self.dialect == Dialect::Postgres
+    }
+
+    /// Whether this is one of many spokes on the hub's database, and so should ask little while nothing happens.
+    pub(crate) fn is_hubs(&self) -> bool {
+        self.spoke.is_some()
+    }
+
+    /// Its key in a table that has no column for the cluster.
+    fn own_key(&self, name: &str) -> String {
+        self.spoke
+            .as_ref()
+            .map_or_else(|| name.to_owned(), |cluster| spokes_key(cluster, name))
     }
 
     /// Resolves when this process next settles something, even if that is before it is awaited.
@@ -135,6 +156,10 @@ impl Ledger {
         self.reader.close().await;
         self.writer.close().await;
     }
+}
+
+fn spokes_key(cluster: &str, name: &str) -> String {
+    format!("{cluster}\n{name}")
 }
 
 /// Gives up on a database that has stopped answering without closing the connection.

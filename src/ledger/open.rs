@@ -17,18 +17,30 @@ const COMPRESSED_BODY: (i64, &str, &str) = (2, "compressed body", include_str!("
 
 /// These only add what an earlier release can ignore. They are listed in a table of their own, where that release does
 /// not look, so it goes on opening the ledger: in a rolling upgrade, or on a spoke that is upgraded later.
-const ADDITIONS: [(i64, &str, &str); 3] = [
+const ADDITIONS: [(i64, &str, &str); 5] = [
     (1, "open drift", include_str!("migrations/addition_1_open_drift.sql")),
     (2, "deletions", include_str!("migrations/addition_2_deletions.sql")),
     (3, "evidence", include_str!("migrations/addition_3_evidence.sql")),
+    (4, "spokes", include_str!("migrations/addition_4_spokes.sql")),
+    (
+        SPOKE_ROLES,
+        "spoke roles",
+        include_str!("migrations/addition_5_spoke_roles.sql"),
+    ),
 ];
+/// SQLite has no roles.
+const SPOKE_ROLES: i64 = 5;
 const ADDITIONS_TABLE: &str = "_sqlx_additions";
 
 /// The driver's own lock belongs to the session, and would stay taken after a failure.
 const ONE_MIGRATOR_AT_A_TIME: &str = "SELECT 1 FROM pg_advisory_xact_lock(hashtext('driftgate migrations'))";
+const NOT_READY_FOR_SPOKE: &str = "this role cannot use it yet. Upgrade the hub first, \
+    and run the SQL that `driftgate spoke` prints";
 const MAX_TRIES: u32 = 4;
 const READERS: u32 = 3;
 const POSTGRES_WRITERS: u32 = 3;
+/// To check its connection before each use would double a spoke's queries.
+const SPOKES_CHECK_INTERVAL: Duration = Duration::from_secs(30);
 
 impl Ledger {
     /// Opens `sqlite://PATH`, making the file if need be, or `postgres://…`.
@@ -40,10 +52,15 @@ impl Ledger {
 
     /// Connects to nothing yet. Until [`Self::migrate`] has passed, any other call may fail.
     pub fn at(url: &str) -> Result<Self> {
+        Self::of(url, None)
+    }
+
+    /// Like [`Self::at`]. `spoke` is this cluster's name, if it is one.
+    pub(crate) fn of(url: &str, spoke: Option<&str>) -> Result<Self> {
         sqlx::any::install_default_drivers();
         let ledger = match url.strip_prefix("sqlite://") {
             Some(path) => Self::in_sqlite(url, Path::new(path)),
-            None => Self::in_postgres(url),
+            None => Self::in_postgres(url, spoke),
         };
         ledger.map_err(|error| Error::Open {
             place: place(url),
@@ -60,18 +77,29 @@ impl Ledger {
             writer: pool::sqlite(&file, 1)?,
             reader: pool::sqlite(&file, READERS)?,
             file: Some(file),
+            spoke: None,
+            drift_saves: Arc::default(),
             failovers: Arc::default(),
             settled: Arc::default(),
         })
     }
 
-    fn in_postgres(url: &str) -> anyhow::Result<Self> {
+    fn in_postgres(url: &str, spoke: Option<&str>) -> anyhow::Result<Self> {
         let failovers = Arc::default();
+        let (writer, reader) = if spoke.is_some() {
+            let only = pool::postgres(url, 1, SPOKES_CHECK_INTERVAL, &failovers)?;
+            (only.clone(), only)
+        } else {
+            let pool = |size| pool::postgres(url, size, Duration::ZERO, &failovers);
+            (pool(POSTGRES_WRITERS)?, pool(READERS)?)
+        };
         Ok(Self {
             dialect: Dialect::Postgres,
             place: place(url).into(),
-            writer: pool::postgres(url, POSTGRES_WRITERS, &failovers)?,
-            reader: pool::postgres(url, READERS, &failovers)?,
+            writer,
+            reader,
+            spoke: spoke.map(Arc::from),
+            drift_saves: Arc::default(),
             failovers,
             file: None,
             settled: Arc::default(),
@@ -92,6 +120,11 @@ impl Ledger {
                 Ok(()) => return Ok(()),
                 Err(MigrateError::VersionMissing(_)) => {
                     return Err(self.cannot_open("a later release of driftgate has upgraded it: run that release"));
+                }
+                Err(MigrateError::Execute(error) | MigrateError::ExecuteMigration(error, _))
+                    if self.is_hubs() && failure::is_forbidden(&error) =>
+                {
+                    return Err(self.cannot_open(NOT_READY_FOR_SPOKE));
                 }
                 Err(MigrateError::Execute(error)) if self.is_shared() => return Err(self.failure_to_open(error)),
                 // A pod's two containers start together, and both try to make the tables.
@@ -115,6 +148,25 @@ impl Ledger {
     }
 
     async fn migrate_postgres(&self) -> std::result::Result<(), MigrateError> {
+        if !(self.is_hubs() && self.has_hub_migrated().await?) {
+            self.run_postgres_migrations().await?;
+        }
+        self.failovers.start_checking();
+        Ok(self.refuse_shared_sessions().await?)
+    }
+
+    /// A spoke may lack the right to change the schema, and must not hold the lock that others wait for at their start.
+    async fn has_hub_migrated(&self) -> std::result::Result<bool, MigrateError> {
+        let sql = "SELECT (SELECT max(version) FROM _sqlx_migrations), (SELECT max(version) FROM _sqlx_additions)";
+        match sqlx::query_as::<_, (i64, i64)>(sql).fetch_one(&self.writer).await {
+            Ok((schema, _)) if schema > ENTRIES.0 => Err(MigrateError::VersionMissing(schema)),
+            Ok((_, addition)) => Ok(ADDITIONS.iter().all(|(version, ..)| *version <= addition)),
+            Err(error) if failure::is_outage(&error) => Err(error.into()),
+            Err(_) => Ok(false),
+        }
+    }
+
+    async fn run_postgres_migrations(&self) -> std::result::Result<(), MigrateError> {
         let mut transaction = self.writer.begin().await?;
         sqlx::raw_sql(ONE_MIGRATOR_AT_A_TIME).execute(&mut *transaction).await?;
         // An index on a large ledger takes longer to build than any other statement may.
@@ -122,9 +174,7 @@ impl Ledger {
             .execute(&mut *transaction)
             .await?;
         run_migrations(self.dialect, &mut transaction).await?;
-        transaction.commit().await?;
-        self.failovers.start_checking();
-        Ok(self.refuse_shared_sessions().await?)
+        Ok(transaction.commit().await?)
     }
 
     /// A pooler that gives two connections the same session would otherwise fail some calls, and only under load.
@@ -176,7 +226,9 @@ async fn run_migrations(dialect: Dialect, connection: &mut AnyConnection) -> std
     migrator(dialect, versions)
         .run_direct(None, &mut *connection, false)
         .await?;
-    let mut additions = migrator(dialect, &ADDITIONS);
+    let mut additions = ADDITIONS.to_vec();
+    additions.retain(|(version, ..)| dialect == Dialect::Postgres || *version != SPOKE_ROLES);
+    let mut additions = migrator(dialect, &additions);
     additions.dangerous_set_table_name(ADDITIONS_TABLE);
     additions.set_ignore_missing(true);
     additions.run_direct(None, connection, false).await

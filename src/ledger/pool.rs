@@ -2,8 +2,9 @@
 
 use std::path::Path;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
 use sqlx::any::AnyPoolOptions;
 use sqlx::postgres::{PgConnectOptions, PgSslMode};
 use sqlx::{AnyConnection, AnyPool, Connection, Executor, Row};
@@ -49,9 +50,16 @@ fn sqlite_url(path: &Path) -> String {
     format!("sqlite:{path}?mode=rw")
 }
 
-pub(super) fn postgres(url: &str, size: u32, failovers: &Arc<Failovers>) -> sqlx::Result<AnyPool> {
+/// A connection that was found writable is not asked again within `check_interval`.
+pub(super) fn postgres(
+    url: &str,
+    size: u32,
+    check_interval: Duration,
+    failovers: &Arc<Failovers>,
+) -> sqlx::Result<AnyPool> {
     let has_ca_variable = std::env::var_os("PGSSLROOTCERT").is_some_and(|path| !path.is_empty());
     let [on_connect, on_acquire] = [failovers.clone(), failovers.clone()];
+    let next_check = Arc::new(Mutex::new(Instant::now()));
     options(size)
         .after_connect(move |connection, _| {
             let failovers = on_connect.clone();
@@ -64,7 +72,18 @@ pub(super) fn postgres(url: &str, size: u32, failovers: &Arc<Failovers>) -> sqlx
         // The question also shows whether the connection is still alive.
         .before_acquire(move |connection, about| {
             let failovers = on_acquire.clone();
-            Box::pin(async move { Ok(is_writable(connection, &failovers).await? || about.age < MAX_READ_ONLY_AGE) })
+            let next_check = next_check.clone();
+            Box::pin(async move {
+                // A new connection is checked a few times, since it may have been made to a standby.
+                if Instant::now() < *next_check.lock() && about.age > MAX_READ_ONLY_AGE * 5 {
+                    return Ok(true);
+                }
+                let is_writable = is_writable(connection, &failovers).await?;
+                if is_writable {
+                    *next_check.lock() = Instant::now() + check_interval;
+                }
+                Ok(is_writable || about.age < MAX_READ_ONLY_AGE)
+            })
         })
         .connect_lazy(&verifying(url, has_ca_variable)?)
 }

@@ -11,11 +11,11 @@ use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::row::{MAX_ROWS, Row};
 use super::{Dialect, Ledger, in_time};
-use crate::argocd::AppId;
+use crate::argocd::{AppId, Application};
 use crate::clock;
 use crate::config::Config;
 use crate::decide::WriteRecords;
-use crate::entry::Entry;
+use crate::entry::{Entry, ObjectRef};
 use crate::metrics::{Counter, Gauge, Metrics, gauge_value};
 
 const MAX_GROUP: usize = 1024;
@@ -24,7 +24,7 @@ const MAX_WAIT_FOR_GROUP: Duration = Duration::from_millis(4);
 /// How long one group is retried, outages aside. Past that it is dropped, in case it is what the database refuses.
 const COMMIT_TIMEOUT: Duration = Duration::from_mins(5);
 
-type ProjectLookup = Box<dyn Fn(&AppId) -> Option<String> + Send + Sync>;
+type AppLookup = Box<dyn Fn(&AppId) -> Option<Arc<Application>> + Send + Sync>;
 
 #[derive(Clone)]
 pub struct Recorder(Arc<Inner>);
@@ -37,7 +37,7 @@ struct Inner {
     arrived: Notify,
     /// Set if this process has a webhook: its name among the replicas.
     replica: OnceLock<String>,
-    projects: OnceLock<ProjectLookup>,
+    apps: OnceLock<AppLookup>,
     /// How many rows have left the queue for good.
     done: watch::Sender<u64>,
     recorded: Counter,
@@ -105,7 +105,7 @@ impl Recorder {
             queue: Mutex::default(),
             arrived: Notify::new(),
             replica: OnceLock::new(),
-            projects: OnceLock::new(),
+            apps: OnceLock::new(),
             done: watch::Sender::new(0),
             recorded: metrics.metric("ledger_recorded", "Entries committed"),
             dropped: metrics.metric("ledger_dropped", "Entries dropped, which a gap stands for"),
@@ -131,17 +131,24 @@ impl Recorder {
     }
 
     fn row(&self, entry: Entry, mut records: WriteRecords) -> Row {
-        if let Some((app, project_of)) = entry.app.as_ref().zip(self.0.projects.get())
-            && records.project.is_empty()
+        if records.project.is_empty()
+            && let Some(app) = entry
+                .app
+                .as_ref()
+                .zip(self.0.apps.get())
+                .and_then(|(id, lookup)| lookup(id))
         {
-            records.project = project_of(app).unwrap_or_default();
+            records.project.clone_from(&app.project);
+            if entry.object == ObjectRef::application(&app.id) && !app.deploys_here(&self.0.config) {
+                app.destination.cluster().clone_into(&mut records.destination);
+            }
         }
         Row::with_records(entry, records, self.0.dialect)
     }
 
-    /// Gives it the means to find an entry's project.
-    pub(crate) fn set_projects(&self, lookup: ProjectLookup) {
-        drop(self.0.projects.set(lookup));
+    /// Gives it the means to find an entry's project and destination.
+    pub(crate) fn set_apps(&self, lookup: AppLookup) {
+        drop(self.0.apps.set(lookup));
     }
 
     pub(crate) fn set_replica(&self, name: String) {

@@ -28,7 +28,7 @@ const CAUSED: &str = "CASE WHEN holder = '' THEN 0 ELSE (SELECT COUNT(*) FROM en
 pub(super) struct Row {
     pub time: Timestamp,
     numbers: [i64; 5],
-    texts: [String; 15],
+    texts: [String; 16],
     /// None where the database compresses by itself.
     compressed: Option<Compressed>,
 }
@@ -80,6 +80,7 @@ impl Row {
             cascade,
             routine,
             project,
+            destination,
             ..
         } = records;
         let numbers = [
@@ -122,6 +123,7 @@ impl Row {
             cascade.as_ref().map(json).unwrap_or_default(),
             indexable_text(cascade.map(|cascade| cascade.key).unwrap_or_default()),
             indexable_text(project),
+            indexable_text(destination),
         ];
         Self {
             time,
@@ -175,7 +177,7 @@ impl Dialect {
         };
         format!(
             "time, drift, drift_kinds, person, routine, routine_kept, cluster, username, app, api_group, kind, namespace, \
-            name, operation, outcome, body, evidence, drift_record, cascade_record, holder, project{compressed}"
+            name, operation, outcome, body, evidence, drift_record, cascade_record, holder, project, destination{compressed}"
         )
     }
 

@@ -6,8 +6,8 @@ use jiff::Timestamp;
 use sqlx::any::AnyRow;
 use sqlx::{AssertSqlSafe, Row as _};
 
+use super::numbering::reserve_seq;
 use super::row::{self, Row};
-use super::settling::reserve_seq;
 use super::{Dialect, Ledger, Result};
 use crate::decide::WriteRecords;
 use crate::entry::{Entry, FullEntry};
@@ -29,7 +29,7 @@ const NUMBERS: [&str; 10] = [
     "person",
     "corrects",
 ];
-const TEXTS: [&str; 14] = [
+const TEXTS: [&str; 15] = [
     "cluster",
     "username",
     "inferred",
@@ -43,6 +43,7 @@ const TEXTS: [&str; 14] = [
     "holder",
     "cause_user",
     "project",
+    "destination",
     "body",
 ];
 /// An earlier release folds an entry for up to a day.
@@ -102,7 +103,7 @@ impl Ledger {
 
     /// Hands the next batch of the rows in this range to `visit`. Returns the `seq` at which that batch ends.
     async fn next_rows(&self, after: i64, through: i64, mut visit: impl FnMut(&AnyRow) -> Result<()>) -> Result<i64> {
-        let end = match self.end_of_batch(after).await? {
+        let end = match self.end_of_batch(after, None).await? {
             end if end > after => end.min(through),
             _ => through,
         };

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use sqlx::any::AnyRow;
 use sqlx::{AnyConnection, AssertSqlSafe, Row as _};
 
-use super::append::ONE_APPENDER_AT_A_TIME;
+use super::numbering::{IS_NOT_FROZEN, array};
 use super::row::{self, MAX_ROWS, Row};
 use super::{Dialect, Ledger, Result};
 use crate::decide::WriteRecords;
@@ -15,10 +15,6 @@ use crate::settle::{LastKnownState, Settled, Settlement, Unsettled};
 
 const MAX_PRESUMED_LOST: usize = 10_000;
 const MAX_IDS: usize = 1000;
-/// SQL for a row of `entries` that may still change.
-pub(super) const IS_NOT_FROZEN: &str =
-    "(entries.seq IS NULL OR entries.seq > (SELECT cursors.seq FROM cursors WHERE cursors.name = 'frozen'))";
-
 impl Ledger {
     /// In the order of their ids.
     pub async fn unsettled(&self, cluster: &str, after: i64, limit: usize) -> Result<Vec<Unsettled>> {
@@ -63,6 +59,7 @@ impl Ledger {
 
     /// The last known state of each of these objects. One with no readable row is left out.
     pub async fn heads(&self, uids: &[String]) -> Result<Vec<(String, LastKnownState)>> {
+        let prefix = self.own_key("");
         let mut heads = Vec::new();
         for uids in uids.chunks(MAX_ROWS) {
             let sql = format!(
@@ -72,13 +69,11 @@ impl Ledger {
             let query = sqlx::query_as(AssertSqlSafe(sql));
             let query = uids
                 .iter()
-                .fold(query, |query, uid| query.bind(row::indexable_text(uid.clone())));
+                .fold(query, |query, uid| query.bind(row::indexable_text(self.own_key(uid))));
             let found: Vec<(String, String)> = query.fetch_all(&self.reader).await?;
-            heads.extend(
-                found
-                    .into_iter()
-                    .filter_map(|(uid, head)| Some((uid, serde_json::from_str(&head).ok()?))),
-            );
+            heads.extend(found.into_iter().filter_map(|(uid, head)| {
+                Some((uid.strip_prefix(&prefix)?.to_owned(), serde_json::from_str(&head).ok()?))
+            }));
         }
         Ok(heads)
     }
@@ -90,44 +85,33 @@ impl Ledger {
 
     /// Like [`Self::settle`]. The entries that are only `presumed` lost keep their evidence until they are `confirmed`.
     pub(crate) async fn settle_with(&self, settlement: &Settlement, presumed: &[i64], confirmed: &[i64]) -> Result<()> {
-        let mut transaction = self.writer.begin().await?;
         let count = i64::try_from(settlement.settled.len()).unwrap_or_default();
-        let last = reserve_seq(&mut transaction, count).await?;
+        let mut numbering = self.begin_numbering(count).await?;
+        let settled_ids = || settlement.settled.iter().map(|settled| settled.id);
+        numbering
+            .will_change(settled_ids().chain(settlement.folded.iter().copied()))
+            .await?;
+        let seq = numbering.reserved.map(|last| last - count);
+        let connection = &mut *numbering.transaction;
 
-        let gaps = gaps(self.dialect, &mut transaction, &settlement.gaps).await?;
-        self.insert(&mut transaction, &gaps).await?;
-        let mut updated = set_outcomes(
-            self.dialect,
-            &mut transaction,
-            &settlement.settled,
-            presumed,
-            last - count,
-        )
-        .await?;
+        let gaps = gaps(self.dialect, connection, &settlement.gaps).await?;
+        self.insert(connection, &gaps).await?;
+        let mut updated = set_outcomes(self.dialect, connection, &settlement.settled, presumed, seq).await?;
         for settled in settlement
             .settled
             .iter()
             .filter(|settled| !updated.contains_key(&settled.id))
         {
-            self.correct(&mut transaction, settled).await?;
+            self.correct(connection, settled).await?;
         }
+        let to_number: Vec<_> = settled_ids().filter(|id| updated.contains_key(id)).collect();
         updated.retain(|_, cascade_record| !cascade_record.is_empty());
-        self.settle_cascades(&mut transaction, updated.into_iter().collect())
-            .await?;
-        for_ids(
-            &mut transaction,
-            &format!("DELETE FROM entries WHERE {IS_NOT_FROZEN} AND"),
-            &settlement.folded,
-        )
-        .await?;
-        for_ids(
-            &mut transaction,
-            "UPDATE entries SET evidence = '', cascade_record = '' WHERE",
-            confirmed,
-        )
-        .await?;
-        set_heads(self.dialect, &mut transaction, &settlement.heads).await?;
-        transaction.commit().await?;
+        self.settle_cascades(connection, updated.into_iter().collect()).await?;
+        let delete = format!("DELETE FROM entries WHERE {IS_NOT_FROZEN} AND");
+        for_ids(connection, &delete, &settlement.folded).await?;
+        self.forget_evidence(connection, confirmed).await?;
+        self.set_heads(connection, &settlement.heads).await?;
+        let last = numbering.commit(&to_number).await?;
         self.failovers.note_seq(last);
         self.settled.notify_waiters();
         Ok(())
@@ -135,9 +119,7 @@ impl Ledger {
 
     /// A sealed entry never changes, so a copy of it gets the new outcome.
     async fn correct(&self, connection: &mut AnyConnection, settled: &Settled) -> Result<()> {
-        if self.is_shared() {
-            sqlx::query(ONE_APPENDER_AT_A_TIME).execute(&mut *connection).await?;
-        }
+        self.take_turn_to_append(connection).await?;
         let columns = self.dialect.inserted_columns();
         let values = columns.replace("outcome", "$1").replace("evidence", "''");
         let sql = format!(
@@ -148,12 +130,42 @@ impl Ledger {
             .bind(settled.outcome.to_string())
             .bind(settled.id);
         query.execute(&mut *connection).await?;
+        self.forget_evidence(connection, &[settled.id]).await
+    }
+
+    async fn forget_evidence(&self, connection: &mut AnyConnection, ids: &[i64]) -> Result<()> {
+        // A spoke's role may not itself change an entry that is sealed.
+        if self.is_hubs() && !ids.is_empty() {
+            let sql = format!("SELECT driftgate_forget_evidence({})", array(ids.iter().copied()));
+            sqlx::raw_sql(AssertSqlSafe(sql)).execute(connection).await?;
+            return Ok(());
+        }
         for_ids(
             connection,
             "UPDATE entries SET evidence = '', cascade_record = '' WHERE",
-            &[settled.id],
+            ids,
         )
         .await
+    }
+
+    async fn set_heads(&self, connection: &mut AnyConnection, heads: &[(String, LastKnownState)]) -> Result<()> {
+        for heads in heads.chunks(MAX_ROWS) {
+            let sql = format!(
+                "INSERT INTO heads (uid, time, head) VALUES {} \
+            ON CONFLICT (uid) DO UPDATE SET time = excluded.time, head = excluded.head",
+                self.dialect.placeholders(heads.len(), 3)
+            );
+            let query = heads
+                .iter()
+                .fold(sqlx::query(AssertSqlSafe(sql)), |query, (uid, head)| {
+                    query
+                        .bind(row::indexable_text(self.own_key(uid)))
+                        .bind(head.time.as_microsecond())
+                        .bind(row::json(head))
+                });
+            query.execute(&mut *connection).await?;
+        }
+        Ok(())
     }
 }
 
@@ -165,15 +177,6 @@ fn unsettled(row: &AnyRow) -> Result<Unsettled> {
         drift: row.try_get::<i64, _>(3)? != 0,
         evidence: serde_json::from_str(row.try_get(4)?).ok(),
     })
-}
-
-/// Returns the last of the next `count` values of `seq`.
-///
-/// The row's lock is held to the commit. So each `seq` becomes visible after all lower ones, and no entry is frozen
-/// while this transaction changes it.
-pub(super) async fn reserve_seq(connection: &mut AnyConnection, count: i64) -> Result<i64> {
-    let reserve = sqlx::query_scalar("UPDATE cursors SET seq = seq + $1 WHERE name = 'seq' RETURNING seq");
-    Ok(reserve.bind(count).fetch_one(connection).await?)
 }
 
 /// Runs a statement that ends in `WHERE` or `AND` for the entries with these ids.
@@ -223,19 +226,25 @@ async fn gaps(dialect: Dialect, connection: &mut AnyConnection, found: &[(i64, T
     Ok(gaps)
 }
 
-/// Returns the cascade record of each entry that it has changed, by id.
+/// Numbers the entries from past `reserved_after`, if that is given. Returns the cascade record of each that it has changed.
 async fn set_outcomes(
     dialect: Dialect,
     connection: &mut AnyConnection,
     settled: &[Settled],
     presumed: &[i64],
-    mut seq: i64,
+    reserved_after: Option<i64>,
 ) -> Result<BTreeMap<i64, String>> {
+    let new_seq = if reserved_after.is_some() {
+        "v.column2"
+    } else {
+        "entries.seq"
+    };
+    let mut seq = reserved_after.unwrap_or_default();
     let presumed: BTreeSet<_> = presumed.iter().collect();
     let mut updated = BTreeMap::new();
     for settled in settled.chunks(MAX_ROWS) {
         let sql = format!(
-            "UPDATE entries SET seq = v.column2, outcome = v.column3, attempts = v.column4, count = v.column5, \
+            "UPDATE entries SET seq = {new_seq}, outcome = v.column3, attempts = v.column4, count = v.column5, \
             since = v.column6, evidence = CASE v.column7 WHEN 0 THEN '' ELSE evidence END \
             FROM (VALUES {}) AS v WHERE entries.id = v.column1 AND {IS_NOT_FROZEN} \
             RETURNING id, cascade_record",
@@ -266,24 +275,4 @@ async fn set_outcomes(
         updated.extend(query.fetch_all(&mut *connection).await?);
     }
     Ok(updated)
-}
-
-async fn set_heads(dialect: Dialect, connection: &mut AnyConnection, heads: &[(String, LastKnownState)]) -> Result<()> {
-    for heads in heads.chunks(MAX_ROWS) {
-        let sql = format!(
-            "INSERT INTO heads (uid, time, head) VALUES {} \
-            ON CONFLICT (uid) DO UPDATE SET time = excluded.time, head = excluded.head",
-            dialect.placeholders(heads.len(), 3)
-        );
-        let query = heads
-            .iter()
-            .fold(sqlx::query(AssertSqlSafe(sql)), |query, (uid, head)| {
-                query
-                    .bind(row::indexable_text(uid.clone()))
-                    .bind(head.time.as_microsecond())
-                    .bind(row::json(head))
-            });
-        query.execute(&mut *connection).await?;
-    }
-    Ok(())
 }

@@ -16,6 +16,7 @@ use crate::metrics::Metrics;
 
 const FIRST_CLOCK_TIMEOUT: Duration = Duration::from_secs(3);
 const CLOCK_INTERVAL: Duration = Duration::from_secs(10);
+const SPOKES_CLOCK_INTERVAL: Duration = Duration::from_mins(1);
 
 impl Context {
     /// Opens the ledger, and returns once the snapshot has been filled.
@@ -38,7 +39,7 @@ impl Context {
         let config = full_config.base.clone();
         let local = Api::connect(kubeconfig).await?;
         let hub = local.hub(&config).await?;
-        let ledger = open_ledger(&config.ledger.url, &shutdown).await?;
+        let ledger = open_ledger(&config, &shutdown).await?;
         let watching = ledger.clone().replace_when_deleted(config.cluster.clone());
         tokio::spawn(shutdown.clone().run_until_cancelled_owned(watching));
         if ledger.is_shared() {
@@ -58,8 +59,17 @@ impl Context {
             shutdown,
         });
         let weak = Arc::downgrade(&context);
-        let project_of = move |app: &AppId| Some(weak.upgrade()?.snapshot.app(app)?.project.clone());
-        context.recorder.set_projects(Box::new(project_of));
+        context
+            .recorder
+            .set_apps(Box::new(move |app: &AppId| weak.upgrade()?.snapshot.app(app)));
+        if context.ledger.is_hubs() {
+            tokio::spawn(
+                context
+                    .shutdown
+                    .clone()
+                    .run_until_cancelled_owned(announce_spoke(context.clone())),
+            );
+        }
         if context.ledger.is_shared() {
             tokio::spawn(
                 context
@@ -73,6 +83,13 @@ impl Context {
     }
 }
 
+async fn announce_spoke(context: Arc<Context>) {
+    while let Err(error) = ledger::in_time(context.ledger.announce_spoke(&context.config)).await {
+        tracing::debug!(%error, "cannot tell the hub this cluster's names");
+        tokio::time::sleep(CLOCK_INTERVAL).await;
+    }
+}
+
 /// Keeps the clock by PostgreSQL's, and records a gap for the entries that a failover loses.
 async fn follow_database(context: Arc<Context>) {
     let Context {
@@ -81,8 +98,13 @@ async fn follow_database(context: Arc<Context>) {
         config,
         ..
     } = &*context;
+    let interval = if ledger.is_hubs() {
+        SPOKES_CLOCK_INTERVAL
+    } else {
+        CLOCK_INTERVAL
+    };
     loop {
-        if let Ok(since) = tokio::time::timeout(CLOCK_INTERVAL, ledger.next_loss()).await {
+        if let Ok(since) = tokio::time::timeout(interval, ledger.next_loss()).await {
             let why = "The database lost its newest entries, as after a failover to a standby that lagged";
             recorder
                 .record([Entry::gap(&config.cluster, since, clock::now(), why)])
@@ -96,8 +118,8 @@ async fn follow_database(context: Arc<Context>) {
 
 /// If the database is down, read-only or full, this returns all the same and migrates it later, so that the webhook can
 /// guard and protect overrides meanwhile. Entries wait in the recorder.
-async fn open_ledger(url: &str, shutdown: &CancellationToken) -> ledger::Result<Ledger> {
-    let ledger = Ledger::at(url)?;
+async fn open_ledger(config: &Config, shutdown: &CancellationToken) -> ledger::Result<Ledger> {
+    let ledger = Ledger::of(&config.ledger.url, Some(&*config.cluster).filter(|_| config.is_spoke()))?;
     let mut error = match ledger.migrate().await {
         Err(error) if error.is_outage() => error,
         other => return other.map(|()| ledger),

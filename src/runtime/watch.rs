@@ -41,10 +41,13 @@ pub(super) async fn start(context: &Arc<Context>) {
     let count: Gauge = context.metrics.metric("applications", "Applications in the snapshot");
     let apps = WatchedKind::new(names::GROUP, "v1alpha1", "Application", None).essential();
     let apps = apps.spawn(context, move |context, (namespace, name), app: Option<Application>| {
-        context.snapshot.set_app(
-            AppId::new(namespace, name),
-            app.filter(|app| app.is_ours(&context.config)),
-        );
+        let config = &context.config;
+        let id = AppId::new(namespace, name);
+        let app = app.filter(|app| app.is_ours(config) && (!config.is_spoke() || app.deploys_here(config)));
+        // Another cluster's app must cost a spoke no copy of its snapshot.
+        if app.is_some() || context.snapshot.app(&id).is_some() {
+            context.snapshot.set_app(id, app);
+        }
         count.set(gauge_value(context.snapshot.read().apps.count()));
     });
 

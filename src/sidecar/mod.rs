@@ -4,7 +4,7 @@
 //! 1. `settle` finds out which of the writes that the webhook admitted were stored.
 //! 2. `drift`, `refresh`, `events` and `export` follow the settled entries, each with its own cursor in the ledger.
 //! 3. `rescue`, `explain` and `expiry` follow the Applications in the snapshot.
-//! 4. `deletions`, `canary`, `folding`, `seals` and `retention` run by the clock.
+//! 4. `deletions`, `canary`, `folding`, `namespaces`, `seals` and `retention` run by the clock.
 //!
 //! The risk is that a loop can be dropped at any `await`, when the Lease is lost, and that two leaders can overlap. So
 //! what must last is in the ledger, and a step must be safe to repeat.
@@ -19,6 +19,7 @@ mod expiry;
 pub mod explain;
 mod export;
 mod folding;
+mod namespaces;
 mod refresh;
 mod rescue;
 mod retention;
@@ -75,6 +76,9 @@ async fn lead(context: Arc<Context>, sealer: Arc<Sealer>) {
     loops.spawn(drift::run(context.clone()));
     loops.spawn(folding::run(context.clone()));
     loops.spawn(canary::run(context.clone()));
+    if context.ledger.is_hubs() {
+        loops.spawn(namespaces::report(context.clone()));
+    }
     // A spoke may not write to Applications. The hub does all this for it, from the ledger that they share.
     if !context.config.is_spoke() {
         loops.spawn(while_on(context.clone(), refresh::run));

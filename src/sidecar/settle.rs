@@ -25,6 +25,7 @@ use crate::runtime::{Context, RateLimit};
 use crate::settle::{GetResult, GetTimes, Sight, Tracker};
 
 const TICK: Duration = Duration::from_millis(40);
+const TICK_OF_AN_IDLE_SPOKE: Duration = Duration::from_secs(2);
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(1);
 const PAGE_SIZE: usize = 1000;
 const MAX_CONCURRENT_GETS: usize = 32;
@@ -91,6 +92,7 @@ impl Settler {
         let ledger = &context.ledger;
         in_time(self.take_up()).await?;
         let losses = ledger.losses();
+        let mut last_work = Instant::now();
         while ledger.losses() == losses {
             let is_caught_up = in_time(self.load()).await?;
             self.use_answers();
@@ -104,9 +106,12 @@ impl Settler {
                 }
             }
             self.held.set(gauge_value(self.tracker.held()));
+            if self.tracker.held() > 0 || !settlement.is_empty() || !ledger.is_hubs() {
+                last_work = Instant::now();
+            }
             if is_caught_up {
                 self.send_gets();
-                sleep(TICK).await;
+                sleep((last_work.elapsed() / 10).clamp(TICK, TICK_OF_AN_IDLE_SPOKE)).await;
             }
         }
         // The gap for the lost rows is on its way.

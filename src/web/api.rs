@@ -10,8 +10,7 @@ use http::{HeaderMap, HeaderName, header};
 
 use super::listing::Listing;
 use super::params::FullParams;
-use super::{Problem, coverage};
-use crate::clock;
+use super::{Problem, coverage, spokes};
 use crate::entry::{RawEntry, csv};
 use crate::ledger::{FullFilter, Matches, Stretch, in_time};
 use crate::runtime::Context;
@@ -36,12 +35,9 @@ pub(super) fn routes() -> Router<Arc<Context>> {
 }
 
 /// The query as a filter, and its cursor.
-fn search(context: &Context, RawQuery(query): RawQuery) -> Result<(FullFilter, Option<i64>), Problem> {
+async fn search(context: &Context, RawQuery(query): RawQuery) -> Result<(FullFilter, Option<i64>), Problem> {
     let params = FullParams::parse(query.as_deref()).map_err(Problem::bad_request)?;
-    let filter = params
-        .filter(&context.snapshot.read(), clock::now())
-        .map_err(Problem::bad_request)?;
-    Ok((filter, params.cursor))
+    Ok((spokes::filter(context, &params).await?, params.cursor))
 }
 
 /// Keeps to the request's [`MAX_BYTES`]. True if that leaves entries out.
@@ -66,7 +62,7 @@ async fn page_of_history(
     headers: &HeaderMap,
     listing: impl FnOnce(Matches) -> Listing,
 ) -> Result<Response, Problem> {
-    let (filter, None) = search(context, query)? else {
+    let (filter, None) = search(context, query).await? else {
         return Err(Problem::bad_request(format!(
             "`cursor` is for {FEED}. Here, page with `before`"
         )));
@@ -125,7 +121,7 @@ async fn history_csv(
 
 /// Without a cursor it gives only the cursor of the present.
 async fn feed(State(context): State<Arc<Context>>, query: RawQuery, headers: HeaderMap) -> Result<Response, Problem> {
-    let (filter, cursor) = search(&context, query)?;
+    let (filter, cursor) = search(&context, query).await?;
     if filter.before.is_some() {
         return Err(Problem::bad_request(format!(
             "`before` is for {HISTORY}. Here, page with `cursor`"

@@ -8,9 +8,8 @@ use axum::{Json, Router};
 use http::HeaderName;
 use serde::{Deserialize, Serialize};
 
-use super::Problem;
 use super::params::FullParams;
-use crate::clock;
+use super::{Problem, spokes};
 use crate::entry::summary;
 use crate::ledger::{Coverage, Filter, FullFilter, Gap, in_time};
 use crate::runtime::Context;
@@ -60,8 +59,13 @@ impl CoverageAnswer {
 pub(crate) fn gap_sentence(gap: &Gap) -> String {
     let [since, until] = [gap.since, gap.until].map(summary::time);
     let place = gap.object.as_ref().map(|object| format!(" in {}", object.key()));
+    let cluster = if gap.cluster == "in-cluster" {
+        String::new()
+    } else {
+        format!(" on {}", gap.cluster)
+    };
     format!(
-        "Gap{} from {since} to {until}: {}",
+        "Gap{}{cluster} from {since} to {until}: {}",
         place.unwrap_or_default(),
         gap.message
     )
@@ -72,9 +76,7 @@ async fn coverage(
     RawQuery(query): RawQuery,
 ) -> Result<Json<CoverageAnswer>, Problem> {
     let params = FullParams::parse(query.as_deref()).map_err(Problem::bad_request)?;
-    let filter = params
-        .filter(&context.snapshot.read(), clock::now())
-        .map_err(Problem::bad_request)?;
+    let filter = spokes::filter(&context, &params).await?;
     let gaps = filter.limit.unwrap_or(DEFAULT_GAPS) as usize;
     Ok(Json(CoverageAnswer::of(&context, &filter, gaps).await?))
 }
@@ -122,10 +124,14 @@ async fn unknown_names(context: &Context, filter: &FullFilter) -> Result<Vec<Str
         searches.push((
             FullFilter {
                 project: Some(project.clone()),
-                ..any
+                ..any.clone()
             },
             sentence,
         ));
+    }
+    if let Some(cluster) = filter.cluster.as_ref().filter(|name| **name != context.config.cluster) {
+        let sentence = format!("No driftgate has recorded anything as the cluster {cluster}.");
+        searches.push((any.edited(|search| search.cluster = Some(cluster.clone())), sentence));
     }
     let mut unknown = Vec::new();
     for (search, sentence) in searches {

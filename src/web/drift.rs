@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::Semaphore;
 
 use super::params::{Params, app_named};
-use super::{Problem, coverage, deletions};
+use super::{Problem, coverage, deletions, spokes};
 use crate::argocd::{AppId, Application, SyncStatus};
 use crate::clock;
 use crate::config::{FullConfig, FullGuardMode};
@@ -67,7 +67,15 @@ pub(crate) struct DriftAnswer {
 async fn drift(State(context): State<Arc<Context>>, RawQuery(query): RawQuery) -> Result<impl IntoResponse, Problem> {
     let query: DriftQuery = serde_urlencoded::from_str(&query.unwrap_or_default())
         .map_err(|error| Problem::bad_request(format!("Cannot read the query: {error}")))?;
-    let filter = filter(&query, &context)?;
+    let mut filter = filter(&query, &context)?;
+    let mut search = FullFilter {
+        project: filter.project.clone(),
+        ..FullFilter::default()
+    };
+    search.base.cluster = filter.cluster.take();
+    search.base.app.clone_from(&filter.app);
+    let search = spokes::place(&context, search).await?;
+    filter.cluster.clone_from(&search.cluster);
     let _turn = AT_ONCE.acquire().await;
     let page = if query.ended {
         in_time(context.ledger.ended_drift(&filter, query.cursor)).await?
@@ -78,12 +86,6 @@ async fn drift(State(context): State<Arc<Context>>, RawQuery(query): RawQuery) -
     if page.drifts.is_empty() && query.cursor.is_none() && !query.ended {
         check_names(&filter, &context)?;
     }
-    let mut search = FullFilter {
-        project: filter.project,
-        ..FullFilter::default()
-    };
-    search.base.cluster = filter.cluster;
-    search.base.app = filter.app;
     let coverage = if query.cursor.is_none() {
         Some(coverage::header(&context, &search).await?)
     } else {
@@ -206,7 +208,13 @@ impl AppStatus {
 async fn apps(State(context): State<Arc<Context>>) -> Result<Json<Fleet>, Problem> {
     let _turn = AT_ONCE.acquire().await;
     let mut open = BTreeMap::<AppId, i64>::new();
-    for count in in_time(context.ledger.drift_counts(None)).await? {
+    for count in in_time(
+        context
+            .ledger
+            .drift_counts(Some(&*context.config.cluster).filter(|_| context.config.is_spoke())),
+    )
+    .await?
+    {
         let parent = count.manager.filter(|manager| *manager != count.app);
         for app in parent.into_iter().chain([count.app]) {
             *open.entry(app).or_default() += count.open;

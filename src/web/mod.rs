@@ -23,6 +23,7 @@ pub mod page;
 pub mod params;
 mod problem;
 mod repair;
+pub(crate) mod spokes;
 pub mod status;
 mod times;
 pub(crate) mod verify;
@@ -48,6 +49,7 @@ pub fn router(context: Arc<Context>) -> anyhow::Result<Router> {
         .merge(drift::routes())
         .merge(explain::routes())
         .merge(repair::routes())
+        .merge(spokes::routes())
         .merge(status::routes())
         .merge(verify::routes())
         .merge(page::routes())

@@ -11,16 +11,19 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tokio::time::timeout;
 
-use crate::argocd::{Application, Snapshot};
+use crate::argocd::{Application, Snapshot, names};
 use crate::clock;
 use crate::config::{CureSettings, DEFAULT_SEAL_INTERVAL, FullConfig, Scope};
-use crate::ledger;
+use crate::entry::{Action, Entry};
+use crate::ledger::{self, Filter, Spoke};
 use crate::runtime::{ConfigFileState, Context};
+use crate::webhook::unknown_apps::NOT_AN_ALIAS;
 
 pub const PATH: &str = "/api/v1/status";
 
 /// Less than `doctor` waits for the answer, so that it can name a ledger that hangs.
 const LEDGER_TIMEOUT: Duration = Duration::from_secs(12);
+const HUB_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Deserialize, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -51,6 +54,15 @@ pub(crate) struct FullStatus {
     pub webhooks: Webhooks,
     #[serde(default)]
     pub keeping: Option<Keeping>,
+    /// On the hub.
+    #[serde(default)]
+    pub spokes: Vec<Spoke>,
+    /// On a spoke: why the hub's Applications cannot be read.
+    #[serde(default)]
+    pub hub_error: Option<String>,
+    /// On a spoke: the newest gap since its start that looks like a forgotten alias.
+    #[serde(default)]
+    pub alias_gap: Option<String>,
 }
 
 /// How much the ledger holds, and how far it is sealed.
@@ -102,7 +114,10 @@ pub(super) fn routes() -> Router<Arc<Context>> {
 }
 
 async fn status(State(context): State<Arc<Context>>) -> Json<FullStatus> {
-    let (ledger, keeping, user) = tokio::join!(
+    let (spokes, hub_error, alias_gap, ledger, keeping, user) = tokio::join!(
+        timeout(LEDGER_TIMEOUT, context.ledger.spokes(&context.config.cluster)),
+        hub_error(&context),
+        timeout(LEDGER_TIMEOUT, alias_gap(&context)),
         timeout(LEDGER_TIMEOUT, ledger(&context)),
         timeout(LEDGER_TIMEOUT, keeping(&context)),
         user(&context)
@@ -111,6 +126,13 @@ async fn status(State(context): State<Arc<Context>>) -> Json<FullStatus> {
     let snapshot = context.snapshot.read();
     let config = &snapshot.config;
     Json(FullStatus {
+        spokes: spokes
+            .ok()
+            .and_then(Result::ok)
+            .filter(|_| !config.is_spoke())
+            .unwrap_or_default(),
+        hub_error,
+        alias_gap: alias_gap.ok().and_then(Result::ok).flatten(),
         keeping: keeping.ok().and_then(Result::ok),
         config_file: context.snapshot.config_file(),
         unmatched_scopes: unmatched_scopes(&snapshot),
@@ -151,6 +173,39 @@ async fn ledger(context: &Context) -> ledger::Result<(LedgerStatus, Webhooks)> {
         }
     }
     Ok((status, webhooks))
+}
+
+async fn hub_error(context: &Context) -> Option<String> {
+    if !context.config.is_spoke() {
+        return None;
+    }
+    let path = format!("/apis/{}/v1alpha1/applications?limit=1", names::GROUP);
+    match timeout(HUB_TIMEOUT, context.hub.get(&path)).await {
+        Ok(answer) => answer.err().map(|error| error.to_string()),
+        Err(_) => Some(format!("no answer in {} s", HUB_TIMEOUT.as_secs())),
+    }
+}
+
+async fn alias_gap(context: &Context) -> ledger::Result<Option<String>> {
+    let Context { ledger, config, .. } = context;
+    if !config.is_spoke() {
+        return Ok(None);
+    }
+    let newest = |action, since, limit| Filter {
+        cluster: Some(config.cluster.clone()),
+        action: Some(action),
+        since,
+        limit: Some(limit),
+        ..Filter::default()
+    };
+    let started = ledger
+        .query(&newest(Action::Start, None, 1))
+        .await?
+        .pop()
+        .map(|start| start.time);
+    let gaps = ledger.query(&newest(Action::Gap, started, 100)).await?;
+    let is_of_this_run = |gap: &Entry| gap.since >= started && gap.message.contains(NOT_AN_ALIAS);
+    Ok(gaps.into_iter().find(is_of_this_run).map(|gap| gap.message))
 }
 
 fn seconds_since(time: Timestamp) -> i64 {

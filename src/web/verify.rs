@@ -54,6 +54,11 @@ async fn verify(
     Query(query): Query<VerifyQuery>,
 ) -> Result<Json<VerifyPage>, Problem> {
     let ledger = &context.ledger;
+    if context.config.is_spoke() {
+        return Err(Problem::bad_request(
+            "The seals and their key are the hub's: run this with the hub's kubeconfig",
+        ));
+    }
     let _turn = AT_ONCE.acquire().await;
     let started = Instant::now();
     let (last_number, through, _) = in_time(ledger.last_seal()).await?.unwrap_or_default();

@@ -15,6 +15,9 @@ use crate::metrics::{Gauge, gauge_value};
 use crate::runtime::Context;
 
 const POLL: Duration = Duration::from_millis(400);
+const POLL_OF_AN_IDLE_SPOKE: Duration = Duration::from_secs(2);
+/// A spoke is idle once nothing has changed for this long.
+const IDLE_TIME: Duration = Duration::from_secs(10);
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(2);
 /// A webhook that is not ready guards nothing, so it waits no longer than this for a ledger that is slow or away.
 const FIRST_LOAD_TIMEOUT: Duration = Duration::from_secs(15);
@@ -27,7 +30,7 @@ pub(super) type SharedDrift = Arc<RwLock<KnownDrift>>;
 
 /// Returns once the ledger's open drift has been read, and goes on in the background until shutdown.
 ///
-/// It also gives the id of the ledger's newest entry, which it polls for anyway.
+/// It also gives the id of the cluster's newest entry, which it polls for anyway.
 pub(super) async fn start(context: &Arc<Context>) -> (SharedDrift, watch::Receiver<i64>) {
     let metrics = &context.metrics;
     let mut follower = Follower {
@@ -67,11 +70,22 @@ struct Follower {
 
 impl Follower {
     async fn run(mut self) {
+        let mut last_change = Instant::now();
         loop {
-            sleep(POLL).await;
+            let is_idle = last_change.elapsed() > IDLE_TIME && !self.known.read().has_recent();
+            sleep(if is_idle && self.context.ledger.is_hubs() {
+                POLL_OF_AN_IDLE_SPOKE
+            } else {
+                POLL
+            })
+            .await;
+            let head = self.head;
             if let Err(error) = self.poll().await {
                 tracing::debug!(%error, "cannot follow open drift");
                 sleep(PAUSE_AFTER_FAILURE).await;
+            }
+            if self.head != head {
+                last_change = Instant::now();
             }
             self.report();
         }
@@ -82,8 +96,9 @@ impl Follower {
         // This comes first, so that the summaries which are read next have all that is then forgotten.
         let taken_in_until = self.taken_in_until().await?;
         let head = in_time(context.ledger.drift_head(&context.config.cluster)).await?;
-        self.last_entry
-            .send_if_modified(|last| std::mem::replace(last, head.last_entry) != head.last_entry);
+        if head.last_entry > self.head.last_entry {
+            self.last_entry.send_replace(head.last_entry);
+        }
         self.start_over_if_needed(head);
         if head.version > self.head.version {
             self.read_summaries().await?;

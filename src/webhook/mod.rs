@@ -25,7 +25,7 @@ mod parents;
 pub mod registration;
 mod reviewer;
 mod routes;
-mod unknown_apps;
+pub(crate) mod unknown_apps;
 
 use std::sync::Arc;
 

@@ -6,13 +6,16 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-use crate::argocd::{AppId, Application, Snapshot};
+use crate::argocd::{AppId, Application, ResourceKey, Snapshot};
 use crate::clock;
 use crate::cluster::{ApiError, application_path, is_safe_in_url};
 use crate::entry::Entry;
 use crate::fields::Object;
 use crate::runtime::Context;
 use crate::time::after;
+
+/// Sets apart the gap that a forgotten alias leaves.
+pub(crate) const NOT_AN_ALIAS: &str = "which is not among this cluster's names";
 
 const TIMEOUT: Duration = Duration::from_secs(1);
 const MAX_CACHED: usize = 256;
@@ -35,8 +38,15 @@ impl UnknownApps {
         let Some(mark) = mark.filter(|mark| !mark.needs_listing && snapshot.apps.get(&mark.app).is_none()) else {
             return snapshot;
         };
-        if let Some(app) = self.find(&mark.app, context).await {
+        let Some(app) = self.find(&mark.app, context).await else {
+            return snapshot;
+        };
+        let is_listed = object.is_some_and(|object| app.resources.get(ResourceKey::of(object)).is_some());
+        if !context.config.is_spoke() || app.deploys_here(&context.config) {
             Arc::make_mut(&mut snapshot).apps.insert(app);
+        } else if is_listed {
+            let why = format!("deploys to {}, {NOT_AN_ALIAS}", app.destination.cluster());
+            self.record_gap(&app.id, &why, context).await;
         }
         snapshot
     }
@@ -61,12 +71,16 @@ impl UnknownApps {
             Ok(Err(ApiError::Unreadable(_))) => "is malformed",
             Ok(Err(_)) | Err(_) => "cannot be read",
         };
+        self.record_gap(id, why, context).await;
+        None
+    }
+
+    async fn record_gap(&self, id: &AppId, why: &str, context: &Context) {
         self.remember(id, GAP_LENGTH, None);
         let now = clock::now();
         let why = format!("The Application {id} {why}, so writes to its objects are not recorded");
-        let gap = Entry::gap(&config.cluster, now, after(now, GAP_LENGTH), why);
+        let gap = Entry::gap(&context.config.cluster, now, after(now, GAP_LENGTH), why);
         context.recorder.record([gap.about_app(id)]).await;
-        None
     }
 
     fn remember(&self, id: &AppId, time: Duration, app: Option<Arc<Application>>) {

@@ -35,7 +35,7 @@ rules:
   - apiGroups: [""]
     resources: [configmaps]
     resourceNames: [argocd-cm]
-    verbs: [list, watch]
+    verbs: [get, list, watch]
   - apiGroups: [argoproj.io]
     resources: [appprojects]
     verbs: [list, watch]

@@ -88,6 +88,7 @@ pub(super) fn start_controller_manager(dir: &Scratch, kubeconfig: &Path, control
             "--secure-port=0",
             "--leader-elect=false",
             "--root-ca-file=ca.crt",
+            "--service-account-private-key-file=apiserver.key",
             "--flex-volume-plugin-dir=flex",
             // Each controller then writes under the name that it has in a real cluster.
             "--use-service-account-credentials",

@@ -13,7 +13,6 @@ mod text;
 use std::process::ExitCode;
 
 use anyhow::Context as _;
-use jiff::Timestamp;
 
 use self::fields::Blame;
 use super::connect::Server;
@@ -23,8 +22,8 @@ use super::output::warn;
 use super::{Global, coverage, drift};
 use crate::drift::object_key;
 use crate::entry::{ObjectRef, Redactor};
+use crate::fields::Object;
 use crate::web::drift::DriftQuery;
-use crate::web::params::Params;
 
 /// How far back the ledger is read, for an object that a controller keeps rewriting.
 const MAX_ENTRIES: usize = 20_000;
@@ -54,7 +53,7 @@ pub async fn run(global: &Global, args: Args) -> anyhow::Result<ExitCode> {
 
     let mut blame = Blame::new(&live, Redactor::new(&config.redact, key).within([Some(&live), None]));
     // In an outage, what the object itself knows is still worth showing.
-    if let Err(error) = consult_ledger(global, &mut blame, &object, live::created(&live).unwrap_or_default()).await {
+    if let Err(error) = consult_ledger(global, &mut blame, &object, &live).await {
         warn(&format!("users are missing, for want of the ledger: {error:#}"));
     }
     global
@@ -67,10 +66,10 @@ async fn consult_ledger(
     global: &Global,
     blame: &mut Blame,
     object: &ObjectRef,
-    created: Timestamp,
+    live: &Object<'_>,
 ) -> anyhow::Result<()> {
-    let search = live::search(object);
     let server = Server::connect(global).await?;
+    let search = live::search(&server, object, Some(live)).await;
     let mut pages = Pages::new(search.clone(), MAX_ENTRIES);
     while blame.wants_more()
         && let Some(page) = pages.next(&server).await?
@@ -80,13 +79,13 @@ async fn consult_ledger(
     }
     for ended in [true, false] {
         let query = DriftQuery {
-            cluster: Params::THIS_CLUSTER.into(),
+            cluster: search.cluster.clone(),
             object: object_key(object.key()),
             ended,
             ..DriftQuery::default()
         };
         blame.consider_drift(&drift::fetch(&server, query, MAX_DRIFTS).await?.drifts);
     }
-    coverage::tell_of_doubts(&server, &search, created).await;
+    coverage::tell_of_doubts(&server, &search, live::created(live).unwrap_or_default()).await;
     Ok(())
 }

@@ -15,6 +15,7 @@ mod permissions;
 mod pods;
 mod server;
 mod settings;
+mod spokes;
 mod webhook;
 
 use std::fmt::Write as _;
@@ -93,6 +94,7 @@ pub async fn run(global: &Global, args: Args) -> Result<ExitCode> {
         Box::pin(check("ledger", async { Ok(server::ledger(installation)) })),
         Box::pin(check("settings", settings::check(installation))),
         Box::pin(check("argocd", argocd::check(installation))),
+        Box::pin(check("spokes", async { Ok(spokes::check(installation)) })),
         Box::pin(check("identity", argocd::identity(installation))),
     ];
     let findings = futures::future::join_all(checks).await.into_iter().flatten().collect();

@@ -14,12 +14,13 @@ use crate::cli::kinds::Urls;
 use crate::cli::output::warn;
 use crate::cli::{Global, apps};
 use crate::cluster::{self, Api, Crds, Patch, application_path};
-use crate::config::{Config, Cure, CureMode, Globs};
+use crate::config::{Config, Cure, CureMode, FullConfig, Globs};
 use crate::cures::removals;
 use crate::cures::removals::repair::{self, Circumstances, Repair, RepairInputs, ServerAnswer, Subject};
 use crate::entry::ObjectRef;
 use crate::fields::{Object, Path};
 use crate::k8s::object_url;
+use crate::web::status::{self, Status};
 
 const OBJECTS_AT_ONCE: usize = 4;
 /// A controller may write an object's status between our read and our write.
@@ -38,14 +39,26 @@ pub(super) struct Planner {
     has_config_file: bool,
 }
 
+/// All the names of the server's own cluster, if this is one of them.
+async fn names_known_to(server: &Server, cluster: &str) -> Option<Vec<String>> {
+    let status: Status = server.get(status::PATH).await.ok()?;
+    let theirs = FullConfig::load(Some(&status.config.to_string()), []).ok()?;
+    let names = [&theirs.cluster_aliases[..], std::slice::from_ref(&theirs.cluster)].concat();
+    Some(names).filter(|_| theirs.is_this_cluster(cluster))
+}
+
 impl Planner {
-    pub async fn connect(global: &Global, config: Config, removals: Vec<Removal>) -> anyhow::Result<Self> {
+    pub async fn connect(global: &Global, mut config: Config, removals: Vec<Removal>) -> anyhow::Result<Self> {
         let local = global.api().await?;
         let hub = local.hub(&config).await?;
         // Its ignore rules say what must be left alone, so this cannot go on without them.
         let data = apps::argocd_cm(&hub, &config).await.context("cannot read argocd-cm")?;
         let settings = Settings::from_data(&data.unwrap_or_default());
         let server = Server::connect(global).await;
+        if let Some(server) = server.as_ref().ok().filter(|_| config.is_spoke()) {
+            let names = names_known_to(server, &config.cluster).await;
+            config.cluster_aliases.extend(names.unwrap_or_default());
+        }
         let has_config_file = global.has_config_file();
         Ok(Self {
             config,
@@ -72,6 +85,11 @@ impl Planner {
             "this cluster has no Applications: on a spoke, give --argocd-kubeconfig and --cluster"
         );
         apps.retain(|app| app.is_ours(&self.config) && app.deploys_here(&self.config) && !app.deleting);
+        ensure!(
+            !(apps.is_empty() && self.config.is_spoke()),
+            "no app deploys to {}: give --cluster as their destinations have it",
+            self.config.cluster
+        );
         Ok(apps)
     }
 

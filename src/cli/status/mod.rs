@@ -19,9 +19,11 @@ use super::connect::Server;
 use super::output::{BOLD, Format, YELLOW, plain, table};
 use super::{Global, coverage};
 use crate::cures::pause::Pause;
+use crate::ledger::Spoke;
 use crate::text::counted;
 use crate::web::drift::{APPS, AppStatus, Fleet};
 use crate::web::params::FullParams;
+use crate::web::spokes::SPOKES;
 
 const FIRST_DAY: SignedDuration = SignedDuration::from_hours(24);
 /// A survey reads every object of every app, so for a larger fleet it waits to be asked.
@@ -74,6 +76,11 @@ pub async fn run(global: &Global, args: Args) -> anyhow::Result<ExitCode> {
     };
     let reports: Vec<_> = apps.into_iter().map(report).collect();
     global.output.print(&reports, |reports| text(reports))?;
+    // A server of an earlier release lists none.
+    let spokes: Vec<Spoke> = server.get(SPOKES).await.unwrap_or_default();
+    if global.output == Format::Text && !spokes.is_empty() {
+        super::output::print(&format!("\n{}", spokes_table(&spokes)))?;
+    }
     let search = FullParams::default().edited(|search| search.later.project = args.project.unwrap_or_default());
     coverage::tell(&server, &search).await;
 
@@ -96,6 +103,23 @@ pub async fn run(global: &Global, args: Args) -> anyhow::Result<ExitCode> {
         }
     }
     Ok(ExitCode::SUCCESS)
+}
+
+fn spokes_table(spokes: &[Spoke]) -> String {
+    let row = |spoke: &Spoke| {
+        let silence = spoke
+            .last_seen
+            .map(|seen| Timestamp::now().duration_since(seen).as_secs().max(0));
+        [
+            spoke.cluster.clone(),
+            spoke.version.clone().unwrap_or_else(|| "earlier".into()),
+            silence.map_or_else(
+                || "never".into(),
+                |seconds| format!("{:#} ago", SignedDuration::from_secs(seconds)),
+            ),
+        ]
+    };
+    table(["SPOKE", "VERSION", "LAST SEEN"], spokes.iter().map(row))
 }
 
 fn text(reports: &[AppReport]) -> String {

@@ -15,6 +15,7 @@ use crate::ledger::{Ledger, Result};
 pub(crate) struct DriftHead {
     /// Of the cluster's drifted objects.
     pub version: i64,
+    /// The id of its newest entry that the sidecar has yet to take in, or zero.
     pub last_entry: i64,
 }
 
@@ -33,9 +34,21 @@ pub(crate) struct RecordedWrite {
 
 impl Ledger {
     pub(crate) async fn drift_head(&self, cluster: &str) -> Result<DriftHead> {
-        let sql =
-            "SELECT COALESCE((SELECT seq FROM cursors WHERE name = $1), 0), COALESCE((SELECT max(id) FROM entries), 0)";
-        let query = sqlx::query_as(sql).bind(version_name(cluster));
+        let newest = |condition: &str, order: &str| {
+            format!(
+                "SELECT id FROM (SELECT id FROM entries WHERE {condition} AND cluster = $2 ORDER BY {order}) AS newest"
+            )
+        };
+        let unsettled = newest("seq IS NULL", "id DESC LIMIT 1");
+        let settled = newest(&format!("seq > {CURSOR}"), "seq DESC LIMIT 1000");
+        let sql = format!(
+            "SELECT COALESCE((SELECT seq FROM cursors WHERE name = $3), 0), COALESCE(max(id), 0) \
+            FROM ({unsettled} UNION ALL {settled}) AS in_flight"
+        );
+        let query = sqlx::query_as(AssertSqlSafe(sql))
+            .bind(cursor_name(cluster))
+            .bind(cluster)
+            .bind(version_name(cluster));
         let (version, last_entry) = query.fetch_one(&self.reader).await?;
         self.failovers.note_id(last_entry);
         Ok(DriftHead { version, last_entry })

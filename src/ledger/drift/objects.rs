@@ -1,5 +1,7 @@
 //! Reading and saving one object's drift.
 
+use std::sync::atomic::Ordering;
+
 use serde::{Deserialize, Serialize};
 use sqlx::any::AnyRow;
 use sqlx::{AnyConnection, Row as _};
@@ -110,6 +112,7 @@ impl Ledger {
             && save(&mut transaction, cluster, updates).await?;
         if is_saved {
             transaction.commit().await?;
+            self.drift_saves.fetch_add(1, Ordering::Relaxed);
         }
         Ok(is_saved)
     }
@@ -119,7 +122,13 @@ impl Ledger {
         let mut transaction = self.writer.begin().await?;
         let are_all_saved = save(&mut transaction, cluster, updates).await?;
         transaction.commit().await?;
+        self.drift_saves.fetch_add(1, Ordering::Relaxed);
         Ok(are_all_saved)
+    }
+
+    /// It changes when this process has saved drift.
+    pub(crate) fn drift_saves(&self) -> u64 {
+        self.drift_saves.load(Ordering::Relaxed)
     }
 }
 

@@ -40,7 +40,7 @@ impl Ledger {
 
     /// None if nothing has been settled past `cursor`. Most writes are to objects without drift, and are not read.
     pub(crate) async fn drift_batch(&self, cluster: &str, cursor: i64) -> Result<Option<DriftBatch>> {
-        let end = self.end_of_batch(cursor).await?;
+        let end = self.end_of_batch(cursor, Some(cluster)).await?;
         if end <= cursor {
             return Ok(None);
         }

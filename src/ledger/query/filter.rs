@@ -50,6 +50,10 @@ pub(crate) struct FullFilter {
     pub project: Option<String>,
     /// The apps that are in that project now. They stand for it in the entries of earlier releases.
     pub project_apps: Vec<AppId>,
+    /// All the names of its cluster. An entry about an Application that deploys there matches too.
+    pub destinations: Vec<String>,
+    /// If there are any, a gap in another cluster hides nothing that it asks for.
+    pub gap_clusters: Vec<String>,
     pub only_people: bool,
     pub only_seals: bool,
     /// `*` and `?` in a user, an app, a namespace or a name match as in a shell.
@@ -114,6 +118,17 @@ impl Condition {
         }
     }
 
+    fn one_of(column: &str, values: &[impl ToString]) -> Self {
+        Self {
+            sql: format!("{column} IN ({})", vec!["?"; values.len()].join(", ")),
+            arguments: values
+                .iter()
+                .map(|value| Argument::Text(row::indexable_text(value.to_string())))
+                .collect(),
+            index: None,
+        }
+    }
+
     fn like(column: &str, glob: &str) -> Self {
         let escaped = glob.replace('!', "!!").replace('%', "!%").replace('_', "!_");
         Self::text(
@@ -174,6 +189,7 @@ impl FullFilter {
             )
             && fits(self.project.as_deref(), &gap.audit.project)
             && is_about_the_object
+            && (self.gap_clusters.is_empty() || self.gap_clusters.contains(&gap.cluster))
     }
 
     pub(super) fn limit(&self) -> u32 {
@@ -217,20 +233,20 @@ impl FullFilter {
             ];
             alternatives = with_either(&alternatives, &[vec![seen], inferred]);
         }
+        if let Some(cluster) = self.cluster.as_ref().filter(|_| !self.destinations.is_empty()) {
+            let there = Condition::unless_usual("cluster", cluster, "in-cluster");
+            let deploying_there = Condition::one_of("destination <> '' AND destination", &self.destinations);
+            let elsewhere = vec![
+                deploying_there.by("destination"),
+                Condition::text("cluster <> ?", cluster),
+            ];
+            alternatives = with_either(&alternatives, &[vec![there], elsewhere]);
+        }
         if let Some(project) = &self.project {
             let in_project = |project| Condition::text("project = ? AND app <> ''", project).by("project");
             let mut choices = vec![vec![in_project(project)]];
             if !self.project_apps.is_empty() {
-                let of_its_apps = Condition {
-                    sql: format!("app IN ({})", vec!["?"; self.project_apps.len()].join(", ")),
-                    arguments: self
-                        .project_apps
-                        .iter()
-                        .map(|app| Argument::Text(app.to_string()))
-                        .collect(),
-                    index: None,
-                };
-                choices.push(vec![in_project(""), of_its_apps]);
+                choices.push(vec![in_project(""), Condition::one_of("app", &self.project_apps)]);
             }
             alternatives = with_either(&alternatives, &choices);
         }
@@ -291,7 +307,7 @@ impl FullFilter {
         if let Some(group) = &self.group {
             all.push(Condition::text("api_group = ?", group));
         }
-        if let Some(cluster) = &self.cluster {
+        if let Some(cluster) = self.cluster.as_ref().filter(|_| self.destinations.is_empty()) {
             all.push(Condition::unless_usual("cluster", cluster, "in-cluster"));
         }
         if let Some(since) = self.since {

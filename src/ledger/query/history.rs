@@ -7,7 +7,7 @@ use super::filter::Condition;
 use super::search::{Match, SEARCHES};
 use super::{Filter, FullFilter, Matches};
 use crate::entry::{DriftKinds, Entry, Outcome};
-use crate::ledger::settling::{IS_NOT_FROZEN, reserve_seq};
+use crate::ledger::numbering::{IS_NOT_FROZEN, reserve_seq};
 use crate::ledger::{Ledger, Result, row};
 
 /// A stretch of the order in which entries were settled.
@@ -156,7 +156,12 @@ impl Ledger {
     pub async fn infer_user(&self, id: i64, user: &str) -> Result<()> {
         let mut transaction = self.writer.begin().await?;
         reserve_seq(&mut transaction, 0).await?;
-        let sql = format!("UPDATE entries SET inferred = $1 WHERE id = $2 AND {IS_NOT_FROZEN}");
+        // Every cluster would wait with this, if a spoke's link froze while it had the row.
+        let unless_locked = if self.is_shared() { "FOR UPDATE SKIP LOCKED" } else { "" };
+        let sql = format!(
+            "UPDATE entries SET inferred = $1 WHERE id IN (SELECT id FROM entries WHERE id = $2 {unless_locked}) \
+            AND {IS_NOT_FROZEN}"
+        );
         let query = sqlx::query(AssertSqlSafe(sql)).bind(row::indexable_text(user.into()));
         query.bind(id).execute(&mut *transaction).await?;
         Ok(transaction.commit().await?)

@@ -54,9 +54,10 @@ pub(super) async fn read_history(mut matches: Matches, listed: Listed<'_>) -> le
     Ok(History { entries, is_cut: false })
 }
 
-/// The last time in which a write to any object may have gone unrecorded.
-pub(super) async fn last_outage(ledger: &Ledger) -> ledger::Result<Option<Entry>> {
+/// The last time in which a write to any object of the cluster may have gone unrecorded.
+pub(super) async fn last_outage(ledger: &Ledger, cluster: String) -> ledger::Result<Option<Entry>> {
     let filter = Filter {
+        cluster: Some(cluster),
         action: Some(Action::Gap),
         name: Some(String::new()),
         limit: Some(1),
@@ -83,6 +84,14 @@ mod tests {
             .append([gap("downtime")].into_iter().chain(of_objects).collect::<Vec<_>>())
             .await
             .unwrap();
-        assert_eq!(last_outage(&ledger).await.unwrap().unwrap().message, "downtime");
+        assert_eq!(
+            last_outage(&ledger, "in-cluster".into())
+                .await
+                .unwrap()
+                .unwrap()
+                .message,
+            "downtime"
+        );
+        assert!(last_outage(&ledger, "edge".into()).await.unwrap().is_none());
     }
 }

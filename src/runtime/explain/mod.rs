@@ -86,7 +86,13 @@ pub async fn explain(context: &Context, id: &AppId, extent: Extent) -> Result<Ex
         .collect();
     let mut reads = stream::iter(batches).buffered(1).flat_map(stream::iter);
     let mut ledger_error = None;
-    let outage = last_outage(&context.ledger).await.unwrap_or_else(|error| {
+    let outage = async {
+        let cluster = context
+            .ledger
+            .cluster_called(app.view.destination.cluster(), &context.config);
+        last_outage(&context.ledger, crate::ledger::in_time(cluster).await?).await
+    };
+    let outage = outage.await.unwrap_or_else(|error| {
         ledger_error = Some(error);
         None
     });

@@ -19,6 +19,8 @@ use crate::ledger::{self, DriftCount, DriftFilter, DriftUpdate, DriftedObject, i
 use crate::runtime::Context;
 
 const TICK: Duration = Duration::from_secs(1);
+/// Only this process saves drift, except while two leaders overlap.
+const MAX_TIME_BETWEEN_LOOKS: Duration = Duration::from_secs(30);
 const MAX_SWEPT_PER_TICK: usize = 50;
 const PAUSE_AFTER_ARGOCD_FAILURE: Duration = Duration::from_secs(30);
 
@@ -50,12 +52,19 @@ pub(super) async fn run(context: &Context, needs_sweep: &AtomicBool) -> ledger::
     };
     let mut counts = Vec::new();
     let mut counted_version = None;
+    let mut last_look: Option<(u64, Instant)> = None;
     let mut swept_up_to = None;
     loop {
-        let version = in_time(ledger.drift_head(&config.cluster)).await?.version;
-        if counted_version.replace(version) != Some(version) {
-            counts = in_time(ledger.drift_counts(Some(&config.cluster))).await?;
-            gauge.set(&counts);
+        let saves = ledger.drift_saves();
+        if last_look.is_none_or(|(earlier_saves, time)| {
+            earlier_saves != saves || time + MAX_TIME_BETWEEN_LOOKS < Instant::now()
+        }) {
+            last_look = Some((saves, Instant::now()));
+            let version = in_time(ledger.drift_head(&config.cluster)).await?.version;
+            if counted_version.replace(version) != Some(version) {
+                counts = in_time(ledger.drift_counts(Some(&config.cluster))).await?;
+                gauge.set(&counts);
+            }
         }
         checker.check_changed_apps(&counts).await?;
         if swept_up_to.is_none() && needs_sweep.swap(false, Ordering::Relaxed) {

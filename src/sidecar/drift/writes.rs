@@ -13,7 +13,8 @@ use crate::runtime::Context;
 
 /// Each batch costs a commit, so a stream of writes gets this long to make a larger one.
 const PAUSE_BETWEEN_BATCHES: Duration = Duration::from_millis(50);
-const POLL: Duration = Duration::from_secs(1);
+/// This process does the settling and says so, except while two leaders overlap.
+const POLL: Duration = Duration::from_secs(30);
 /// A batch ends early once its objects' values take this much memory.
 const MAX_VALUE_BYTES: usize = 8 << 20;
 

@@ -4,7 +4,6 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use jiff::Timestamp;
-use serde_json::Value;
 
 use crate::argocd::{Project, ResourceKey};
 use crate::cluster::argocd_api::ArgoCdApi;
@@ -18,6 +17,7 @@ use crate::cures::rescue::{failed, refused, skipped, stalled};
 use crate::entry::{Action, Outcome, RawEntry};
 use crate::ledger::{self, Filter, in_time};
 use crate::runtime::Context;
+use crate::sidecar::namespaces;
 use crate::time::after;
 
 /// One look reads at most this many namespaces, kinds or resources' histories.
@@ -205,7 +205,9 @@ impl Look<'_> {
         let mut states = BTreeMap::new();
         for (index, name) in stuck.failed_namespaces().into_keys().enumerate() {
             let read = if is_readable && index < MAX_READS {
-                self.read_namespace(name).await
+                namespaces::read(&context.local, name).await
+            } else if !is_readable && name == stuck.app.destination.namespace {
+                namespaces::reported(context, &stuck.app).await
             } else {
                 None
             };
@@ -213,16 +215,6 @@ impl Look<'_> {
             states.insert(name, read.unwrap_or_else(inferred));
         }
         states
-    }
-
-    async fn read_namespace(&self, name: &str) -> Option<NamespaceState> {
-        let path = format!("/api/v1/namespaces/{name}");
-        let namespace = self.context.local.get_as::<Value>(&path).await.ok()?;
-        Some(match namespace {
-            None => NamespaceState::Absent,
-            Some(namespace) if namespace.pointer("/metadata/deletionTimestamp").is_some() => NamespaceState::Unready,
-            Some(_) => NamespaceState::Active,
-        })
     }
 }
 

@@ -13,7 +13,7 @@ use crate::web::coverage::CoverageAnswer;
 use crate::web::html::{ENTRIES, Text, split_at_entries};
 use crate::web::listing::Listing;
 use crate::web::params::{FullParams, MAX_PAGE};
-use crate::web::{Problem, api};
+use crate::web::{Problem, api, spokes};
 
 const DEFAULT_PAGE_SIZE: u32 = 50;
 const GAPS_SHOWN: usize = 5;
@@ -38,18 +38,19 @@ impl Search {
     }
 
     pub async fn results(&self, context: &Context) -> Result<Listing, Page> {
-        let window = chart::Window::of(&self.filter, clock::now());
-        let counted = self.filter.edited(|filter| filter.since = Some(window.since));
-        let size = self.filter.limit.unwrap_or(DEFAULT_PAGE_SIZE);
+        let filter = spokes::place(context, self.filter.clone()).await?;
+        let window = chart::Window::of(&filter, clock::now());
+        let counted = filter.edited(|filter| filter.since = Some(window.since));
+        let size = filter.limit.unwrap_or(DEFAULT_PAGE_SIZE);
         // One more than is shown tells whether there are older ones.
-        let listed = self.filter.edited(|filter| filter.limit = Some(size + 1));
+        let listed = filter.edited(|filter| filter.limit = Some(size + 1));
         let (tallies, mut matches) = tokio::try_join!(
             in_time(context.ledger.tally(&counted, window.step)),
             in_time(context.ledger.find(&listed)),
         )?;
         let has_older = matches.truncate(size as usize);
 
-        let coverage = CoverageAnswer::of(context, &self.filter, GAPS_SHOWN).await?;
+        let coverage = CoverageAnswer::of(context, &filter, GAPS_SHOWN).await?;
         let url = &self.url;
         let csv = url.params_with_app().edited(|params| params.limit = Some(MAX_PAGE));
         let older = url.edited(|params| params.before = matches.last().map(|last| last.id));

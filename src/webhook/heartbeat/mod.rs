@@ -25,6 +25,7 @@ use crate::ledger::{self, Replica, in_time};
 use crate::runtime::Context;
 
 const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(2);
+const BEATS_BETWEEN_LOOKS_OF_A_LONE_SPOKE: u32 = 4;
 const HANG_CHECK_INTERVAL: Duration = Duration::from_millis(250);
 const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -103,6 +104,7 @@ async fn send_reports(context: &Context, hangs: &Hangs, name: &str, mut others_w
 async fn send_heartbeats(context: &Context, hangs: &Hangs, name: &str, started: Timestamp) {
     let mut ledger_reachable_since = None;
     let mut announced_settings = None;
+    let mut beats_to_next_look = 0;
     loop {
         hangs.check(context).await;
         let own = Replica {
@@ -119,7 +121,7 @@ async fn send_heartbeats(context: &Context, hangs: &Hangs, name: &str, started: 
         };
         if !is_flushed {
             ledger_reachable_since = None;
-        } else if let Err(error) = in_time(check_replicas(context, &own, observer)).await {
+        } else if let Err(error) = in_time(check_replicas(context, &own, observer, &mut beats_to_next_look)).await {
             tracing::warn!(%error, "cannot tell the ledger that the webhook is up");
             ledger_reachable_since = None;
         }
@@ -133,12 +135,24 @@ async fn send_heartbeats(context: &Context, hangs: &Hangs, name: &str, started: 
 }
 
 /// Writes this replica's heartbeat, and retires the replicas that have ended.
-async fn check_replicas(context: &Context, own: &Replica, observer: Observer) -> ledger::Result<()> {
+async fn check_replicas(
+    context: &Context,
+    own: &Replica,
+    observer: Observer,
+    beats_to_next_look: &mut u32,
+) -> ledger::Result<()> {
     let ledger = &context.ledger;
     let cluster = &context.config.cluster;
     ledger.announce(cluster, own).await?;
+    if *beats_to_next_look > 0 {
+        *beats_to_next_look -= 1;
+        return Ok(());
+    }
     let mut others = ledger.replicas(cluster).await?;
     others.retain(|other| other.name != own.name);
+    if others.is_empty() && ledger.is_hubs() {
+        *beats_to_next_look = BEATS_BETWEEN_LOOKS_OF_A_LONE_SPOKE;
+    }
     let is_another_running = !observer.is_only_replica && others.iter().any(|other| !other.stopped);
     for other in &others {
         match observer.liveness_of(other, own.seen, is_another_running) {
