@@ -112,6 +112,12 @@ impl Fleet {
         until("the spoke's drift on the hub", || {
             self.on_hub.json(&["drift", "shop"])[0]["cluster"] == "edge"
         });
+        self.argocd.report("shop", &[], &[&self.map]);
+        let explained = self.on_hub.cli(User::Admin, &["explain", "shop"]).ok();
+        assert!(
+            explained.contains(User::Alice.name()) && !explained.contains(User::Bob.name()),
+            "{explained}"
+        );
         let users = |driftgate: &Driftgate, args: &[&str]| -> Vec<_> {
             driftgate
                 .history(&[&["--drift"], args].concat())

@@ -201,9 +201,13 @@ fn denial(sentences: &[String], to_unlock: &Application, guard: &AppGuard) -> St
     } else {
         ""
     };
-    let place = if guard.is_on_spoke { ", on the hub" } else { "" };
+    // Often somebody else has to run it there, who has not seen this denial. So it comes with a reason.
+    let (place, reason) = match guard.spoke {
+        Some(cluster) => (", on the hub", format!("hotfix-on-{cluster}")),
+        None => ("", "TEXT".into()),
+    };
     let emergency = format!(
-        "In an emergency{place}: driftgate unlock {} --for 30m{pause} --reason TEXT",
+        "In an emergency{place}: driftgate unlock {} --for 30m{pause} --reason {reason}",
         to_unlock.id
     );
     let sentences = sentences.iter().map(|sentence| format!("{sentence}."));

@@ -9,15 +9,15 @@ use crate::fields::Path;
 pub(super) struct AppGuard<'a> {
     pub app: &'a Application,
     pub settings: ScopedGuard<'a>,
-    /// The app itself is on the hub.
-    pub is_on_spoke: bool,
+    /// This cluster's name, if the app itself is on the hub.
+    pub spoke: Option<&'a str>,
 }
 
 impl<'a> AppGuard<'a> {
     /// `namespace` is that of the app's object, or empty for the app itself.
     pub fn new(app: &'a Application, namespace: &str, config: &'a FullConfig) -> Self {
         Self {
-            is_on_spoke: config.is_spoke(),
+            spoke: Some(&*config.cluster).filter(|_| config.is_spoke()),
             app,
             settings: config.guard_for(&app.subject(namespace)),
         }

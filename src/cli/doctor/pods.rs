@@ -37,6 +37,7 @@ pub(super) struct Obstacle {
 #[derive(Default)]
 pub(super) struct Pods {
     pub obstacles: Vec<Obstacle>,
+    pub count: usize,
     pub ready: usize,
     /// One became ready only a moment ago.
     pub has_just_started: bool,
@@ -47,7 +48,10 @@ pub(super) async fn survey(api: &Api, config: &Config) -> Result<Pods> {
     let now = Timestamp::now();
     let mut pods = forward::pods(api.client(), config).await?;
     pods.retain(|pod| pod.metadata.deletion_timestamp.is_none() && !has_ended(pod));
-    let mut found = Pods::default();
+    let mut found = Pods {
+        count: pods.len(),
+        ..Pods::default()
+    };
     for deployment in deployments(api, config).await {
         if refusal(&deployment).is_some() || !pods.iter().any(|pod| is_of(pod, &deployment)) {
             found.obstacles.push(lacking_pods(&deployment, now));

@@ -26,6 +26,10 @@ pub(super) fn pods(installation: &Installation) -> Result<Vec<Finding>> {
             Finding::fault(message, fix)
         }
     };
+    // Both parts answer, so they run outside the cluster, whatever Deployments there are.
+    if pods.count == 0 && installation.canary.is_ok() && installation.server.is_ok() {
+        return Ok(Vec::new());
+    }
     if pods.obstacles.is_empty() && pods.ready > 0 {
         return Ok(vec![Finding::ok(format!("{0} of {0} are ready", pods.ready))]);
     }

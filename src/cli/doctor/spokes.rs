@@ -18,7 +18,13 @@ const MAX_NAMED: usize = 10;
 
 pub(super) fn check(installation: &Installation) -> Vec<Finding> {
     let Ok((_, status)) = &installation.server else {
-        return Vec::new();
+        let waiting = Finding::warning(
+            "this spoke does not answer, and it cannot start while it cannot read the hub",
+            "look for `cannot watch` in its log, and then check the route to the hub and its token",
+        );
+        return Vec::from_iter(
+            Some(waiting).filter(|_| installation.config.is_spoke() && installation.canary.is_err()),
+        );
     };
     let mut findings = of_spokes(&status.spokes, Timestamp::now());
     findings.extend(status.hub_error.iter().map(|error| {

@@ -251,7 +251,7 @@ fn correction(diff: &ResourceDiff, group: &Group) -> String {
     }
 }
 
-fn hand_edit(reason: &str) -> Finding {
+pub fn hand_edit(reason: &str) -> Finding {
     let undo = cure(Remedy::Sync, "Sync the app, which undoes the edit.");
     finding(
         Cause::HandEdit,

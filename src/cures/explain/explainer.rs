@@ -7,7 +7,7 @@ use super::facts::{Facts, LiveState};
 use super::history::History;
 use super::report::{EvidenceSource, Explanation, Finding, Resource};
 use super::resource_diff::ResourceDiff;
-use super::{cure, paused, rule, unseen};
+use super::{cure, paused, rule, unreadable, unseen};
 use crate::argocd::{AppId, IgnoreRule, ResourceKey, Settings, SyncStatus, names};
 use crate::config::Config;
 use crate::cures::pause::Pause;
@@ -65,7 +65,7 @@ impl<'a> Explainer<'a> {
             _ if !is_out_of_sync => Vec::new(),
             _ if facts.listed.requires_pruning => Vec::from_iter(cure::not_pruned(live.as_ref())),
             (LiveState::Absent, _) => vec![cure::missing(history.deletion(), self.app.failed_to_sync(key))],
-            (LiveState::Unreadable(why), _) => vec![cure::unreadable(why)],
+            (LiveState::Unreadable(why), _) => vec![unreadable::finding(why, &history)],
             (LiveState::Is(_), None) => vec![cure::unreadable("it is not a Kubernetes object")],
             (LiveState::Is(_), Some(live)) => self.differences(facts, live, &history),
         };

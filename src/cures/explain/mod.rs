@@ -25,6 +25,7 @@ mod rule;
 mod schema;
 mod spelling;
 pub(crate) mod stuck;
+mod unreadable;
 mod unseen;
 mod yaml;
 
