@@ -33,6 +33,12 @@ pub async fn run(global: &Global, args: Args) -> anyhow::Result<ExitCode> {
     anyhow::ensure!(global.output != Format::Csv, NO_CSV);
     let now = Timestamp::now();
     let at = moment(args.at.trim(), Edge::End, now).map_err(anyhow::Error::msg)?;
+    // A date stands for the end of its day, which may be today.
+    anyhow::ensure!(
+        at.duration_since(now).as_hours() < 24,
+        "{} has not come yet",
+        summary::time(at)
+    );
     let (object, live, is_served) = match args.object.read(global).await {
         Ok((object, live)) => (object, live, true),
         // A kind whose CRD has been deleted still has a past.

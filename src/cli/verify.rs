@@ -115,7 +115,7 @@ impl Verifier {
         } else {
             page.key.take().into_iter().collect()
         };
-        let mut chain = Chain::new(trusted, self.exported);
+        let mut chain = Chain::new(trusted, page.copy.take().into_iter().chain(self.exported).collect());
         chain.add_faults(&page.inserted);
         let bar = output::progress("Verifying {wide_bar} {pos}/{len} seals, {eta} left");
         let first = page.seals.first().map_or(1, |first| first.number);

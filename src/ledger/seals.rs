@@ -10,7 +10,7 @@ use super::numbering::reserve_seq;
 use super::row::{self, Row};
 use super::{Dialect, Ledger, Result};
 use crate::decide::WriteRecords;
-use crate::entry::{Entry, FullEntry};
+use crate::entry::{Entry, FullEntry, RawEntry};
 use crate::seal::Seal;
 use crate::seal::chain::{Checked, MAX_FAULTS};
 use crate::seal::members::{self, EntryFault, MAX_MEMBERS, Member, RowHasher, Tampering};
@@ -78,6 +78,18 @@ fn member(row: &AnyRow, dialect: Dialect) -> Member {
         time: number("time").unwrap_or_default(),
         digest: hasher.finish(),
     }
+}
+
+/// The copy that a seal's own entry has.
+fn seal_in(row: &AnyRow) -> Option<Seal> {
+    if row.try_get::<&str, _>("operation").ok()? != crate::entry::SEAL {
+        return None;
+    }
+    RawEntry::from_json(row.try_get("body").ok()?)
+        .ok()?
+        .audit
+        .seal
+        .map(|seal| *seal)
 }
 
 /// Whether a spoke of an earlier release may yet fold or correct it.
@@ -203,6 +215,7 @@ impl Ledger {
             .execute(&mut *transaction)
             .await?;
         if let Some(entry) = entry {
+            let cluster = entry.cluster.clone();
             let mut entry = FullEntry::from(entry);
             entry.audit.seal = Some(Box::new(seal.clone()));
             self.insert(
@@ -210,8 +223,14 @@ impl Ledger {
                 &[Row::of(entry, WriteRecords::default(), self.dialect)],
             )
             .await?;
-            let query = sqlx::query("UPDATE entries SET seq = $1 WHERE id = (SELECT MAX(id) FROM entries)");
-            query.bind(seq).execute(&mut *transaction).await?;
+            // The lock for adding entries is the cluster's own, so a spoke may have added a later one.
+            let sql = "UPDATE entries SET seq = $1 \
+                WHERE id = (SELECT MAX(id) FROM entries WHERE seq IS NULL AND cluster = $2)";
+            sqlx::query(sql)
+                .bind(seq)
+                .bind(cluster)
+                .execute(&mut *transaction)
+                .await?;
         }
         transaction.commit().await?;
         self.settled.notify_waiters();
@@ -233,10 +252,12 @@ impl Ledger {
             }));
         };
         let mut present = Vec::new();
+        let mut copies = Vec::new();
         let mut position = seal.after;
         while position < seal.through && present.len() < MAX_MEMBERS * 10 {
             let add = |row: &AnyRow| {
                 present.push(member(row, self.dialect));
+                copies.extend(seal_in(row).map(|copy| (copy.number, copy.head)));
                 Ok(())
             };
             position = self.next_rows(position, seal.through, add).await?;
@@ -244,6 +265,7 @@ impl Ledger {
 
         let mut checked = Checked {
             number,
+            copies,
             ..Checked::default()
         };
         checked.faults = members::compare(&sealed, &present, i64::MIN);
@@ -273,6 +295,17 @@ impl Ledger {
             }
         }
         Ok(())
+    }
+
+    /// The copy in the newest entry of a seal.
+    pub(crate) async fn last_seal_in_an_entry(&self) -> Result<Option<Seal>> {
+        let sql = "SELECT operation, body FROM entries WHERE seq IS NOT NULL AND operation = 'seal' \
+            AND operation <> 'update' ORDER BY time DESC LIMIT 1";
+        Ok(sqlx::query(sql)
+            .fetch_optional(&self.reader)
+            .await?
+            .as_ref()
+            .and_then(seal_in))
     }
 
     /// The entries that claim to be from before the oldest seal.

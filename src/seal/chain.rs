@@ -25,6 +25,8 @@ pub(crate) struct Checked {
     pub omitted_faults: usize,
     /// How many entries it lists without a digest.
     pub open: usize,
+    /// The number and the head of each earlier seal whose own entry it covers.
+    pub copies: Vec<(i64, String)>,
 }
 
 /// The result of `verify`. Its JSON is a public format: fields may be added, never changed or removed.
@@ -50,6 +52,7 @@ pub(crate) struct Chain {
     trusted: Vec<PublicKey>,
     /// Copies from outside the ledger, that have not been met yet.
     exported: BTreeMap<i64, Seal>,
+    heads: BTreeMap<i64, String>,
     last_number: i64,
     /// The first and the last number of each run of seals that is not there.
     holes: Vec<(i64, i64)>,
@@ -64,6 +67,7 @@ impl Chain {
         let mut chain = Self {
             trusted,
             exported: BTreeMap::new(),
+            heads: BTreeMap::new(),
             last_number: 0,
             holes: Vec::new(),
             strange_keys: BTreeSet::new(),
@@ -141,6 +145,15 @@ impl Chain {
                 exported.through
             ));
         }
+        let is_of_another_chain = |(copied, head): &&(i64, String)| {
+            *copied >= number || self.heads.get(copied).is_some_and(|known| known != head)
+        };
+        if let Some((copied, _)) = checked.copies.iter().find(is_of_another_chain) {
+            self.problem(format!(
+                "An earlier seal {copied} was deleted, and its entries were sealed again. They may have been altered"
+            ));
+        }
+        self.heads.insert(number, seal.head.clone());
         self.result.seals += 1;
         self.result.entries += seal.entries;
         self.result.found += seal.found;
@@ -161,7 +174,7 @@ impl Chain {
         }
         match self.exported.pop_last() {
             Some((number, seal)) if number > self.last_number => self.problem(format!(
-                "The ledger's end was cut off: it has {} seals, and seal {number} was exported. \
+                "The ledger's end was cut off: it has {} seals, and there is a copy of seal {number}. \
                 The entries with a seq from {} to {} may be missing or altered",
                 self.last_number,
                 last.through + 1,

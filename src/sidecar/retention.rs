@@ -59,9 +59,13 @@ async fn trim(context: &Context, sealer: &Sealer, max_step: Duration) -> ledger:
     let takes_entries = in_time(ledger.oldest_time())
         .await?
         .is_some_and(|oldest| oldest < cut.time());
-    // A full disk can keep the seal from being stored. The next one then has the cut.
     if takes_entries && let Err(error) = sealer.allow_cut(cut.time()).await {
         tracing::warn!(error = format!("{error:#}"), "cannot seal where retention cuts");
+        // A full disk can keep the seal from being stored, and the next one then has the cut. Without the key, though,
+        // none may come, and `verify` would take the cut for tampering.
+        if !error.is::<ledger::Error>() && in_time(ledger.last_seal()).await?.is_some() {
+            return Ok(Trimmed::default());
+        }
     }
     ledger.trim_to(cut, now).await
 }

@@ -28,6 +28,8 @@ pub struct Sealer {
     context: Arc<Context>,
     /// The cut that retention has asked for. Its lock lets one seal be made at a time.
     cut: Mutex<Timestamp>,
+    /// The last seal that this process has made. Whoever changes the database cannot change this.
+    last_made: parking_lot::Mutex<Option<Seal>>,
     sealed_at: Gauge,
 }
 
@@ -39,6 +41,7 @@ impl Sealer {
                 "When every settled entry was last known to be sealed",
             ),
             cut: Mutex::default(),
+            last_made: parking_lot::Mutex::default(),
             context,
         }
     }
@@ -104,6 +107,7 @@ impl Sealer {
         } = &*self.context;
         let cut = self.cut.lock().await;
         let key = seal_key::load(local, config).await?;
+        in_time(self.check_last_made()).await?;
         let frozen = in_time(ledger.freeze(seq)).await?;
         loop {
             let (number, through, previous) = in_time(ledger.last_seal()).await?.unwrap_or_default();
@@ -127,6 +131,31 @@ impl Sealer {
                 return Ok(());
             }
         }
+    }
+
+    /// Records a gap if the chain has gone back, since what is sealed next may then have been altered.
+    async fn check_last_made(&self) -> ledger::Result<()> {
+        let Context { ledger, config, .. } = &*self.context;
+        let Some(made) = self.last_made.lock().clone() else {
+            return Ok(());
+        };
+        let first_kept = ledger
+            .last_seal()
+            .await?
+            .and_then(|(.., last)| last)
+            .map_or(0, |last| last.first);
+        if made.number >= first_kept && ledger.seal(made.number).await?.as_ref() != Some(&made) {
+            let why = format!(
+                "The ledger has lost seal {}, so earlier entries may be missing or altered",
+                made.number
+            );
+            tracing::error!("{why}");
+            ledger
+                .append([Entry::gap(&config.cluster, made.time, clock::now(), why)])
+                .await?;
+            self.last_made.lock().take();
+        }
+        Ok(())
     }
 
     async fn add(
@@ -162,7 +191,9 @@ impl Sealer {
         };
         let message = format!("Seal {} covers {}{found}", seal.number, counted(seal.entries, "entry"));
         let entry = Entry::own(Action::Other, &config.cluster, seal.time, message);
-        in_time(ledger.add_seal(&seal, &list, Some(entry).filter(|_| has_entry))).await
+        in_time(ledger.add_seal(&seal, &list, Some(entry).filter(|_| has_entry))).await?;
+        *self.last_made.lock() = Some(seal);
+        Ok(())
     }
 
     /// A seal goes once retention has deleted all its entries.

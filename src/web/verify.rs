@@ -13,6 +13,7 @@ use super::Problem;
 use crate::cluster::seal_key;
 use crate::ledger::in_time;
 use crate::runtime::Context;
+use crate::seal::Seal;
 use crate::seal::chain::{Checked, MAX_FAULTS};
 use crate::seal::key::PublicKey;
 use crate::seal::members::EntryFault;
@@ -43,6 +44,8 @@ pub(crate) struct VerifyPage {
     pub key: Option<PublicKey>,
     /// On the first page: entries that claim to be from before the oldest seal.
     pub inserted: Vec<EntryFault>,
+    /// On the first page: the newest seal that has an entry.
+    pub copy: Option<Seal>,
     pub seals: Vec<Checked>,
     pub last_number: i64,
     /// On the last page: how many entries are past the last seal.
@@ -66,6 +69,9 @@ async fn verify(
         last_number,
         ..VerifyPage::default()
     };
+    if query.after == 0 {
+        page.copy = in_time(ledger.last_seal_in_an_entry()).await?;
+    }
     let mut faults = 0;
     while page.seals.is_empty()
         || (started.elapsed() < TIME_FOR_A_PAGE && page.seals.len() < MAX_SEALS && faults < MAX_FAULTS)

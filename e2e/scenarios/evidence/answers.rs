@@ -222,7 +222,16 @@ fn each_answer_names_a_gap(cluster: &Cluster, driftgate: &mut Driftgate, map: &V
             .stderr
             .contains("Gap")
     );
-    assert_ne!(driftgate.json(&["report"])["gaps"], json!([]));
+    cluster
+        .client(User::Bob)
+        .delete(&objects::application_path("shop"))
+        .ok();
+    driftgate.stored_entry("the app's deletion", |entry| {
+        entry.operation == "delete" && entry.object.kind == "Application"
+    });
+    let report = driftgate.json(&["report"]);
+    assert!(report["gaps"][0].is_object() && report["pauses"][0]["gaps"][0].is_number());
+    assert_eq!(report["pauses"][0]["ending"], "The app was deleted");
     let reply = Http::new(&driftgate.server_url()).get("/api/v1/history.csv");
     assert!(reply.header("driftgate-coverage").unwrap().contains("Z/2"));
 }

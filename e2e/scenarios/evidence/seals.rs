@@ -113,6 +113,19 @@ fn each_kind_is_named(cluster: &Cluster, map: &Value, url: &str) {
             .stdout
             .contains(&format!("Entry {altered} was altered."))
     );
+
+    // Sealing them anew does not make them right.
+    execute(url, "DELETE FROM seals");
+    assert_eq!(verify(&driftgate, &[])["intact"], false);
+    paint(cluster, &driftgate, map, "after the seals went");
+    driftgate.entry("the gap", |entry| {
+        entry.is_gap() && entry.rest["message"].to_string().contains("lost seal")
+    });
+    until("the new seals", || {
+        verify(&driftgate, &[])["problems"]
+            .to_string()
+            .contains("entries were sealed again")
+    });
     driftgate.stop();
 }
 

@@ -29,6 +29,8 @@ pub struct Emergency {
     /// Null while it lasts.
     pub until: Option<Timestamp>,
     pub ending: Option<String>,
+    /// The ids of the gaps in its time.
+    pub gaps: Vec<i64>,
 }
 
 pub struct Pairing {
@@ -81,6 +83,7 @@ impl Pairing {
             since: entry.time,
             until,
             ending,
+            gaps: Vec::new(),
         })
     }
 }

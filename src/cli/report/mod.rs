@@ -23,6 +23,7 @@ use super::history::Pages;
 use super::output::Format;
 use super::verify::{self, OutsideCopies};
 use super::{Global, coverage};
+use crate::argocd::{AppId, names};
 use crate::drift::Drift;
 use crate::entry::{Action, Outcome, RawEntry};
 use crate::web::drift::{DRIFT, DriftAnswer, DriftQuery};
@@ -183,24 +184,36 @@ impl Report {
         while let Some(page) = self.next_page(&mut pages).await? {
             for emergency in page.iter().filter_map(|entry| pairing.consider(entry)) {
                 if self.span.overlaps(emergency.since, emergency.until) {
-                    self.emergency(&emergency).await?;
+                    self.emergency(emergency).await?;
                 }
             }
         }
         Ok(())
     }
 
-    async fn emergency(&mut self, emergency: &Emergency) -> anyhow::Result<()> {
+    async fn emergency(&mut self, mut emergency: Emergency) -> anyhow::Result<()> {
+        let in_its_time = |emergency: &Emergency| {
+            FullParams::default().edited(|search| {
+                let span = Span {
+                    since: Some(emergency.since),
+                    until: emergency.until,
+                };
+                [search.base.since, search.base.until] = span.texts();
+                search.app = emergency.app.to_string();
+            })
+        };
+        if let Some(deleted) = self.deletion_of(&emergency.app, &in_its_time(&emergency)).await? {
+            emergency.until = Some(deleted);
+            emergency.ending = Some("The app was deleted".into());
+        }
+        if !self.span.overlaps(emergency.since, emergency.until) {
+            return Ok(());
+        }
+        let under_it = in_its_time(&emergency);
+        let gaps = coverage::fetch(&self.server, &under_it, MAX_PAGE).await?.coverage.gaps;
+        emergency.gaps = gaps.iter().map(|gap| gap.id).collect();
         self.writer
-            .open_item(emergency, &Row::of_emergency(emergency, self.now))?;
-        let under_it = FullParams::default().edited(|search| {
-            let span = Span {
-                since: Some(emergency.since),
-                until: emergency.until,
-            };
-            [search.base.since, search.base.until] = span.texts();
-            search.app = emergency.app.to_string();
-        });
+            .open_item(&emergency, &Row::of_emergency(&emergency, self.now))?;
         let mut pages = Pages::new(under_it, 0);
         while let Some(page) = self.next_page(&mut pages).await? {
             for entry in page.iter().filter(|entry| emergencies::is_done_by_hand(entry)) {
@@ -208,6 +221,18 @@ impl Report {
             }
         }
         self.writer.close_item()
+    }
+
+    /// When the Application itself was first deleted, in the time of the search.
+    async fn deletion_of(&self, app: &AppId, search: &FullParams) -> anyhow::Result<Option<Timestamp>> {
+        let search = search.edited(|search| {
+            search.operation = Action::Delete.to_string();
+            search.kind = format!("Application.{}", names::GROUP);
+            search.name = app.name().into();
+        });
+        let deletions = self.next_page(&mut Pages::new(search, 0)).await?.unwrap_or_default();
+        let stored = deletions.iter().filter(|entry| entry.outcome == Outcome::Stored);
+        Ok(stored.map(|entry| entry.time).min())
     }
 
     async fn deletions(&mut self) -> anyhow::Result<()> {

@@ -78,6 +78,11 @@ impl Row {
     }
 
     pub fn of_emergency(emergency: &Emergency, now: Timestamp) -> Self {
+        let mut result = emergency.ending.clone().unwrap_or_else(|| "in force".into());
+        if !emergency.gaps.is_empty() {
+            let gaps = first_few(emergency.gaps.iter().map(|id| format!("#{id}")), MAX_CHANGES);
+            result = format!("{result}. Changes may be missing: see the gaps {gaps}");
+        }
         Self {
             id: Some(emergency.id),
             time: emergency.since,
@@ -87,7 +92,7 @@ impl Row {
             app: emergency.app.to_string(),
             object: String::new(),
             what: emergency.reason.clone(),
-            result: emergency.ending.clone().unwrap_or_else(|| "in force".into()),
+            result,
         }
     }
 

@@ -220,9 +220,9 @@ impl Writer {
     pub fn close_item(&mut self) -> anyhow::Result<()> {
         self.write(match (self.format, self.entries_of_item) {
             (ReportFormat::Json, _) => "]}",
-            (ReportFormat::Text, 0) => "      Nothing was done by hand under it.\n",
+            (ReportFormat::Text, 0) => "      No change by hand was recorded under it.\n",
             (ReportFormat::Html, 0) => {
-                r#"<tr class="under"><td colspan="5">Nothing was done by hand under it.</td></tr>"#
+                r#"<tr class="under"><td colspan="5">No change by hand was recorded under it.</td></tr>"#
             }
             _ => "",
         })

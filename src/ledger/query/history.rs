@@ -53,8 +53,12 @@ impl Ledger {
     pub(crate) async fn find(&self, filter: &FullFilter) -> Result<Matches> {
         let mut newer = None;
         if let Some(id) = filter.before {
-            // The entry itself may have been folded into another since.
-            let nearest = sqlx::query_scalar("SELECT time FROM entries WHERE id <= $1 ORDER BY id DESC LIMIT 1");
+            // The entry itself may have been folded into another since. Some of its neighbours may have come late, with
+            // earlier times, so the latest of theirs stands for its own.
+            let nearest = sqlx::query_scalar(
+                "SELECT time FROM (SELECT id, time FROM entries WHERE id <= $1 ORDER BY id DESC LIMIT 1000) AS near \
+                ORDER BY id = $1 DESC, time DESC LIMIT 1",
+            );
             let Some(time) = nearest.bind(id).fetch_optional(&self.reader).await? else {
                 return Ok(Matches::new(self, filter, Vec::new()));
             };
