@@ -1,8 +1,10 @@
 //! A hundred spokes on one PostgreSQL, each a webhook and a sidecar with a role of their own.
 //!
-//! They share one API server, on which each reviews one namespace.
+//! They share one API server, on which each reviews one namespace. In a real fleet, they and their control planes have
+//! machines of their own. So here they get only the CPU that PostgreSQL and the hub leave idle.
 
 use std::collections::BTreeSet;
+use std::process::Command;
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -34,6 +36,15 @@ fn map(number: usize) -> Value {
 pub fn run() {
     let cluster = Cluster::start();
     let argocd = PlayedArgoCd::install(&cluster);
+    let own_pid = std::process::id().to_string();
+    let children = driftgate_e2e::run(Command::new("pgrep").args(["-P", &own_pid, "etcd|kube-apiserver"]), "").ok();
+    for pid in children.lines() {
+        driftgate_e2e::run(
+            Command::new("chrt").args(["--idle", "--all-tasks", "--pid", "0", pid]),
+            "",
+        )
+        .ok();
+    }
     let mut postgres = Postgres::start();
     postgres.query("ALTER SYSTEM SET max_connections = 400");
     postgres.restart();
@@ -88,7 +99,7 @@ pub fn run() {
     );
 
     hub.stop();
-    thread::sleep(Duration::from_secs(40));
+    thread::sleep(Duration::from_secs(25));
     report_idle(&postgres);
     drop(spokes);
 }
@@ -102,16 +113,18 @@ fn start_spoke(cluster: &Cluster, postgres: &Postgres, number: usize, port: u16)
     let others: Vec<_> = (0..SPOKES)
         .filter(|other| *other != number)
         .map(name)
-        .chain(["argocd".into()])
+        .chain(["argocd".into(), "driftgate".into()])
         .collect();
+    // With every group, the API server would try 200 conditions on each renewal of a Lease.
     let config = json!({
         "cluster": name(number),
         "argocdKubeconfig": cluster.kubeconfig(User::Driftgate),
-        "registration": {"name": name(number), "excludeNamespaces": others},
+        "registration": {"name": name(number), "excludeNamespaces": others, "apiGroups": [""]},
     });
     let url = format!("postgres://{role}@127.0.0.1:{port}/postgres?sslmode=disable");
     let mut spoke = driftgate_on(cluster)
         .split()
+        .through(&["/usr/bin/chrt", "--idle", "0"])
         .ledger(&url)
         .config(&config.to_string())
         .spawn();
