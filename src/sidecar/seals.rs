@@ -22,6 +22,7 @@ const TICK: Duration = Duration::from_secs(1);
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(30);
 /// For the person behind Argo CD's UI to be inferred, which cannot be added to a sealed entry.
 const MAX_WAIT_FOR_EVENTS: Duration = Duration::from_secs(30);
+const MAX_TRIES_TO_FOLD: usize = 8;
 const MAX_DROPPED_AT_ONCE: i64 = 1000;
 
 pub struct Sealer {
@@ -84,7 +85,24 @@ impl Sealer {
         while in_time(ledger.feed_position("events")).await? < last_entry && Instant::now() < deadline {
             sleep(TICK / 4).await;
         }
+        if let Err(error) = in_time(self.fold_through(last_entry)).await {
+            tracing::warn!(%error, "cannot fold entries before they are sealed");
+        }
         self.seal_through(seq).await
+    }
+
+    /// A sealed entry is never folded, and the loop that folds is a second behind. Open drift has to come first.
+    async fn fold_through(&self, seq: i64) -> ledger::Result<()> {
+        let Context { ledger, config, .. } = &*self.context;
+        let mut position = 0;
+        for _ in 0..MAX_TRIES_TO_FOLD {
+            position = ledger.fold_after(&config.cluster, position).await?;
+            if position >= seq {
+                break;
+            }
+            sleep(TICK / 4).await;
+        }
+        Ok(())
     }
 
     /// Signs that the entries from before this time may go, unless a seal says so already.
