@@ -34,6 +34,10 @@ pub(crate) struct Draft {
 impl Draft {
     pub fn new(object: &Object) -> Option<Self> {
         let sent = object.to_value_without_status()?;
+        // An empty map may stand for `metadata` that was not sent, and a patch below that would not apply.
+        if sent.get("metadata")?.as_object()?.is_empty() {
+            return None;
+        }
         Some(Self {
             object: sent.clone(),
             sent,
