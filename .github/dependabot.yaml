@@ -9,6 +9,11 @@ updates:
         patterns: [kube, k8s-openapi, json-patch]
       compatible:
         update-types: [minor, patch]
+  - package-ecosystem: npm
+    directory: /extension
+    schedule: {interval: monthly}
+    # Argo CD before 3.5 has React 16.
+    ignore: [{dependency-name: "react*-16"}]
   - package-ecosystem: github-actions
     directory: /
     schedule: {interval: monthly}

@@ -1,4 +1,4 @@
-# A tag such as v0.1.0 publishes the image, the chart and the binaries.
+# A tag such as v0.1.0 publishes the image, the chart, the binaries and their krew manifest.
 name: release
 
 on:
@@ -92,5 +92,6 @@ jobs:
       - name: Make the release
         working-directory: dist
         run: |
+          ../.github/krew-manifest "$GITHUB_REF_NAME" "$GITHUB_SERVER_URL/$GITHUB_REPOSITORY" >driftgate.yaml
           sha256sum driftgate-* >SHA256SUMS
           gh release create "$GITHUB_REF_NAME" --generate-notes -- *

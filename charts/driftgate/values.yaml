@@ -80,6 +80,16 @@ api:
   # A Secret with the key `token`, which the page, the API and the CLI must then present. hostNetwork needs one.
   tokenSecret: ""
 
+# The tab in Argo CD's UI. See docs/argocd-ui.md.
+extension:
+  # A Secret with the key `token`, which argocd-server must present. Setting it turns the extension on.
+  tokenSecret: ""
+
+# The sinks themselves go in config.notify. See docs/notifications.md.
+notify:
+  # A Secret with their URLs and keys. Each key is a file in /etc/driftgate/notify.
+  secret: ""
+
 rbac:
   # Reading an object back tells a stored write from a failed one. It is `get` only, never `list` or `watch`.
   settle:
@@ -96,6 +106,8 @@ ports:
   webhook: 10250
   # On loopback.
   api: 8080
+  # For argocd-server, if the extension is on.
+  extension: 8081
   # The webhook container's metrics and probes.
   webhookMetrics: 9090
   # The sidecar's.
@@ -108,7 +120,7 @@ listenAddress: 0.0.0.0
 hostNetwork: false
 
 networkPolicy:
-  # Closes every port but the webhook's and the metrics'.
+  # Closes every port but the webhook's and the metrics'. The extension's stays open to Argo CD's namespace.
   enabled: true
   # Who may call the webhook, as NetworkPolicy peers: `[{ipBlock: {cidr: 172.16.0.0/28}}]`.
   # While this is empty, any pod may, and so can forge history.

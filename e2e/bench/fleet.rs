@@ -1,7 +1,8 @@
 //! A hundred spokes on one PostgreSQL, each a webhook and a sidecar with a role of their own.
 //!
 //! They share one API server, on which each reviews one namespace. In a real fleet, they and their control planes have
-//! machines of their own. So here they get only the CPU that PostgreSQL and the hub leave idle.
+//! machines of their own. So here PostgreSQL, with every spoke's sessions, and the hub run at a real-time priority,
+//! and all else gets what they leave. That takes root.
 
 use std::collections::BTreeSet;
 use std::process::Command;
@@ -36,15 +37,9 @@ fn map(number: usize) -> Value {
 pub fn run() {
     let cluster = Cluster::start();
     let argocd = PlayedArgoCd::install(&cluster);
+    // What this process starts from now on inherits the priority.
     let own_pid = std::process::id().to_string();
-    let children = driftgate_e2e::run(Command::new("pgrep").args(["-P", &own_pid, "etcd|kube-apiserver"]), "").ok();
-    for pid in children.lines() {
-        driftgate_e2e::run(
-            Command::new("chrt").args(["--idle", "--all-tasks", "--pid", "0", pid]),
-            "",
-        )
-        .ok();
-    }
+    driftgate_e2e::run(Command::new("chrt").args(["--rr", "--pid", "1", &own_pid]), "").ok();
     let mut postgres = Postgres::start();
     postgres.query("ALTER SYSTEM SET max_connections = 400");
     postgres.restart();
@@ -102,6 +97,7 @@ pub fn run() {
     thread::sleep(Duration::from_secs(25));
     report_idle(&postgres);
     drop(spokes);
+    driftgate_e2e::run(Command::new("chrt").args(["--other", "--pid", "0", &own_pid]), "").ok();
 }
 
 fn start_spoke(cluster: &Cluster, postgres: &Postgres, number: usize, port: u16) -> Driftgate {
@@ -124,7 +120,7 @@ fn start_spoke(cluster: &Cluster, postgres: &Postgres, number: usize, port: u16)
     let url = format!("postgres://{role}@127.0.0.1:{port}/postgres?sslmode=disable");
     let mut spoke = driftgate_on(cluster)
         .split()
-        .through(&["/usr/bin/chrt", "--idle", "0"])
+        .through(&["/usr/bin/chrt", "--other", "0"])
         .ledger(&url)
         .config(&config.to_string())
         .spawn();

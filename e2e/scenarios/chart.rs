@@ -43,6 +43,7 @@ const EVERYTHING: &[&str] = &[
     "--set=monitoring.serviceMonitor=true,monitoring.alerts=true,monitoring.dashboard=true,monitoring.labels.team=a",
     "--set=argocd.url=https://cd,argocd.tokenSecret=cd,argocd.caSecret=cd-ca,argocd.applicationNamespaces={shop}",
     "--set=rbac.settle.apiGroups={,apps},image.pullSecrets={pull},nodeSelector.pool=system,config.guard=deny",
+    "--set=extension.tokenSecret=tab,notify.secret=sinks,config.notify[0].urlFile=/etc/driftgate/notify/url",
 ];
 
 #[test]

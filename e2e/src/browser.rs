@@ -2,6 +2,7 @@
 
 use std::process::Command;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 
 use crate::{Http, Port, Process, Scratch, tools};
@@ -105,6 +106,44 @@ impl Browser {
             "/actions",
             &json!({"actions": [{"type": "key", "id": "keyboard", "actions": actions}]}),
         );
+    }
+
+    /// Clicks the first element that a CSS selector finds.
+    #[track_caller]
+    pub fn click(&self, selector: &str) {
+        let found = self.command("/element", &json!({"using": "css selector", "value": selector}));
+        let id = found.as_object().and_then(|it| it.values().next()?.as_str());
+        self.command(
+            &format!("/element/{}/click", id.expect("an element has an id")),
+            &json!({}),
+        );
+    }
+
+    /// In CSS pixels.
+    #[track_caller]
+    pub fn set_width(&self, width: u32) {
+        let params = json!({"width": width, "height": 900, "deviceScaleFactor": 1, "mobile": false});
+        self.command(
+            "/goog/cdp/execute",
+            &json!({"cmd": "Emulation.setDeviceMetricsOverride", "params": params}),
+        );
+    }
+
+    /// Saves the whole page as `NAME.png`, if `E2E_SCREENSHOTS` names a folder.
+    #[track_caller]
+    pub fn take_screenshot(&self, name: &str) {
+        let Some(folder) = tools::path_from_env("E2E_SCREENSHOTS") else {
+            return;
+        };
+        let clip =
+            self.evaluate("{x: 0, y: 0, scale: 1, width: innerWidth, height: document.documentElement.scrollHeight}");
+        let params = json!({"captureBeyondViewport": true, "clip": clip});
+        let picture = self.command(
+            "/goog/cdp/execute",
+            &json!({"cmd": "Page.captureScreenshot", "params": params}),
+        );
+        let png = BASE64_STANDARD.decode(picture["data"].as_str().unwrap_or_default());
+        std::fs::write(folder.join(format!("{name}.png")), png.expect("a picture")).expect("cannot save a screenshot");
     }
 
     /// `light` or `dark`.

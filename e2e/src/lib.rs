@@ -36,6 +36,7 @@ mod port;
 mod postgres;
 mod process;
 mod scratch;
+mod server;
 pub mod tools;
 mod wait;
 
@@ -52,4 +53,5 @@ pub use port::Port;
 pub use postgres::{Pooler, Postgres};
 pub use process::{Output, Process, run};
 pub use scratch::Scratch;
+pub use server::Server;
 pub use wait::{until, until_some};

@@ -15,6 +15,7 @@ use tokio::net::TcpListener;
 use super::Global;
 use super::flags::read_text;
 use super::forward::Forward;
+use crate::cluster::http_client;
 use crate::config::Config;
 use crate::web::api;
 
@@ -35,7 +36,6 @@ pub struct Server {
 }
 
 enum Route {
-    /// kube's client is a plain HTTP client too, with TLS and the system's authorities.
     Url(String, kube::Client),
     Forward(Box<Forward>),
 }
@@ -59,9 +59,16 @@ impl Server {
     }
 
     pub(super) async fn get_response<T: DeserializeOwned>(&self, path_and_query: &str) -> Result<Response<T>> {
-        let mut request = Request::get(path_and_query)
-            .header(api::MAX_BYTES, PAGE_BYTES)
-            .body(())?;
+        let request = Request::get(path_and_query).header(api::MAX_BYTES, PAGE_BYTES);
+        self.ask(request.body(())?).await
+    }
+
+    pub(super) async fn post<T: DeserializeOwned>(&self, path: &str) -> Result<T> {
+        let request = Request::post(path).header(header::CONTENT_TYPE, "application/json");
+        Ok(self.ask(request.body(())?).await?.into_body())
+    }
+
+    async fn ask<T: DeserializeOwned>(&self, mut request: Request<()>) -> Result<Response<T>> {
         request
             .headers_mut()
             .extend(self.authorization.clone().map(|value| (header::AUTHORIZATION, value)));
@@ -130,14 +137,7 @@ impl Route {
             .filter(|uri| matches!(uri.scheme_str(), Some("http" | "https")));
         let uri =
             uri.with_context(|| format!("--server {text:?} is not an address: write it like http://127.0.0.1:8080"))?;
-        let mut settings = kube::Config::new(uri);
-        // It would retry a 503 for minutes, and the body says what is wrong.
-        settings.default_retry = false;
-        // Plain HTTP must work on a machine that has no system roots.
-        if url.starts_with("http://") {
-            settings.root_cert = Some(Vec::new());
-        }
-        Ok(Self::Url(url, settings.try_into()?))
+        Ok(Self::Url(url, http_client::settings(uri, None).try_into()?))
     }
 
     async fn exchange(&self, mut request: Request<()>) -> Result<(Parts, Bytes)> {

@@ -15,24 +15,28 @@ pub async fn fetch(server: &Server, search: &FullParams, gaps: u32) -> anyhow::R
     server.get(&params.url(COVERAGE)).await
 }
 
-/// The answer has been printed, so a failure here is only a warning.
 pub async fn tell(server: &Server, search: &FullParams) {
-    match fetch(server, search, GAPS_SHOWN).await {
-        Ok(answer) => answer.sentences().iter().for_each(|sentence| note(sentence)),
-        // The server is of an earlier release.
-        Err(error) if error.is::<NotFound>() => {}
-        Err(error) => warn(&format!("the gaps cannot be listed: {error:#}")),
-    }
+    print(fetch(server, search, GAPS_SHOWN).await);
 }
 
 /// Like [`tell`], but silent if the ledger has the whole time since then. That is known only to the second.
 pub async fn tell_of_doubts(server: &Server, search: &FullParams, since: Timestamp) {
     let search = search.edited(|search| search.since = since.to_string());
-    let is_whole = |answer: CoverageAnswer| {
-        let Coverage { oldest, gaps, .. } = answer.coverage;
+    let is_whole = |Coverage { oldest, gaps, .. }: &Coverage| {
         gaps.is_empty() && oldest.is_some_and(|oldest| oldest.as_second() <= since.as_second())
     };
-    if !fetch(server, &search, 1).await.is_ok_and(is_whole) {
-        tell(server, &search).await;
+    let answer = fetch(server, &search, GAPS_SHOWN).await;
+    if !answer.as_ref().is_ok_and(|answer| is_whole(&answer.coverage)) {
+        print(answer);
+    }
+}
+
+/// The answer has been printed, so a failure here is only a warning.
+fn print(answer: anyhow::Result<CoverageAnswer>) {
+    match answer {
+        Ok(answer) => answer.sentences().iter().for_each(|sentence| note(sentence)),
+        // The server is of an earlier release.
+        Err(error) if error.is::<NotFound>() => {}
+        Err(error) => warn(&format!("the gaps cannot be listed: {error:#}")),
     }
 }

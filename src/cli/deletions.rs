@@ -19,7 +19,6 @@ use crate::cures::deletions::upkeep;
 use crate::cures::rescue::stuck_sync::StuckSync;
 use crate::entry::summary;
 use crate::fields::Object;
-use crate::text::counted;
 use crate::web::deletions::{HeldDeletion, PATH};
 
 /// `deletions` lists this many of each hold's objects, and `approve` all.
@@ -54,7 +53,13 @@ struct Report {
 pub async fn list(global: &Global) -> anyhow::Result<ExitCode> {
     let all: Vec<HeldDeletion> = Server::connect(global).await?.get(PATH).await?;
     global.output.print(&all, |all| {
-        let block = |held| format!("{}To let it happen: {}\n", listing(held, MAX_LISTED), command(held));
+        let block = |held| {
+            format!(
+                "{}To let it happen: {}\n",
+                listing(held, MAX_LISTED),
+                plain(&held.command())
+            )
+        };
         if all.is_empty() {
             "No deletion is held.\n".into()
         } else {
@@ -146,29 +151,11 @@ async fn delete_set(api: &Api, held: &HeldDeletion) -> anyhow::Result<()> {
     Ok(())
 }
 
-fn command(held: &HeldDeletion) -> String {
-    plain(&format!(
-        "driftgate approve {} --reason TEXT --hold {} --yes",
-        held.name, held.id
-    ))
-    .into_owned()
-}
-
 fn listing(held: &HeldDeletion, max: usize) -> String {
-    let owner = held.owner.key();
     let count = held.objects.len();
-    let headline = match held.cause {
-        Cause::Generator => format!("{owner} no longer generates {}", counted(count, "app")),
-        Cause::SetDeletion => format!(
-            "{} deletes {owner} with {}",
-            summary::short_user(&held.user),
-            counted(count, "app")
-        ),
-        Cause::Prune => format!("A sync of {owner} prunes {}", counted(count, "object")),
-    };
     let mut text = format!(
         "{BOLD}{}{BOLD:#}, held since {}\n",
-        plain(&headline),
+        plain(&held.headline()),
         summary::time(held.since)
     );
     for object in held.objects.iter().take(max) {

@@ -1,11 +1,10 @@
 //! The one object that a command is about.
 
 use anyhow::{Context as _, bail};
-use jiff::Timestamp;
 
 use super::connect::Server;
-use super::kinds::{self, ServedKind};
 use super::{Global, ObjectNamespace};
+use crate::cluster::kinds::{self, ServedKind};
 use crate::entry::ObjectRef;
 use crate::fields::Object;
 use crate::k8s::{Resource, object_url};
@@ -81,10 +80,6 @@ impl ObjectArgs {
 pub fn parse(json: &str) -> anyhow::Result<Object<'_>> {
     let parsed = Object::parse(json).ok();
     parsed.context("the API server sent something that is not an object")
-}
-
-pub fn created(object: &Object) -> Option<Timestamp> {
-    object.metadata("creationTimestamp")?.as_str()?.parse().ok()
 }
 
 /// The search for its entries. The server may be the hub's while the `live` object is a spoke's, which its uid tells.

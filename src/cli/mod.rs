@@ -1,7 +1,7 @@
 //! The command line. Each command's file has its flags, its help and its `run`.
 //!
 //! 1. clap parses the arguments, and `flags` lays them over the config file.
-//! 2. The command reads or writes the cluster with the caller's credentials (`apps`, `kinds`), asks driftgate's server
+//! 2. The command reads or writes the cluster with the caller's credentials (`apps`, `live`), asks driftgate's server
 //!    (`connect`), or starts that server (`serve`).
 //! 3. `output` prints the result as text or JSON.
 //!
@@ -20,13 +20,14 @@ mod explain;
 mod flags;
 mod forward;
 mod history;
-mod kinds;
 mod live;
 mod logging;
 mod manifests;
+mod notify;
 pub mod output;
 mod overrides;
 mod pause;
+mod plugin;
 mod repair;
 mod report;
 mod request;
@@ -45,7 +46,7 @@ mod verify;
 
 use std::process::ExitCode;
 
-use clap::{CommandFactory, Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use self::serve::Roles;
 pub use flags::{Global, ObjectNamespace, ServerFlags};
@@ -104,6 +105,8 @@ enum Command {
     Restore(restore::Args),
     /// Open the page in a browser
     Ui(ui::Args),
+    /// List the sinks for notifications, or test them
+    Notify(notify::Args),
     /// Check the installation, and name each fault and its fix
     Doctor(doctor::Args),
     /// Stop the API server from calling driftgate
@@ -143,6 +146,7 @@ impl Cli {
                 | Command::Approve(_)
                 | Command::Restore(_)
                 | Command::Spoke(_)
+                | Command::Notify(_)
                 | Command::Off(_)
                 | Command::On(_)
         );
@@ -169,6 +173,7 @@ impl Cli {
             Command::Approve(args) => deletions::approve(global, args).await,
             Command::Restore(args) => restore::run(global, args).await,
             Command::Ui(args) => ui::run(global, args).await,
+            Command::Notify(args) => notify::run(global, args).await,
             Command::Doctor(args) => doctor::run(global, args).await,
             Command::Off(args) => switch::off(global, args).await,
             Command::On(args) => switch::on(global, args).await,
@@ -185,7 +190,9 @@ impl Cli {
 
 /// The whole program.
 pub fn main() -> ExitCode {
-    let cli = Cli::parse();
+    let mut command = plugin::as_called(Cli::command(), std::env::args_os().next());
+    let cli = Cli::from_arg_matches(&command.get_matches_mut());
+    let cli = cli.unwrap_or_else(|error| error.format(&mut command).exit());
     let run = || {
         let runtime = tokio::runtime::Builder::new_multi_thread()
             .worker_threads(workers())

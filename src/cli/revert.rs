@@ -9,10 +9,10 @@ use serde_json::{Value, json};
 
 use super::connect::Server;
 use super::drift::{fetch, read_live, shown_value, url_of};
-use super::kinds::{self, Urls};
 use super::output::{BOLD, GREEN, RED, YELLOW, plain, warn};
 use super::{Global, ObjectNamespace, apps};
 use crate::argocd::AppId;
+use crate::cluster::kinds::{self, Urls};
 use crate::cluster::{Api, Patch};
 use crate::drift::Drift;
 use crate::drift::undo::{self, Obstacle};

@@ -57,6 +57,15 @@ pub async fn run(global: &Global, args: Args, roles: Roles) -> anyhow::Result<Ex
         reload::start(&context, args.flags.config_file(global), roles != Roles::Sidecar);
         if roles != Roles::Webhook {
             serve_http(config.http_listen, "--http-listen", web::router(context.clone())?).await?;
+            let extension = &config.reach.extension;
+            if extension.token_file.is_some() {
+                serve_http(
+                    extension.listen,
+                    "extension.listen",
+                    web::extension::router(context.clone()),
+                )
+                .await?;
+            }
         }
         let webhook = if roles == Roles::Sidecar {
             None

@@ -9,10 +9,8 @@ use super::history::Pages;
 use super::live::{self, ObjectArgs, UnknownKind};
 use super::output::{Format, NO_CSV, note, plain, print, warn};
 use super::{Global, coverage};
-use crate::entry::{ObjectRef, Redactor, summary};
-use crate::fields::Object;
+use crate::entry::summary;
 use crate::past::{Past, PastObject};
-use crate::web::coverage::gap_sentence;
 use crate::web::params::{Edge, FullParams, moment};
 
 const MAX_GAPS: u32 = 5;
@@ -54,7 +52,8 @@ pub async fn run(global: &Global, args: Args) -> anyhow::Result<ExitCode> {
     if !is_served && object.group.is_empty() {
         search.kind.clone_from(&object.kind);
     }
-    let found = go_back(&server, search, start(global, &object, live.as_ref(), at)?, at).await?;
+    let past = Past::of(object.key(), live.as_ref(), &global.config()?, at);
+    let found = go_back(&server, search, past, at).await?;
 
     match &found.object {
         Some(state) if global.output == Format::Text => print(&yaml(state)?)?,
@@ -71,28 +70,10 @@ pub async fn run(global: &Global, args: Args) -> anyhow::Result<ExitCode> {
     })
 }
 
-fn start(global: &Global, object: &ObjectRef, live: Option<&Object>, at: Timestamp) -> anyhow::Result<Past> {
-    let Some(live) = live else {
-        return Ok(Past::new(at, None, None));
-    };
-    let config = global.config()?;
-    let redacted = Redactor::new(&config.redact, object.key())
-        .within([Some(live), None])
-        .object(live);
-    Ok(Past::new(at, Some(redacted), live::created(live)))
-}
-
 async fn go_back(server: &Server, search: FullParams, mut past: Past, at: Timestamp) -> anyhow::Result<PastObject> {
     let since_then = search.edited(|search| search.since = at.to_string());
-    let coverage = coverage::fetch(server, &since_then, MAX_GAPS).await?.coverage;
-    for gap in &coverage.gaps {
-        past.doubt(gap_sentence(gap));
-    }
-    if coverage.more_gaps {
-        past.doubt("There are more gaps since then");
-    }
-    if let Some(oldest) = coverage.oldest.filter(|oldest| *oldest > at) {
-        past.doubt(format!("The ledger begins only at {}", summary::time(oldest)));
+    for doubt in coverage::fetch(server, &since_then, MAX_GAPS).await?.doubts_about(at) {
+        past.doubt(doubt);
     }
     let mut pages = Pages::new(search, 0);
     while past.wants_more()

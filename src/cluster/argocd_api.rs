@@ -7,12 +7,11 @@ use std::time::Duration;
 use http::header::{AUTHORIZATION, HeaderValue};
 use http::{Request, StatusCode, Uri};
 use http_body_util::{BodyExt, Limited};
-use rustls::pki_types::CertificateDer;
-use rustls::pki_types::pem::PemObject;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 
+use super::http_client::{self, read_authorities};
 use super::is_safe_in_url;
 use crate::argocd::{AppId, Application};
 use crate::config::Config;
@@ -83,7 +82,6 @@ fn state<'de, D: Deserializer<'de>>(input: D) -> Result<Option<String>, D::Error
 }
 
 pub struct ArgoCdApi {
-    /// kube's client is an ordinary HTTPS client too, and spares the binary a second one.
     client: kube::Client,
     url: String,
     authorization: Option<HeaderValue>,
@@ -108,14 +106,9 @@ impl ArgoCdApi {
                     .authority()
                     .is_some_and(|authority| !authority.as_str().contains('@'))
         };
-        let mut settings = kube::Config::new(url.parse().ok().filter(is_plain).ok_or(ArgoCdError::BadUrl)?);
-        settings.default_retry = false;
-        settings.root_cert = match ca {
-            Some(path) => Some(read_certificates(path)?),
-            // Plain HTTP must work in an image that has no system roots.
-            None if url.starts_with("http://") => Some(Vec::new()),
-            None => None,
-        };
+        let server = url.parse().ok().filter(is_plain).ok_or(ArgoCdError::BadUrl)?;
+        let read = |path: PathBuf| read_authorities(&path).map_err(|reason| ArgoCdError::BadCa { path, reason });
+        let settings = http_client::settings(server, ca.map(read).transpose()?);
         let client = kube::Client::try_from(settings).map_err(|error| failure(&url, &error))?;
         let authorization = if token.is_empty() { None } else { Some(bearer(token)?) };
         Ok(Self {
@@ -227,27 +220,9 @@ fn bearer(token: &str) -> Result<HeaderValue, ArgoCdError> {
     Ok(value)
 }
 
-fn read_certificates(path: PathBuf) -> Result<Vec<Vec<u8>>, ArgoCdError> {
-    match CertificateDer::pem_file_iter(&path).and_then(Iterator::collect::<Result<Vec<_>, _>>) {
-        Ok(found) if found.is_empty() => Err(ArgoCdError::BadCa {
-            path,
-            reason: "it holds none".into(),
-        }),
-        Ok(found) => Ok(found.iter().map(|certificate| certificate.to_vec()).collect()),
-        Err(error) => Err(ArgoCdError::BadCa {
-            path,
-            reason: error.to_string(),
-        }),
-    }
-}
-
-/// Reports the innermost error, since kube and hyper wrap a failed connection or handshake in general ones.
 fn failure(url: &str, error: &(dyn Error + 'static)) -> ArgoCdError {
-    let innermost = std::iter::successors(Some(error), |&error| error.source())
-        .last()
-        .unwrap_or(error);
     let url = url.to_owned();
-    let reason = innermost.to_string();
+    let reason = http_client::innermost(error);
     if reason.contains("certificate") {
         ArgoCdError::Untrusted { url, reason }
     } else {

@@ -3,11 +3,12 @@
 use std::time::Duration;
 
 use super::settings::IN_CLUSTER;
-use super::{AllowRule, Config, ConfigError, FullConfig, FullGuard, Ledger};
+use super::{AllowRule, Config, ConfigError, FullConfig, FullGuard, Ledger, Sink, SinkFormat};
 
 const SECOND: Duration = Duration::from_secs(1);
 /// The API server cuts a warning at 256 characters.
 const MAX_LINK_BYTES: usize = 200;
+const MAX_SINKS: usize = 64;
 
 /// The first problem, with its key and its fix.
 pub(super) fn check(config: &Config) -> Result<(), ConfigError> {
@@ -80,7 +81,63 @@ pub(super) fn check_full_sections(config: &FullConfig) -> Result<(), ConfigError
             check_guard(&format!("scopes[{index}].guard"), guard)?;
         }
     }
+    check_reach(config)
+}
+
+fn check_reach(config: &FullConfig) -> Result<(), ConfigError> {
+    let sinks = &config.reach.notify;
+    let on_the_hub = "set it on the hub, which does this for its spokes too";
+    if config.is_spoke() {
+        require("notify", sinks.is_empty(), on_the_hub)?;
+        require("extension", config.reach.extension.token_file.is_none(), on_the_hub)?;
+    }
+    require("notify", sinks.len() <= MAX_SINKS, "list at most 64 sinks")?;
+    for (index, sink) in sinks.iter().enumerate() {
+        let key = format!("notify[{index}]");
+        check_sink(&key, sink)?;
+        let is_taken = sinks.iter().take(index).any(|earlier| earlier.name == sink.name);
+        require(&format!("{key}.name"), !is_taken, "an earlier sink has this name")?;
+    }
     Ok(())
+}
+
+fn check_sink(key: &str, sink: &Sink) -> Result<(), ConfigError> {
+    let is_url = |text: &str| has_scheme(text.trim(), &["https://", "http://"]);
+    let is_link = |link: &String| {
+        let rest = link.replace("{id}", "").replace("{app}", "");
+        let has_markup = rest.contains(['{', '}', '<', '>', '|']) || rest.contains(char::is_whitespace);
+        is_url(link) && link.len() <= MAX_LINK_BYTES && !has_markup
+    };
+    require(
+        key,
+        sink.url.is_some() != sink.url_file.is_some(),
+        "give either url or urlFile",
+    )?;
+    require(
+        &format!("{key}.name"),
+        is_dns_label(&sink.name),
+        "use up to 63 lower-case letters, digits and dashes",
+    )?;
+    require(
+        &format!("{key}.url"),
+        sink.url.as_deref().is_none_or(is_url),
+        "it must begin with https:// or http://",
+    )?;
+    require(
+        &format!("{key}.urlFile"),
+        !sink.url_file.iter().any(|path| is_url(&path.to_string_lossy())),
+        "give the path of a file that holds the URL",
+    )?;
+    require(
+        &format!("{key}.signingKeyFile"),
+        sink.signing_key_file.is_none() || sink.format == SinkFormat::Json,
+        "only the format json is signed",
+    )?;
+    require(
+        &format!("{key}.link"),
+        sink.link.iter().all(is_link),
+        "give a URL of up to 200 characters, in which only {id} and {app} are filled in",
+    )
 }
 
 fn check_guard(key: &str, guard: &FullGuard) -> Result<(), ConfigError> {

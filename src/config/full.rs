@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::cures::CureSettings;
 use super::scope::FullScope;
-use super::{Config, CureMode, FullGuard, FullGuardMode, Period, Subject};
+use super::{Config, CureMode, FullGuard, FullGuardMode, Period, ReachSettings, Subject};
 
 /// Its `guard` and `scopes` take the place of those in `base`, where `strict` reads as `deny`.
 #[derive(Clone, Debug)]
@@ -16,6 +16,7 @@ pub(crate) struct FullConfig {
     pub(super) guard: FullGuard,
     pub(super) scopes: Vec<FullScope>,
     pub cures: CureSettings,
+    pub reach: ReachSettings,
     /// `ledger.seal`.
     pub seal_interval: Period,
 }
@@ -42,6 +43,7 @@ impl From<Arc<Config>> for FullConfig {
             },
             scopes: base.scopes.iter().map(FullScope::from_released).collect(),
             cures,
+            reach: ReachSettings::default(),
             seal_interval: DEFAULT_SEAL_INTERVAL,
             base,
         }
@@ -59,6 +61,7 @@ impl FullConfig {
             guard,
             scopes,
             cures,
+            reach: ReachSettings::default(),
             seal_interval: DEFAULT_SEAL_INTERVAL,
         }
     }
@@ -118,6 +121,8 @@ impl FullConfig {
             sections.insert("pause".into(), json!(self.cures.pause));
             sections.insert("rescue".into(), json!(self.cures.rescue));
             sections.insert("deletions".into(), json!(self.cures.deletions));
+            sections.insert("notify".into(), json!(self.reach.notify));
+            sections.insert("extension".into(), json!(self.reach.extension));
         }
         json_patch::merge(&mut settings, &json!({"ledger": {"seal": self.seal_interval}}));
         settings

@@ -10,7 +10,7 @@ use super::check::{check, check_full_sections};
 use super::cures::CureSettings;
 use super::scope::FullScope;
 use super::writers::fill_default_writers;
-use super::{Config, ConfigError, FullConfig, FullGuard, Period, parse_yaml};
+use super::{Config, ConfigError, FullConfig, FullGuard, Period, ReachSettings, parse_yaml};
 
 /// A section that may be written as just its main value: `guard: deny` means `guard: {mode: deny}`.
 pub(super) const SHORTHANDS: [(&str, &str); 9] = [
@@ -59,6 +59,21 @@ fn expand_scopes(settings: &mut Map<String, Value>) -> Result<(), ConfigError> {
             None | Some(Value::Null) => {}
             Some(mode) => *mode = json!({"mode": mode.take()}),
         }
+    }
+    Ok(())
+}
+
+/// A lone sink need not be in a list. A bare URL is refused here, since serde's own message would quote it.
+fn expand_sinks(settings: &mut Map<String, Value>) -> Result<(), ConfigError> {
+    let Some(sinks) = settings.get_mut("notify") else {
+        return Ok(());
+    };
+    if !sinks.is_array() {
+        *sinks = json!([sinks.take()]);
+    }
+    for sink in sinks.as_array_mut().into_iter().flatten() {
+        let fix = "write each sink as {urlFile: …, format: slack}, or as {url: …}";
+        drop_nulls(sink.as_object_mut().ok_or_else(|| ConfigError::at_key("notify", fix))?);
     }
     Ok(())
 }
@@ -142,9 +157,12 @@ impl FullConfig {
             overlay(&mut settings, layer);
         }
         expand_scopes(&mut settings)?;
+        expand_sinks(&mut settings)?;
         let mut take = |sections: &[&str]| sections.iter().filter_map(|key| settings.remove_entry(*key)).collect();
         let FullSections { guard, scopes } = read(take(&["guard", "scopes"]))?;
         let cures = read(take(&CureSettings::SECTIONS))?;
+        let mut reach: ReachSettings = read(take(&ReachSettings::SECTIONS))?;
+        reach.name_sinks();
         let seal = settings
             .get_mut("ledger")
             .and_then(Value::as_object_mut)
@@ -153,6 +171,7 @@ impl FullConfig {
         let mut base = read(settings)?;
         fill_default_writers(&mut base);
         let mut config = Self::new(base, guard, scopes, cures);
+        config.reach = reach;
         config.seal_interval = ledger.seal.unwrap_or(config.seal_interval);
         check(&config)?;
         check_full_sections(&config)?;

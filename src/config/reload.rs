@@ -54,6 +54,7 @@ impl FullConfig {
         }
         Self {
             seal_interval: wanted.seal_interval,
+            reach: self.reach.clone(),
             ..Self::new(config, wanted.guard.clone(), wanted.scopes.clone(), wanted.cures)
         }
     }

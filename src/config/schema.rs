@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use super::cures::CureSettings;
 use super::load::SHORTHANDS;
 use super::values::{NO, YES};
-use super::{ByteSize, Config, CureMode, FullGuardMode, Globs, LogFormat, LogLevel, Period};
+use super::{ByteSize, Config, CureMode, FullGuardMode, Globs, LogFormat, LogLevel, Period, ReachSettings, SinkFormat};
 
 const FILE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/charts/driftgate/values.schema.json");
 
@@ -34,6 +34,7 @@ schemas! {
     CureMode => one_of(CureMode::SPELLINGS),
     FullGuardMode => one_of(FullGuardMode::SPELLINGS),
     LogLevel => one_of(LogLevel::SPELLINGS),
+    SinkFormat => one_of(SinkFormat::SPELLINGS),
     LogFormat => one_of(LogFormat::SPELLINGS),
     Period => json!({"type": ["string", "integer"], "pattern": period_pattern(), "minimum": 0, "maximum": 0}),
     ByteSize => json!({"type": ["string", "integer"], "pattern": r"(?i)^\s*\+?[0-9]+\s*([KMGT]i?)?B*\s*$", "minimum": 0}),
@@ -101,6 +102,14 @@ fn config_schema() -> Value {
         .into_generator()
         .into_root_schema_for::<Config>()
         .to_value();
+    let reach = settings
+        .clone()
+        .into_generator()
+        .into_root_schema_for::<ReachSettings>()
+        .to_value();
+    for section in ReachSettings::SECTIONS {
+        schema["properties"][section] = reach["properties"][section].clone();
+    }
     let cures = settings
         .into_generator()
         .into_root_schema_for::<CureSettings>()
@@ -111,6 +120,7 @@ fn config_schema() -> Value {
     schema["properties"]["ledger"]["properties"]["seal"] =
         Period::json_schema(&mut SchemaGenerator::default()).to_value();
     loosen(&mut schema);
+    allow_type(&mut schema["properties"]["notify"], &json!("object"));
     // The chart looks into these, so they can be neither null nor a shorthand.
     for section in ["ledger", "registration", "settle"] {
         schema["properties"][section]["type"] = "object".into();

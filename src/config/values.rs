@@ -54,7 +54,7 @@ macro_rules! words {
 
         #[cfg(test)]
         impl $type {
-            #[allow(dead_code, reason = "the schema has `FullGuardMode` in place of `GuardMode`")]
+            #[allow(dead_code, reason = "the schema does not use every one of these types")]
             pub(super) const SPELLINGS: &[&str] = &[$($word $(, $alias)*),+];
         }
 
@@ -91,6 +91,20 @@ words! {
     /// Each mode does all that the one before it does.
     #[derive(PartialOrd, Ord)]
     pub(crate) FullGuardMode { Audit = "audit", #[default] Warn = "warn", Deny = "deny", Strict = "strict" }
+}
+words! { pub(crate) SinkFormat { Slack = "slack", Teams = "teams", #[default] Json = "json" } }
+words! {
+    /// What a notification is about. A chat message lists them in this order.
+    #[derive(PartialOrd, Ord)]
+    pub(crate) EventKind {
+        Deletion = "deletion",
+        Expiry = "expiry",
+        Unlock = "unlock",
+        #[default] Drift = "drift",
+        Denied = "denied",
+        Gap = "gap",
+        Seal = "seal"
+    }
 }
 words! { pub LogLevel { Error = "error", Warn = "warn" | "warning", #[default] Info = "info", Debug = "debug" } }
 words! { pub LogFormat { #[default] Json = "json", Text = "text" } }

@@ -37,5 +37,5 @@ pub(crate) use digest::ValueDigest;
 pub(crate) use ending::Ending;
 pub(crate) use known::KnownDrift;
 pub(crate) use record::{Compared, DriftRecord, Edit, Effect, SyncEffect};
-pub(crate) use report::{Drift, Place};
+pub(crate) use report::{Drift, Place, ShownDifference, shown_value};
 pub(crate) use state::{EndedDrift, ObjectDrift, is_short, object_key};

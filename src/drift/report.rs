@@ -7,8 +7,9 @@ use serde_json::Value;
 use super::state::OpenDrift;
 use super::{EndedDrift, Ending, ObjectDrift};
 use crate::argocd::AppId;
-use crate::entry::{DriftKind, ObjectRef, is_default};
+use crate::entry::{DriftKind, ObjectRef, is_default, summary};
 use crate::fields::Path;
+use crate::text::clipped;
 
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -61,6 +62,22 @@ pub(crate) struct Place<'a> {
     pub project: &'a str,
 }
 
+#[derive(Serialize)]
+pub(crate) struct ShownDifference {
+    pub path: String,
+    pub git: String,
+    pub live: String,
+}
+
+/// As JSON, since `1` against `"1"` may be the whole difference.
+pub(crate) fn shown_value(value: &Value, max_chars: usize) -> String {
+    if value.is_null() {
+        "(absent)".into()
+    } else {
+        clipped(&value.to_string(), max_chars)
+    }
+}
+
 impl Drift {
     /// The value that ends it.
     pub fn original(&self) -> &Value {
@@ -68,6 +85,32 @@ impl Drift {
             &self.before
         } else {
             &self.git
+        }
+    }
+
+    /// What differs, as people read it. None if it is about the whole object.
+    pub fn shown_difference(&self, max_value_chars: usize) -> Option<ShownDifference> {
+        if matches!(self.kind, DriftKind::Deleted | DriftKind::LocalSync) {
+            return None;
+        }
+        let prefix = if self.order { "the order of " } else { "" };
+        Some(ShownDifference {
+            path: format!("{prefix}{}", self.path),
+            git: shown_value(&self.git, max_value_chars),
+            live: shown_value(&self.live, max_value_chars),
+        })
+    }
+
+    pub fn shown_users(&self) -> String {
+        let first = match (&self.inferred_user, &self.user) {
+            (Some(person), _) => format!("{person} (inferred)"),
+            (None, Some(user)) => summary::short_user(user),
+            (None, None) => "-".into(),
+        };
+        match &self.later_users[..] {
+            [] => first,
+            [later] => format!("{first}, {}", summary::short_user(later)),
+            later => format!("{first} and {} more", later.len()),
         }
     }
 }

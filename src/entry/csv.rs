@@ -1,6 +1,8 @@
 //! Entries as CSV, one row for each change.
 
-use super::{Change, Entry, FullEntry, JsonValue};
+use jiff::Timestamp;
+
+use super::{Action, Change, Entry, FullEntry, JsonValue};
 use crate::text::printable;
 
 pub const HEADER: &str = "id,time,cluster,user,inferred_user,manager,app,operation,outcome,verdict,drift,\
@@ -57,11 +59,17 @@ fn rows_of_operation<V: JsonValue>(entry: &Entry<V>, operation: &str) -> String 
         id, time, cluster, user, inferred_user, manager, app, operation, outcome, verdict, drift,
         object.group, object.kind, object.namespace, object.name,
     ]);
+    // A gap has no values, so its start and its end stand in their place. A new column would break users' imports.
+    let gap_start = Some(entry.since.unwrap_or(*time)).filter(|_| entry.action == Action::Gap);
+    let side = |value: Option<&V>, edge: Option<Timestamp>| {
+        let value = value.map(cell).filter(|text| !text.is_empty());
+        value.or_else(|| Some(edge?.to_string()))
+    };
     let row = |change: Option<&Change<V>>| {
         let own = [
             change.map(|it| inert(&it.path.to_string())),
-            entry.last_state.as_ref().or(change.map(|it| &it.before)).map(cell),
-            change.map(|it| cell(&it.after)),
+            side(entry.last_state.as_ref().or(change.map(|it| &it.before)), gap_start),
+            side(change.map(|it| &it.after), gap_start.and(Some(*time))),
             change.map(|it| it.declared.to_string()),
             Some(inert(&entry.message)),
         ];
@@ -113,6 +121,16 @@ mod tests {
         assert_eq!(
             rows,
             [["'=1+1", "-1", "' @SUM(A1)"], ["'=1+1", r#"a,"b"\n+c"#, "x;'-2+3"]]
+        );
+    }
+
+    #[test]
+    fn a_gap_has_its_start_and_its_end() {
+        let [since, until] = ["2027-01-05T09:00:00Z", "2027-01-05T09:30:00Z"].map(|time| time.parse().unwrap());
+        let row = rows(&Entry::gap("in-cluster", since, until, "down"));
+        assert!(
+            row.ends_with(",2027-01-05T09:00:00Z,2027-01-05T09:30:00Z,,down\n"),
+            "{row}"
         );
     }
 

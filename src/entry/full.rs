@@ -6,13 +6,14 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de, ser};
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use super::{Entry, EntryDrift, JsonValue, is_default};
+use super::{Action, Entry, EntryDrift, JsonValue, Outcome, is_default};
+use crate::argocd::Writer;
 use crate::seal::Seal;
 
 /// An entry whose values are still JSON text. Parsed, a value can take eighty times as much memory.
 pub(crate) type RawEntry = FullEntry<Box<RawValue>>;
 
-/// The operation of an entry that has a seal. To [`Action`](super::Action), which cannot grow, it is another.
+/// The operation of an entry that has a seal. To [`Action`], which cannot grow, it is another.
 pub(crate) const SEAL: &str = "seal";
 
 #[derive(Clone, Debug)]
@@ -110,6 +111,16 @@ impl<V> FullEntry<V> {
         } else {
             self.base.action.to_string()
         }
+    }
+
+    /// A seal, or Argo CD's controller setting and clearing an Application's `operation`. A person's sync is none.
+    pub fn is_bookkeeping(&self) -> bool {
+        let is_of_a_sync = self.object.is_application()
+            && self.action == Action::Update
+            && self.writer == Some(Writer::ArgoCd)
+            && self.outcome != Outcome::Denied
+            && self.changes.iter().all(|change| change.path.is_under(&["operation"]));
+        is_of_a_sync || self.audit.seal.is_some()
     }
 
     /// Whether it is drift of any kind. The field `drift` stands for only two of them.

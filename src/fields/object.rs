@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::sync::OnceLock;
 
+use jiff::Timestamp;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
@@ -204,6 +205,10 @@ impl<'a> Object<'a> {
 
     pub fn metadata(&self, name: &str) -> Option<&Value> {
         self.section(SectionId::metadata(name)).map(Section::value)
+    }
+
+    pub(crate) fn created(&self) -> Option<Timestamp> {
+        self.metadata("creationTimestamp")?.as_str()?.parse().ok()
     }
 
     pub fn annotation(&self, key: &str) -> Option<&str> {

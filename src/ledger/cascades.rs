@@ -97,7 +97,7 @@ impl Ledger {
         settled: Vec<(i64, String)>,
     ) -> Result<()> {
         let mut causes = Causes {
-            sql: if self.is_hubs() {
+            sql: if self.is_spoke() {
                 DELETION_OF_FOR_SPOKE
             } else {
                 DELETION_OF

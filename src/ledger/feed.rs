@@ -64,6 +64,33 @@ impl Ledger {
         self.cursor(&format!("feed {name}")).await
     }
 
+    /// Leaves exactly these among the feeds whose names begin with `prefix`. A new one starts with the entries `since`.
+    pub(crate) async fn set_feeds(&self, prefix: &str, names: &[String], since: Timestamp) -> Result<()> {
+        let query = sqlx::query_scalar::<_, String>("SELECT substr(name, 6) FROM cursors WHERE name LIKE $1");
+        let known = query.bind(format!("feed {prefix}%")).fetch_all(&self.writer).await?;
+        for name in known.iter().filter(|name| !names.contains(name)) {
+            let query = sqlx::query("DELETE FROM cursors WHERE name = $1");
+            query.bind(format!("feed {name}")).execute(&self.writer).await?;
+        }
+        // `seq + 0` keeps the database from walking the whole index of `seq`.
+        let sql = "INSERT INTO cursors (name, seq) SELECT $1, \
+            COALESCE((SELECT min(seq + 0) - 1 FROM entries WHERE seq IS NOT NULL AND time >= $2), seq) \
+            FROM cursors WHERE name = 'seq' ON CONFLICT (name) DO NOTHING";
+        for name in names.iter().filter(|name| !known.contains(name)) {
+            let query = sqlx::query(sql).bind(format!("feed {name}"));
+            query.bind(since.as_microsecond()).execute(&self.writer).await?;
+        }
+        Ok(())
+    }
+
+    /// The time of the next entry that the feed of this name has to deal with.
+    pub(crate) async fn feed_waits_since(&self, name: &str) -> Result<Option<Timestamp>> {
+        let sql = "SELECT time FROM entries WHERE seq > (SELECT seq FROM cursors WHERE name = $1) ORDER BY seq LIMIT 1";
+        let query = sqlx::query_scalar(sql).bind(format!("feed {name}"));
+        let time = query.fetch_optional(&self.reader).await?;
+        Ok(time.map(row::timestamp_from_micros))
+    }
+
     pub(super) async fn cursor(&self, name: &str) -> Result<i64> {
         let query = sqlx::query_scalar("SELECT seq FROM cursors WHERE name = $1").bind(name);
         Ok(query.fetch_optional(&self.reader).await?.unwrap_or_default())

@@ -53,7 +53,7 @@ use tokio::sync::Notify;
 #[deprecated]
 pub use crate::old_paths::ledger::*;
 pub(crate) use deletions::RowChange;
-pub(crate) use drift::{DriftCount, DriftFilter, DriftHead, DriftUpdate, DriftedObject};
+pub(crate) use drift::{DriftCount, DriftFilter, DriftHead, DriftPage, DriftUpdate, DriftedObject};
 pub use feed::Feed;
 pub(crate) use feed::Interest;
 pub use presence::Replica;
@@ -125,7 +125,7 @@ impl Ledger {
     }
 
     /// Whether this is one of many spokes on the hub's database, and so should ask little while nothing happens.
-    pub(crate) fn is_hubs(&self) -> bool {
+    pub(crate) fn is_spoke(&self) -> bool {
         self.spoke.is_some()
     }
 

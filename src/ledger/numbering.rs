@@ -24,7 +24,7 @@ impl Ledger {
     /// `count` is how many entries it may number.
     pub(super) async fn begin_numbering(&self, count: i64) -> Result<Numbering> {
         let mut transaction = self.writer.begin().await?;
-        let reserved = if self.is_hubs() {
+        let reserved = if self.is_spoke() {
             None
         } else {
             Some(reserve_seq(&mut transaction, count).await?)

@@ -39,8 +39,6 @@ const NOT_READY_FOR_SPOKE: &str = "this role cannot use it yet. Upgrade the hub 
 const MAX_TRIES: u32 = 4;
 const READERS: u32 = 3;
 const POSTGRES_WRITERS: u32 = 3;
-/// To check its connection before each use would double a spoke's queries.
-const SPOKES_CHECK_INTERVAL: Duration = Duration::from_secs(30);
 
 impl Ledger {
     /// Opens `sqlite://PATH`, making the file if need be, or `postgres://…`.
@@ -87,10 +85,10 @@ impl Ledger {
     fn in_postgres(url: &str, spoke: Option<&str>) -> anyhow::Result<Self> {
         let failovers = Arc::default();
         let (writer, reader) = if spoke.is_some() {
-            let only = pool::postgres(url, 1, SPOKES_CHECK_INTERVAL, &failovers)?;
+            let only = pool::postgres(url, 1, pool::Client::Spoke, &failovers)?;
             (only.clone(), only)
         } else {
-            let pool = |size| pool::postgres(url, size, Duration::ZERO, &failovers);
+            let pool = |size| pool::postgres(url, size, pool::Client::Hub, &failovers);
             (pool(POSTGRES_WRITERS)?, pool(READERS)?)
         };
         Ok(Self {
@@ -122,7 +120,7 @@ impl Ledger {
                     return Err(self.cannot_open("a later release of driftgate has upgraded it: run that release"));
                 }
                 Err(MigrateError::Execute(error) | MigrateError::ExecuteMigration(error, _))
-                    if self.is_hubs() && failure::is_forbidden(&error) =>
+                    if self.is_spoke() && failure::is_forbidden(&error) =>
                 {
                     return Err(self.cannot_open(NOT_READY_FOR_SPOKE));
                 }
@@ -148,7 +146,7 @@ impl Ledger {
     }
 
     async fn migrate_postgres(&self) -> std::result::Result<(), MigrateError> {
-        if !(self.is_hubs() && self.has_hub_migrated().await?) {
+        if !(self.is_spoke() && self.has_hub_migrated().await?) {
             self.run_postgres_migrations().await?;
         }
         self.failovers.start_checking();

@@ -16,6 +16,10 @@ use super::sqlite_file::SqliteFile;
 pub(super) const SQLITE_SETUP: &str = "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA temp_store = MEMORY; \
     PRAGMA wal_autocheckpoint = 4000; PRAGMA journal_size_limit = 67108864";
 const POSTGRES_SETUP: &str = "SET statement_timeout = '15s'; SET idle_in_transaction_session_timeout = '10s'";
+/// Planning a spoke's polls under row security costs the database more than running them, and a fleet multiplies that.
+const SPOKES_SETUP: &str = "SET plan_cache_mode = force_generic_plan";
+/// To check its connection before each use would double a spoke's queries.
+const SPOKES_CHECK_INTERVAL: Duration = Duration::from_secs(30);
 const ACQUIRE_TIMEOUT: Duration = Duration::from_secs(5);
 /// A read-only connection is used this long, so that reads do not each make a new one while there is no other sort.
 const MAX_READ_ONLY_AGE: Duration = Duration::from_secs(1);
@@ -50,13 +54,18 @@ fn sqlite_url(path: &Path) -> String {
     format!("sqlite:{path}?mode=rw")
 }
 
-/// A connection that was found writable is not asked again within `check_interval`.
-pub(super) fn postgres(
-    url: &str,
-    size: u32,
-    check_interval: Duration,
-    failovers: &Arc<Failovers>,
-) -> sqlx::Result<AnyPool> {
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Client {
+    Hub,
+    Spoke,
+}
+
+pub(super) fn postgres(url: &str, size: u32, client: Client, failovers: &Arc<Failovers>) -> sqlx::Result<AnyPool> {
+    // A connection that was found writable is not asked again within this time.
+    let check_interval = match client {
+        Client::Hub => Duration::ZERO,
+        Client::Spoke => SPOKES_CHECK_INTERVAL,
+    };
     let has_ca_variable = std::env::var_os("PGSSLROOTCERT").is_some_and(|path| !path.is_empty());
     let [on_connect, on_acquire] = [failovers.clone(), failovers.clone()];
     let next_check = Arc::new(Mutex::new(Instant::now()));
@@ -65,6 +74,9 @@ pub(super) fn postgres(
             let failovers = on_connect.clone();
             Box::pin(async move {
                 connection.execute(POSTGRES_SETUP).await?;
+                if client == Client::Spoke {
+                    connection.execute(SPOKES_SETUP).await?;
+                }
                 is_writable(connection, &failovers).await.map(drop)
             })
         })

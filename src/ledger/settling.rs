@@ -135,7 +135,7 @@ impl Ledger {
 
     async fn forget_evidence(&self, connection: &mut AnyConnection, ids: &[i64]) -> Result<()> {
         // A spoke's role may not itself change an entry that is sealed.
-        if self.is_hubs() && !ids.is_empty() {
+        if self.is_spoke() && !ids.is_empty() {
             let sql = format!("SELECT driftgate_forget_evidence({})", array(ids.iter().copied()));
             sqlx::raw_sql(AssertSqlSafe(sql)).execute(connection).await?;
             return Ok(());

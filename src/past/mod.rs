@@ -15,10 +15,11 @@ use std::collections::BTreeSet;
 use jiff::Timestamp;
 use serde_json::Value;
 
-use crate::argocd::names;
+use crate::argocd::{ResourceKey, names};
+use crate::config::Config;
 use crate::drift::values::is_whole;
-use crate::entry::{Action, FullEntry, Outcome, summary};
-use crate::fields::Path;
+use crate::entry::{Action, FullEntry, Outcome, Redactor, summary};
+use crate::fields::{Object, Path};
 
 const MAX_DOUBTS: usize = 20;
 /// Between a deletion and the loss of the last finalizer.
@@ -61,6 +62,15 @@ impl Past {
             is_done: false,
             doubts: BTreeSet::new(),
         }
+    }
+
+    pub fn of(key: ResourceKey, live: Option<&Object>, config: &Config, at: Timestamp) -> Self {
+        let redacted = live.map(|live| {
+            Redactor::new(&config.redact, key)
+                .within([Some(live), None])
+                .object(live)
+        });
+        Self::new(at, redacted, live.and_then(Object::created))
     }
 
     pub fn wants_more(&self) -> bool {

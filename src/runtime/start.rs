@@ -62,7 +62,7 @@ impl Context {
         context
             .recorder
             .set_apps(Box::new(move |app: &AppId| weak.upgrade()?.snapshot.app(app)));
-        if context.ledger.is_hubs() {
+        if context.ledger.is_spoke() {
             tokio::spawn(
                 context
                     .shutdown
@@ -98,7 +98,7 @@ async fn follow_database(context: Arc<Context>) {
         config,
         ..
     } = &*context;
-    let interval = if ledger.is_hubs() {
+    let interval = if ledger.is_spoke() {
         SPOKES_CLOCK_INTERVAL
     } else {
         CLOCK_INTERVAL

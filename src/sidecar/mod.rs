@@ -2,7 +2,7 @@
 //!
 //! They run in the one replica that holds the Lease:
 //! 1. `settle` finds out which of the writes that the webhook admitted were stored.
-//! 2. `drift`, `refresh`, `events` and `export` follow the settled entries, each with its own cursor in the ledger.
+//! 2. `drift`, `refresh`, `events`, `notify` and `export` follow the settled entries, each with its own cursor.
 //! 3. `rescue`, `explain` and `expiry` follow the Applications in the snapshot.
 //! 4. `deletions`, `canary`, `folding`, `namespaces`, `seals` and `retention` run by the clock.
 //!
@@ -20,6 +20,8 @@ pub mod explain;
 mod export;
 mod folding;
 mod namespaces;
+mod notice;
+pub(crate) mod notify;
 mod refresh;
 mod rescue;
 mod retention;
@@ -30,10 +32,12 @@ mod signal;
 use std::sync::Arc;
 use std::time::Duration;
 
+use jiff::Timestamp;
 use parking_lot::Mutex;
 use tokio::task::JoinSet;
 
 use self::seals::Sealer;
+use crate::clock;
 use crate::runtime::{Context, lease};
 use crate::webhook::registration::while_on;
 
@@ -42,10 +46,11 @@ const LAST_SEAL_TIMEOUT: Duration = Duration::from_secs(4);
 /// Runs the loops while this process leads, and returns at shutdown.
 pub async fn run(context: Arc<Context>) {
     let sealer = Arc::new(Sealer::new(context.clone()));
+    let started = clock::now();
     let led_until_shutdown = Mutex::new(false);
     let term = || async {
         let _note = NoteAtEnd(&context, &led_until_shutdown);
-        lead(context.clone(), sealer.clone()).await;
+        lead(context.clone(), sealer.clone(), started).await;
     };
     lease::while_leading(&context, "sidecar", term).await;
     if *led_until_shutdown.lock() && !context.config.is_spoke() {
@@ -70,13 +75,13 @@ impl Drop for NoteAtEnd<'_> {
 }
 
 /// Dropping this ends every loop. A loop with nothing to do may return.
-async fn lead(context: Arc<Context>, sealer: Arc<Sealer>) {
+async fn lead(context: Arc<Context>, sealer: Arc<Sealer>, started: Timestamp) {
     let mut loops = JoinSet::new();
     loops.spawn(settle::run(context.clone()));
     loops.spawn(drift::run(context.clone()));
     loops.spawn(folding::run(context.clone()));
     loops.spawn(canary::run(context.clone()));
-    if context.ledger.is_hubs() {
+    if context.ledger.is_spoke() {
         loops.spawn(namespaces::report(context.clone()));
     }
     // A spoke may not write to Applications. The hub does all this for it, from the ledger that they share.
@@ -87,6 +92,7 @@ async fn lead(context: Arc<Context>, sealer: Arc<Sealer>) {
         loops.spawn(explain::run(context.clone()));
         loops.spawn(expiry::run(context.clone()));
         loops.spawn(events::run(context.clone()));
+        loops.spawn(notify::run(context.clone(), started));
         loops.spawn(export::run(context.clone()));
         loops.spawn(retention::run(context.clone(), sealer.clone()));
         loops.spawn(sealer.run());

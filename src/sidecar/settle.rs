@@ -25,6 +25,8 @@ use crate::runtime::{Context, RateLimit};
 use crate::settle::{GetResult, GetTimes, Sight, Tracker};
 
 const TICK: Duration = Duration::from_millis(40);
+/// Each tick is a query, and a whole fleet may be busy at once.
+const TICK_OF_A_SPOKE: Duration = Duration::from_millis(200);
 const TICK_OF_AN_IDLE_SPOKE: Duration = Duration::from_secs(2);
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(1);
 const PAGE_SIZE: usize = 1000;
@@ -92,6 +94,7 @@ impl Settler {
         let ledger = &context.ledger;
         in_time(self.take_up()).await?;
         let losses = ledger.losses();
+        let tick = if ledger.is_spoke() { TICK_OF_A_SPOKE } else { TICK };
         let mut last_work = Instant::now();
         while ledger.losses() == losses {
             let is_caught_up = in_time(self.load()).await?;
@@ -106,12 +109,12 @@ impl Settler {
                 }
             }
             self.held.set(gauge_value(self.tracker.held()));
-            if self.tracker.held() > 0 || !settlement.is_empty() || !ledger.is_hubs() {
+            if self.tracker.held() > 0 || !settlement.is_empty() || !ledger.is_spoke() {
                 last_work = Instant::now();
             }
             if is_caught_up {
-                self.send_gets();
-                sleep((last_work.elapsed() / 10).clamp(TICK, TICK_OF_AN_IDLE_SPOKE)).await;
+                self.send_gets(tick);
+                sleep((last_work.elapsed() / 4).clamp(tick, TICK_OF_AN_IDLE_SPOKE)).await;
             }
         }
         // The gap for the lost rows is on its way.
@@ -207,7 +210,7 @@ impl Settler {
         }
     }
 
-    fn send_gets(&mut self) {
+    fn send_gets(&mut self, tick: Duration) {
         let now = clock::now();
         // With GETs switched off, each object counts as one that driftgate may not read.
         if !self.context.config.settle.get {
@@ -226,7 +229,7 @@ impl Settler {
         }
         // The rate limit's turns in the next two ticks are handed out now, and each GET sleeps until its own.
         let clock = Instant::now();
-        let turns = self.get_limit.turns_until(clock, clock + TICK * 2);
+        let turns = self.get_limit.turns_until(clock, clock + tick * 2);
         let max = turns.min(MAX_CONCURRENT_GETS.saturating_sub(self.busy_uids.len()));
         for (uid, url) in self.tracker.take_due_gets(now, max, |uid| self.busy_uids.contains(uid)) {
             let api = self.context.local.clone();

@@ -3,6 +3,7 @@
 //! On loopback, whoever can reach the port may: that takes `pods/portforward`. Anywhere else it takes a token.
 
 use std::net::IpAddr;
+use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, ensure};
@@ -58,26 +59,36 @@ pub(super) async fn check(State(config): State<Arc<Config>>, request: Request, n
         let challenge = HeaderValue::from_static(r#"Basic realm="driftgate""#);
         response.headers_mut().insert(header::WWW_AUTHENTICATE, challenge);
     }
+    protected(response)
+}
+
+pub(super) fn protected(mut response: Response) -> Response {
     for (name, value) in PROTECTIONS {
         response.headers_mut().insert(name, HeaderValue::from_static(value));
     }
     response
 }
 
+/// It is read each time, so that a rotated Secret takes effect. `key` is the setting that names the file.
+pub(super) async fn read_token(file: &Path, key: &str) -> Result<String, Problem> {
+    let token = tokio::fs::read_to_string(file).await.unwrap_or_default();
+    if token.trim().is_empty() {
+        let message = format!("The server's {key} is missing or empty");
+        return Err(Problem::new(StatusCode::SERVICE_UNAVAILABLE, message));
+    }
+    Ok(token)
+}
+
+pub(super) fn is_token(offered: &str, token: &str) -> bool {
+    offered.trim().as_bytes().ct_eq(token.trim().as_bytes()).into()
+}
+
 async fn admit(config: &Config, headers: &HeaderMap) -> Result<(), Problem> {
     let Some(file) = &config.http_token_file else {
         return require_local_host(headers);
     };
-    // Read each time, so that a rotated Secret takes effect.
-    let token = tokio::fs::read_to_string(file).await.unwrap_or_default();
-    if token.trim().is_empty() {
-        return Err(Problem::new(
-            StatusCode::SERVICE_UNAVAILABLE,
-            "The server's httpTokenFile is missing or empty",
-        ));
-    }
-    let is_right = |offered: String| offered.trim().as_bytes().ct_eq(token.trim().as_bytes()).into();
-    if offered_token(headers).is_some_and(is_right) {
+    let token = read_token(file, "httpTokenFile").await?;
+    if offered_token(headers).is_some_and(|offered| is_token(&offered, &token)) {
         return Ok(());
     }
     let advice = "This needs the server's token: as a bearer token, in DRIFTGATE_TOKEN, or as a browser's password";

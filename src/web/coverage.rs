@@ -6,6 +6,7 @@ use axum::extract::{RawQuery, State};
 use axum::routing::get;
 use axum::{Json, Router};
 use http::HeaderName;
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::params::FullParams;
@@ -53,6 +54,18 @@ impl CoverageAnswer {
             sentences.push("There are earlier gaps: see `driftgate history --operation gap`.".into());
         }
         sentences
+    }
+
+    /// Why an object's state at this time may have been another. The search must have begun then.
+    pub fn doubts_about(&self, time: Timestamp) -> Vec<String> {
+        let mut doubts: Vec<_> = self.coverage.gaps.iter().map(gap_sentence).collect();
+        if self.coverage.more_gaps {
+            doubts.push("There are more gaps since then".into());
+        }
+        if let Some(oldest) = self.coverage.oldest.filter(|oldest| *oldest > time) {
+            doubts.push(format!("The ledger begins only at {}", summary::time(oldest)));
+        }
+        doubts
     }
 }
 
@@ -113,8 +126,26 @@ async fn unknown_names(context: &Context, filter: &FullFilter) -> Result<Vec<Str
         searches.push((any.edited(|search| search.app = Some(app.clone())), sentence));
     }
     if let Some(kind) = &filter.kind {
-        let sentence = format!("The ledger has no entry of the kind {kind}.");
-        searches.push((any.edited(|search| search.kind = Some(kind.clone())), sentence));
+        let mut search = any.edited(|search| search.kind = Some(kind.clone()));
+        search.base.group.clone_from(&filter.group);
+        let group = filter.group.as_ref().filter(|group| !group.is_empty());
+        let group = group.map(|group| format!(".{group}")).unwrap_or_default();
+        searches.push((search, format!("The ledger has no entry of the kind {kind}{group}.")));
+    }
+    if let Some(user) = &filter.user {
+        let sentence = format!("The ledger has no entry by the user {user}.");
+        searches.push((any.edited(|search| search.user = Some(user.clone())), sentence));
+    }
+    if let Some(namespace) = &filter.namespace {
+        let sentence = format!("The ledger has no entry in the namespace {namespace}.");
+        searches.push((
+            any.edited(|search| search.namespace = Some(namespace.clone())),
+            sentence,
+        ));
+    }
+    if let Some(name) = &filter.name {
+        let sentence = format!("The ledger has no entry of an object named {name}.");
+        searches.push((any.edited(|search| search.name = Some(name.clone())), sentence));
     }
     if let Some(project) = &filter.project
         && filter.project_apps.is_empty()

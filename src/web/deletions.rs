@@ -11,9 +11,10 @@ use serde::{Deserialize, Serialize};
 use super::Problem;
 use crate::argocd::AppId;
 use crate::cures::deletions::hold::{Cause, Hold};
-use crate::entry::ObjectRef;
+use crate::entry::{ObjectRef, summary};
 use crate::ledger::{self, Ledger, in_time};
 use crate::runtime::Context;
+use crate::text::counted;
 
 pub(crate) const PATH: &str = "/api/v1/deletions";
 /// Past this many objects, the later holds are left out until the earlier ones have ended.
@@ -61,6 +62,24 @@ impl HeldDeletion {
             app: hold.deleter.app,
             objects,
         })
+    }
+
+    pub fn headline(&self) -> String {
+        let owner = self.owner.key();
+        let count = self.objects.len();
+        match self.cause {
+            Cause::Generator => format!("{owner} no longer generates {}", counted(count, "app")),
+            Cause::SetDeletion => {
+                let user = summary::short_user(&self.user);
+                format!("{user} deletes {owner} with {}", counted(count, "app"))
+            }
+            Cause::Prune => format!("A sync of {owner} prunes {}", counted(count, "object")),
+        }
+    }
+
+    /// What approves exactly these objects.
+    pub fn command(&self) -> String {
+        format!("driftgate approve {} --reason TEXT --hold {} --yes", self.name, self.id)
     }
 
     /// The apps that prune, or would be deleted.

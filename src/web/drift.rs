@@ -10,7 +10,7 @@ use axum::{Json, Router};
 use http::StatusCode;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, SemaphorePermit};
 
 use super::params::{Params, app_named};
 use super::{Problem, coverage, deletions, spokes};
@@ -23,7 +23,7 @@ use crate::cures::pause::Pause;
 use crate::cures::unlock::Unlock;
 use crate::drift::Drift;
 use crate::entry::{ObjectRef, is_default};
-use crate::ledger::{DriftFilter, FullFilter, in_time};
+use crate::ledger::{DriftFilter, DriftPage, FullFilter, in_time};
 use crate::runtime::Context;
 
 pub(crate) const DRIFT: &str = "/api/v1/drift";
@@ -57,6 +57,20 @@ pub(crate) struct DriftQuery {
     pub cursor: Option<i64>,
 }
 
+impl DriftQuery {
+    pub(super) fn parse(query: Option<&str>) -> Result<Self, Problem> {
+        serde_urlencoded::from_str(query.unwrap_or_default())
+            .map_err(|error| Problem::bad_request(format!("Cannot read the query: {error}")))
+    }
+
+    pub(super) fn of_app(app: &AppId) -> Self {
+        Self {
+            app: app.to_string(),
+            ..Self::default()
+        }
+    }
+}
+
 #[derive(Debug, Deserialize, Serialize)]
 pub(crate) struct DriftAnswer {
     pub drifts: Vec<Drift>,
@@ -65,27 +79,8 @@ pub(crate) struct DriftAnswer {
 }
 
 async fn drift(State(context): State<Arc<Context>>, RawQuery(query): RawQuery) -> Result<impl IntoResponse, Problem> {
-    let query: DriftQuery = serde_urlencoded::from_str(&query.unwrap_or_default())
-        .map_err(|error| Problem::bad_request(format!("Cannot read the query: {error}")))?;
-    let mut filter = filter(&query, &context)?;
-    let mut search = FullFilter {
-        project: filter.project.clone(),
-        ..FullFilter::default()
-    };
-    search.base.cluster = filter.cluster.take();
-    search.base.app.clone_from(&filter.app);
-    let search = spokes::place(&context, search).await?;
-    filter.cluster.clone_from(&search.cluster);
-    let _turn = AT_ONCE.acquire().await;
-    let page = if query.ended {
-        in_time(context.ledger.ended_drift(&filter, query.cursor)).await?
-    } else {
-        in_time(context.ledger.open_drift(&filter, query.cursor)).await?
-    };
-    // "No drift" must not be the answer to a name that is mistyped. What has ended may be of an app that has gone.
-    if page.drifts.is_empty() && query.cursor.is_none() && !query.ended {
-        check_names(&filter, &context)?;
-    }
+    let query = DriftQuery::parse(query.as_deref())?;
+    let Found { page, search, .. } = find(&context, &query).await?;
     let coverage = if query.cursor.is_none() {
         Some(coverage::header(&context, &search).await?)
     } else {
@@ -98,6 +93,40 @@ async fn drift(State(context): State<Arc<Context>>, RawQuery(query): RawQuery) -
             next: page.next,
         }),
     ))
+}
+
+pub(super) struct Found {
+    pub page: DriftPage,
+    /// For the gaps that may hide more.
+    pub search: FullFilter,
+    _turn: Option<SemaphorePermit<'static>>,
+}
+
+pub(super) async fn find(context: &Context, query: &DriftQuery) -> Result<Found, Problem> {
+    let mut filter = filter(query, context)?;
+    let mut search = FullFilter {
+        project: filter.project.clone(),
+        ..FullFilter::default()
+    };
+    search.base.cluster = filter.cluster.take();
+    search.base.app.clone_from(&filter.app);
+    let search = spokes::with_cluster_names(context, search).await?;
+    filter.cluster.clone_from(&search.cluster);
+    let turn = AT_ONCE.acquire().await.ok();
+    let page = if query.ended {
+        in_time(context.ledger.ended_drift(&filter, query.cursor)).await?
+    } else {
+        in_time(context.ledger.open_drift(&filter, query.cursor)).await?
+    };
+    // "No drift" must not be the answer to a name that is mistyped. What has ended may be of an app that has gone.
+    if page.drifts.is_empty() && query.cursor.is_none() && !query.ended {
+        check_names(&filter, context)?;
+    }
+    Ok(Found {
+        page,
+        search,
+        _turn: turn,
+    })
 }
 
 fn filter(query: &DriftQuery, context: &Context) -> Result<DriftFilter, Problem> {
@@ -205,21 +234,22 @@ impl AppStatus {
     }
 }
 
-async fn apps(State(context): State<Arc<Context>>) -> Result<Json<Fleet>, Problem> {
-    let _turn = AT_ONCE.acquire().await;
+/// A child Application's drift counts for its parent too.
+pub(super) async fn open_counts(context: &Context) -> Result<BTreeMap<AppId, i64>, Problem> {
+    let cluster = Some(&*context.config.cluster).filter(|_| context.config.is_spoke());
     let mut open = BTreeMap::<AppId, i64>::new();
-    for count in in_time(
-        context
-            .ledger
-            .drift_counts(Some(&*context.config.cluster).filter(|_| context.config.is_spoke())),
-    )
-    .await?
-    {
+    for count in in_time(context.ledger.drift_counts(cluster)).await? {
         let parent = count.manager.filter(|manager| *manager != count.app);
         for app in parent.into_iter().chain([count.app]) {
             *open.entry(app).or_default() += count.open;
         }
     }
+    Ok(open)
+}
+
+async fn apps(State(context): State<Arc<Context>>) -> Result<Json<Fleet>, Problem> {
+    let _turn = AT_ONCE.acquire().await;
+    let open = open_counts(&context).await?;
     let recording_since = in_time(context.ledger.oldest_time()).await?;
     let config = context.current_config();
     let mut holds = BTreeMap::<AppId, Vec<HoldSummary>>::new();

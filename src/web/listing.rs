@@ -32,7 +32,7 @@ pub(super) struct Batch<T> {
 /// Reads the next entries, after waiting for a turn if they are large. None at the end.
 pub(super) async fn next_batch<T: Send + 'static>(
     matches: &mut Matches,
-    show: fn(&RawEntry) -> T,
+    show: impl Fn(&RawEntry) -> T + Send + 'static,
 ) -> Result<Option<Batch<T>>, Problem> {
     let bytes = matches.next_batch_bytes();
     let turn = if bytes > MAX_SMALL_BATCH_BYTES {

@@ -6,7 +6,7 @@
 //!    data. A search of the history comes as `params`.
 //! 3. `listing` streams whatever entries the answer has, so that it is never in memory whole.
 //!
-//! `health` has a listener of its own, without the first step.
+//! `health` and `extension` each have a listener of their own, without the first step.
 //!
 //! The mistake to avoid is to let what users wrote in an object become markup, so the page shows it through `html`.
 
@@ -16,13 +16,16 @@ pub(crate) mod coverage;
 pub(crate) mod deletions;
 pub(crate) mod drift;
 pub mod explain;
+pub(crate) mod extension;
 pub mod health;
 pub mod html;
 mod listing;
+mod notices;
 pub mod page;
 pub mod params;
 mod problem;
 mod repair;
+pub(crate) mod sinks;
 pub(crate) mod spokes;
 pub mod status;
 mod times;
@@ -36,7 +39,6 @@ pub use problem::Problem;
 use std::sync::Arc;
 
 use axum::{Router, middleware};
-use http::StatusCode;
 
 use crate::runtime::Context;
 
@@ -49,11 +51,12 @@ pub fn router(context: Arc<Context>) -> anyhow::Result<Router> {
         .merge(drift::routes())
         .merge(explain::routes())
         .merge(repair::routes())
+        .merge(sinks::routes())
         .merge(spokes::routes())
         .merge(status::routes())
         .merge(verify::routes())
         .merge(page::routes())
-        .fallback(async || Problem::new(StatusCode::NOT_FOUND, "There is nothing at this path"))
+        .fallback(page::not_found)
         .layer(middleware::from_fn_with_state(context.config.clone(), access::check))
         .with_state(context))
 }

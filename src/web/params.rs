@@ -128,10 +128,12 @@ pub(crate) struct LaterParams {
     /// Only what people did.
     #[serde(skip_serializing_if = "is_default")]
     pub people: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    pub denied: bool,
 }
 
 impl LaterParams {
-    const KEYS: [&str; 4] = ["id", "cause", "project", "people"];
+    const KEYS: [&str; 5] = ["id", "cause", "project", "people", "denied"];
 }
 
 impl FullParams {
@@ -198,6 +200,7 @@ impl FullParams {
         filter.cause = self.later.cause;
         filter.only_seals = only_seals;
         filter.only_people = self.later.people;
+        filter.only_denied = self.later.denied;
         filter.has_globs = true;
         filter.project = Some(self.later.project.trim().to_owned()).filter(|project| !project.is_empty());
         let its_apps = snapshot

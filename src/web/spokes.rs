@@ -45,11 +45,12 @@ pub(super) async fn filter(context: &Context, params: &FullParams) -> Result<Ful
     if params.cluster == Params::THIS_CLUSTER {
         Ok(filter)
     } else {
-        place(context, filter).await
+        with_cluster_names(context, filter).await
     }
 }
 
-pub(super) async fn place(context: &Context, mut filter: FullFilter) -> Result<FullFilter, Problem> {
+/// Gives the filter every name of the cluster that it asks for, and says whose gaps count.
+pub(super) async fn with_cluster_names(context: &Context, mut filter: FullFilter) -> Result<FullFilter, Problem> {
     let Context { ledger, config, .. } = context;
     if !ledger.is_shared() {
         return Ok(filter);

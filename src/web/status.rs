@@ -11,12 +11,14 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tokio::time::timeout;
 
+use super::access;
 use crate::argocd::{Application, Snapshot, names};
 use crate::clock;
-use crate::config::{CureSettings, DEFAULT_SEAL_INTERVAL, FullConfig, Scope};
+use crate::config::{CureSettings, DEFAULT_SEAL_INTERVAL, FullConfig, ReachSettings, Scope};
 use crate::entry::{Action, Entry};
 use crate::ledger::{self, Filter, Spoke};
 use crate::runtime::{ConfigFileState, Context};
+use crate::sidecar::notify::{self, SinkStatus};
 use crate::webhook::unknown_apps::NOT_AN_ALIAS;
 
 pub const PATH: &str = "/api/v1/status";
@@ -63,6 +65,21 @@ pub(crate) struct FullStatus {
     /// On a spoke: the newest gap since its start that looks like a forgotten alias.
     #[serde(default)]
     pub alias_gap: Option<String>,
+    #[serde(default)]
+    pub sinks: Vec<SinkStatus>,
+    /// Null if the extension is off, or its token cannot be read.
+    #[serde(default)]
+    pub extension_token_digest: Option<String>,
+}
+
+/// With it, `doctor` can compare Argo CD's copy of the token.
+pub(crate) fn token_digest(token: &str) -> String {
+    hex::encode(ring::digest::digest(&ring::digest::SHA256, token.trim().as_bytes()))
+}
+
+async fn extension_token_digest(context: &Context) -> Option<String> {
+    let file = context.current_config().reach.extension.token_file.clone()?;
+    Some(token_digest(&access::read_token(&file, "").await.ok()?))
 }
 
 /// How much the ledger holds, and how far it is sealed.
@@ -114,14 +131,16 @@ pub(super) fn routes() -> Router<Arc<Context>> {
 }
 
 async fn status(State(context): State<Arc<Context>>) -> Json<FullStatus> {
-    let (spokes, hub_error, alias_gap, ledger, keeping, user) = tokio::join!(
+    let (spokes, hub_error, alias_gap, ledger, keeping, sinks, user) = tokio::join!(
         timeout(LEDGER_TIMEOUT, context.ledger.spokes(&context.config.cluster)),
         hub_error(&context),
         timeout(LEDGER_TIMEOUT, alias_gap(&context)),
         timeout(LEDGER_TIMEOUT, ledger(&context)),
         timeout(LEDGER_TIMEOUT, keeping(&context)),
+        timeout(LEDGER_TIMEOUT, notify::statuses(&context)),
         user(&context)
     );
+    let extension_token_digest = extension_token_digest(&context).await;
     let ledger = ledger.unwrap_or(Err(ledger::Error::Timeout));
     let snapshot = context.snapshot.read();
     let config = &snapshot.config;
@@ -131,6 +150,8 @@ async fn status(State(context): State<Arc<Context>>) -> Json<FullStatus> {
             .and_then(Result::ok)
             .filter(|_| !config.is_spoke())
             .unwrap_or_default(),
+        sinks: sinks.ok().and_then(Result::ok).unwrap_or_default(),
+        extension_token_digest,
         hub_error,
         alias_gap: alias_gap.ok().and_then(Result::ok).flatten(),
         keeping: keeping.ok().and_then(Result::ok),
@@ -246,7 +267,8 @@ fn without_addresses(config: &FullConfig) -> Value {
                 keys.retain(|key, value| (section == "rescue" && key == "mode") || default.get(key) != Some(value));
             }
         }
-        sections.retain(|_, section| *section != json!({}));
+        let unset = json!(ReachSettings::default());
+        sections.retain(|name, section| *section != json!({}) && unset.get(name) != Some(section));
     }
     if config.pointer("/ledger/seal") == Some(&json!(DEFAULT_SEAL_INTERVAL)) {
         json_patch::merge(&mut config, &json!({"ledger": {"seal": null}}));

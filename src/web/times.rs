@@ -1,14 +1,17 @@
 //! Times as people type them.
 
+use std::time::Duration;
+
 use jiff::civil::{Date, DateTime, Time};
 use jiff::tz::TimeZone;
 use jiff::{SignedDuration, Timestamp};
 
 use crate::config::Period;
+use crate::time::after;
 
 const DAY: SignedDuration = SignedDuration::from_hours(24);
 
-/// Which end of a day a date stands for.
+/// Which end of a day a date stands for, and which end of a second a time does.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Edge {
     Start,
@@ -32,11 +35,19 @@ pub fn moment(text: &str, edge: Edge, now: Timestamp) -> Result<Timestamp, Strin
     if text.eq_ignore_ascii_case("now") {
         return Ok(now);
     }
+    // Times are printed to the second, so an end that was copied from an entry must take that entry in.
+    let rest_of_second = if edge == Edge::End && !text.contains(['.', ',']) {
+        Duration::from_micros(999_999)
+    } else {
+        Duration::ZERO
+    };
+    let exact = |time| after(time, rest_of_second);
     text.parse()
         .ok()
         .or_else(|| last_before(time_of_day(text)?, now))
+        .map(exact)
         .or_else(day)
-        .or_else(|| in_utc(text.parse().ok()?))
+        .or_else(|| in_utc(text.parse().ok()?).map(exact))
         .or_else(ago)
         .ok_or_else(|| {
             format!("{text:?} is not a time: write it like 90m, 7d, 03:00, 2027-01-05 or 2027-01-05T09:30:00Z")
@@ -112,7 +123,9 @@ mod tests {
             ("2d", Edge::End, "2027-01-03T12:00:00Z"),
             ("2027-01-04", Edge::Start, "2027-01-04T00:00:00Z"),
             ("2027-01-04", Edge::End, "2027-01-04T23:59:59.999999Z"),
-            ("2027-01-04 09:30", Edge::End, "2027-01-04T09:30:00Z"),
+            ("2027-01-04 09:30", Edge::End, "2027-01-04T09:30:00.999999Z"),
+            ("2027-01-04 09:30:07Z", Edge::End, "2027-01-04T09:30:07.999999Z"),
+            ("2027-01-04T09:30:07.0Z", Edge::End, "2027-01-04T09:30:07Z"),
             ("2027-01-04T09:30:00+02:00", Edge::Start, "2027-01-04T07:30:00Z"),
         ] {
             assert_eq!(moment(text, edge, now).unwrap().to_string(), expected);
@@ -129,10 +142,10 @@ mod tests {
     fn a_time_of_day_ends_a_span_that_it_follows() {
         let now = "2027-01-05T12:00:00Z".parse().unwrap();
         for (since, until, expected) in [
-            ("22:00", "03:00", "2027-01-05T03:00:00Z"),
-            ("11:00", "13:00", "2027-01-05T13:00:00Z"),
-            ("2027-01-02 09:00", "10:00", "2027-01-02T10:00:00Z"),
-            ("7d", "10:00", "2027-01-05T10:00:00Z"),
+            ("22:00", "03:00", "2027-01-05T03:00:00.999999Z"),
+            ("11:00", "13:00", "2027-01-05T13:00:00.999999Z"),
+            ("2027-01-02 09:00", "10:00", "2027-01-02T10:00:00.999999Z"),
+            ("7d", "10:00", "2027-01-05T10:00:00.999999Z"),
         ] {
             assert_eq!(Span::read(since, until, now).unwrap().texts()[1], expected);
         }

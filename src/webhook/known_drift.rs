@@ -17,7 +17,7 @@ use crate::runtime::Context;
 const POLL: Duration = Duration::from_millis(400);
 const POLL_OF_AN_IDLE_SPOKE: Duration = Duration::from_secs(2);
 /// A spoke is idle once nothing has changed for this long.
-const IDLE_TIME: Duration = Duration::from_secs(10);
+const IDLE_TIME: Duration = Duration::from_secs(3);
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(2);
 /// A webhook that is not ready guards nothing, so it waits no longer than this for a ledger that is slow or away.
 const FIRST_LOAD_TIMEOUT: Duration = Duration::from_secs(15);
@@ -73,7 +73,7 @@ impl Follower {
         let mut last_change = Instant::now();
         loop {
             let is_idle = last_change.elapsed() > IDLE_TIME && !self.known.read().has_recent();
-            sleep(if is_idle && self.context.ledger.is_hubs() {
+            sleep(if is_idle && self.context.ledger.is_spoke() {
                 POLL_OF_AN_IDLE_SPOKE
             } else {
                 POLL

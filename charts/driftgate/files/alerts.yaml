@@ -91,3 +91,10 @@ groups:
         annotations:
           summary: There is more open drift than driftgate's webhook can hold
           description: Fields that were edited before may be unguarded. `driftgate drift --would-deny` shows who writes.
+      - alert: DriftgateSinkFailing
+        expr: max by (sink) (driftgate_notify_failing) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: A sink does not take driftgate's notifications
+          description: They wait in the ledger. Run `driftgate notify --test`.

@@ -76,6 +76,9 @@ spec:
             - --metrics-listen={{ $v.listenAddress }}:{{ $v.ports.sidecarMetrics }}
           ports:
             - {name: api, containerPort: {{ $v.ports.api }}}
+            {{- if ($v.extension).tokenSecret }}
+            - {name: extension, containerPort: {{ $v.ports.extension | default 8081 }}}
+            {{- end }}
             - {name: sidecar-metrics, containerPort: {{ $v.ports.sidecarMetrics }}}
           readinessProbe:
             httpGet: {path: /readyz, port: {{ $v.ports.sidecarMetrics }}}

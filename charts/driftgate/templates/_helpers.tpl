@@ -90,6 +90,10 @@ subjects:
 {{- end -}}
 {{- if $v.tls.clientCaConfigMap }}{{ $_ := set $own "clientCa" "/etc/driftgate/client-ca/ca.crt" }}{{ end -}}
 {{- if $v.api.tokenSecret }}{{ $_ := set $own "httpTokenFile" "/etc/driftgate/api/token" }}{{ end -}}
+{{- if ($v.extension).tokenSecret }}
+  {{- $listen := printf "%s:%d" $v.listenAddress ($v.ports.extension | default 8081 | int) }}
+  {{- $_ := set $own "extension" (dict "tokenFile" "/etc/driftgate/extension/token" "listen" $listen) }}
+{{- end -}}
 {{- /* A replica keeps answering until calls go to the others. A lone one had better restart at once. */ -}}
 {{- $defaults := ternary dict (dict "shutdownDelay" "5s") (empty $v.ledger.postgres.urlSecret) -}}
 {{- mustMergeOverwrite $defaults (deepCopy $v.config) $own | toYaml -}}
@@ -125,6 +129,13 @@ argocd-ca: {volume: {secret: {secretName: {{ quote . }}}}, in: [sidecar]}
 {{- end }}
 {{- with $v.api.tokenSecret }}
 api: {volume: {secret: {secretName: {{ quote . }}}}, in: [sidecar]}
+{{- end }}
+{{- /* The webhook may share the pod, and must start without these two. */}}
+{{- with ($v.extension).tokenSecret }}
+extension: {volume: {secret: {secretName: {{ quote . }}, optional: true}}, in: [sidecar]}
+{{- end }}
+{{- with ($v.notify).secret }}
+notify: {volume: {secret: {secretName: {{ quote . }}, optional: true}}, in: [sidecar]}
 {{- end }}
 {{- end }}
 

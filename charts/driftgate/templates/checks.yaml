@@ -24,3 +24,6 @@
 {{- if dig "ledger" "url" "" $v.config -}}
 {{- fail "The chart sets config.ledger.url itself. For PostgreSQL, use ledger.postgres.urlSecret." -}}
 {{- end -}}
+{{- if and $v.spoke.cluster (or ($v.extension).tokenSecret $v.config.notify) -}}
+{{- fail "The hub serves the extension and sends notifications for its spokes. Set extension and config.notify there." -}}
+{{- end -}}

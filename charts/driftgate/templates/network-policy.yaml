@@ -22,4 +22,11 @@ spec:
       from:
         {{- toYaml . | nindent 8 }}
       {{- end }}
+    {{- if (.Values.extension).tokenSecret }}
+    - ports:
+        - {protocol: TCP, port: extension}
+      from:
+        - namespaceSelector:
+            matchLabels: {kubernetes.io/metadata.name: {{ quote .Values.argocd.namespace }}}
+    {{- end }}
 {{- end }}

@@ -14,3 +14,6 @@ spec:
     - {name: webhook, port: {{ dig "registration" "port" 443 .Values.config }}, targetPort: webhook}
     - {name: metrics, port: 9090, targetPort: metrics}
     - {name: sidecar-metrics, port: 9091, targetPort: sidecar-metrics}
+    {{- if (.Values.extension).tokenSecret }}
+    - {name: extension, port: 8081, targetPort: extension}
+    {{- end }}

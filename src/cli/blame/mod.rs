@@ -86,6 +86,6 @@ async fn consult_ledger(
         };
         blame.consider_drift(&drift::fetch(&server, query, MAX_DRIFTS).await?.drifts);
     }
-    coverage::tell_of_doubts(&server, &search, live::created(live).unwrap_or_default()).await;
+    coverage::tell_of_doubts(&server, &search, live.created().unwrap_or_default()).await;
     Ok(())
 }

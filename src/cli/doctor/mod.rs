@@ -2,19 +2,21 @@
 //!
 //! 1. `installation` finds the server's settings, and sends the canary: a dry run that the webhook answers.
 //!    While one of its `pods` is starting, that is done again.
-//! 2. The checks run side by side: `webhook`, `permissions`, `server`, `settings` and `argocd`.
+//! 2. The checks run side by side: `webhook`, `permissions`, `server`, `settings`, `argocd` and the others.
 //! 3. Each `finding` is printed. The canary alone decides the exit code.
 //!
 //! The mistake to avoid is to depend on the server, since this command is needed most when that is down. So it uses the
 //! server's status only if it can get one.
 
 mod argocd;
+mod extension;
 mod finding;
 mod installation;
 mod permissions;
 mod pods;
 mod server;
 mod settings;
+mod sinks;
 mod spokes;
 mod webhook;
 
@@ -95,6 +97,8 @@ pub async fn run(global: &Global, args: Args) -> Result<ExitCode> {
         Box::pin(check("settings", settings::check(installation))),
         Box::pin(check("argocd", argocd::check(installation))),
         Box::pin(check("spokes", async { Ok(spokes::check(installation)) })),
+        Box::pin(check("extension", extension::check(installation))),
+        Box::pin(check("notify", async { Ok(sinks::check(installation)) })),
         Box::pin(check("identity", argocd::identity(installation))),
     ];
     let findings = futures::future::join_all(checks).await.into_iter().flatten().collect();

@@ -4,8 +4,8 @@ use anyhow::Context as _;
 
 use crate::argocd::{Listed, SyncStatus};
 use crate::cli::connect::Server;
-use crate::cli::kinds::Urls;
 use crate::cluster::Api;
+use crate::cluster::kinds::Urls;
 use crate::drift::Drift;
 use crate::web::drift::{DRIFT, DriftAnswer, DriftQuery};
 

@@ -5,8 +5,8 @@ use serde_json::Value;
 
 use super::{read_live, url_of};
 use crate::cli::Global;
-use crate::cli::kinds::Urls;
 use crate::cli::output::{plain, warn};
+use crate::cluster::kinds::Urls;
 use crate::drift::{Drift, patch};
 use crate::entry::Redactor;
 use crate::fields::Object;

@@ -3,19 +3,12 @@
 use serde_json::Value;
 
 use crate::cli::output::table;
-use crate::drift::Drift;
-use crate::entry::{DriftKind, summary};
-use crate::text::clipped;
+use crate::drift::{self, Drift, ShownDifference};
 
 const MAX_VALUE_CHARS: usize = 40;
 
-/// As JSON, since `1` against `"1"` may be the whole difference.
 pub fn shown_value(value: &Value) -> String {
-    if value.is_null() {
-        "(absent)".into()
-    } else {
-        clipped(&value.to_string(), MAX_VALUE_CHARS)
-    }
+    drift::shown_value(value, MAX_VALUE_CHARS)
 }
 
 pub fn table_of(drifts: &[Drift]) -> String {
@@ -58,18 +51,9 @@ pub(super) fn listing(drifts: &[Drift]) -> String {
 }
 
 fn row(drift: &Drift) -> [String; 9] {
-    let [path, git, live] = match drift.kind {
-        DriftKind::Deleted | DriftKind::LocalSync => ["-"; 3].map(String::from),
-        _ if drift.order => [
-            format!("the order of {}", drift.path),
-            shown_value(&drift.git),
-            shown_value(&drift.live),
-        ],
-        _ => [
-            drift.path.to_string(),
-            shown_value(&drift.git),
-            shown_value(&drift.live),
-        ],
+    let [path, git, live] = match drift.shown_difference(MAX_VALUE_CHARS) {
+        Some(ShownDifference { path, git, live }) => [path, git, live],
+        None => ["-"; 3].map(String::from),
     };
     [
         drift.app.to_string(),
@@ -78,23 +62,10 @@ fn row(drift: &Drift) -> [String; 9] {
         path,
         git,
         live,
-        users(drift),
+        drift.shown_users(),
         drift.since.strftime("%F %R").to_string(),
         state(drift),
     ]
-}
-
-fn users(drift: &Drift) -> String {
-    let first = match (&drift.inferred_user, &drift.user) {
-        (Some(person), _) => format!("{person} (inferred)"),
-        (None, Some(user)) => summary::short_user(user),
-        (None, None) => "-".into(),
-    };
-    match &drift.later_users[..] {
-        [] => first,
-        [later] => format!("{first}, {}", summary::short_user(later)),
-        later => format!("{first} and {} more", later.len()),
-    }
 }
 
 fn state(drift: &Drift) -> String {

@@ -23,7 +23,8 @@ use self::follow::follow;
 use self::printer::Printer;
 use super::connect::Server;
 use super::output::{Format, note, warn};
-use super::{Global, ObjectNamespace, coverage, kinds};
+use super::{Global, ObjectNamespace, coverage};
+use crate::cluster::kinds;
 use crate::entry::{DriftKinds, SEAL, settings};
 use crate::text::counted;
 use crate::web::params::{FullParams, LaterParams, Params, Span};
@@ -46,6 +47,9 @@ pub struct Args {
     name: Option<String>,
     #[command(flatten)]
     namespace: ObjectNamespace,
+    /// Search every namespace, as it does without -n
+    #[arg(short = 'A', long)]
+    all_namespaces: bool,
     /// Only this Application and its objects: NAME or NAMESPACE/NAME
     #[arg(long)]
     app: Option<String>,
@@ -55,6 +59,9 @@ pub struct Args {
     /// Only what people did
     #[arg(long)]
     people: bool,
+    /// Only the attempts that were denied
+    #[arg(long)]
+    denied: bool,
     /// Only this user, seen or inferred. `*` and `?` match here, and in an app, a namespace or a name
     #[arg(long)]
     user: Option<String>,
@@ -169,6 +176,9 @@ async fn params(global: &Global, args: &Args) -> anyhow::Result<FullParams> {
         before: args.before,
         ..Params::default()
     };
+    if args.all_namespaces {
+        params.namespace.clear();
+    }
     if let Some(object) = &args.object {
         let (word, name) = kinds::split(object, args.name.as_deref())?;
         let (kind, namespaced) = kind(global, word).await;
@@ -190,6 +200,7 @@ async fn params(global: &Global, args: &Args) -> anyhow::Result<FullParams> {
             cause: args.cause,
             project: text(&args.project),
             people: args.people,
+            denied: args.denied,
         },
     })
 }

@@ -1,9 +1,8 @@
 //! A run of entries as text, JSON or CSV.
 
 use super::text;
-use crate::argocd::Writer;
 use crate::cli::output::{Format, print};
-use crate::entry::{Action, Outcome, RawEntry, csv};
+use crate::entry::{RawEntry, csv};
 
 /// Prints entries as they come, so that a long export takes no memory.
 pub(super) struct Printer {
@@ -31,7 +30,7 @@ impl Printer {
     }
 
     pub fn shows(&self, entry: &RawEntry) -> bool {
-        !(self.hides_bookkeeping && is_bookkeeping(entry))
+        !(self.hides_bookkeeping && entry.is_bookkeeping())
     }
 
     pub fn entry(&mut self, entry: &RawEntry) -> anyhow::Result<()> {
@@ -58,14 +57,4 @@ impl Printer {
             _ => "",
         })
     }
-}
-
-/// A seal, or Argo CD's controller setting and clearing an Application's `operation`. A person's sync is none.
-fn is_bookkeeping(entry: &RawEntry) -> bool {
-    let is_of_a_sync = entry.object.is_application()
-        && entry.action == Action::Update
-        && entry.writer == Some(Writer::ArgoCd)
-        && entry.outcome != Outcome::Denied
-        && entry.changes.iter().all(|change| change.path.is_under(&["operation"]));
-    is_of_a_sync || entry.audit.seal.is_some()
 }

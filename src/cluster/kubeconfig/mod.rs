@@ -12,7 +12,7 @@
 mod credentials;
 mod files;
 mod plugin;
-mod proxy;
+pub(crate) mod proxy;
 
 use std::path::PathBuf;
 

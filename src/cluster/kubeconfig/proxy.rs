@@ -8,7 +8,7 @@ use http::uri::InvalidUri;
 use ipnet::IpNet;
 
 /// `configured` is the kubeconfig's `proxy-url`, to which `NO_PROXY` does not apply.
-pub(super) fn for_server(server: &Uri, configured: Option<&str>) -> Result<Option<Uri>> {
+pub(crate) fn for_server(server: &Uri, configured: Option<&str>) -> Result<Option<Uri>> {
     if let Some(url) = configured {
         return parse(url, "its proxy-url").map(Some);
     }

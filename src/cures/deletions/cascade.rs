@@ -5,7 +5,6 @@
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 
 use crate::admission::{Verb, Write};
 use crate::argocd::{AppId, Application, SyncStatus, Writer};
@@ -72,11 +71,10 @@ impl CascadeRecord {
             })
             .filter(|_| is_clean_up);
         }
-        let created = write.subject.metadata("creationTimestamp").and_then(Value::as_str);
         Some(Self {
             key: own_key(write),
             holders: holders(write),
-            created: created.and_then(|time| time.parse().ok()).unwrap_or_default(),
+            created: write.subject.created().unwrap_or_default(),
             instances: instances(write).unwrap_or_default(),
         })
     }

@@ -14,7 +14,7 @@ mod objects;
 mod writes;
 
 pub(crate) use following::DriftHead;
-pub(crate) use listing::{DriftCount, DriftFilter};
+pub(crate) use listing::{DriftCount, DriftFilter, DriftPage};
 pub(crate) use objects::{DriftUpdate, DriftedObject};
 
 use super::BATCH_BYTES;

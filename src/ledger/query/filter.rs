@@ -39,6 +39,7 @@ pub struct Filter {
 
 /// A [`Filter`], which is public and so cannot grow, with what came after it.
 #[derive(Clone, Debug, Default)]
+#[allow(clippy::struct_excessive_bools, reason = "each is a condition of its own")]
 pub(crate) struct FullFilter {
     /// Its `drift` is not read.
     pub base: Filter,
@@ -55,6 +56,7 @@ pub(crate) struct FullFilter {
     /// If there are any, a gap in another cluster hides nothing that it asks for.
     pub gap_clusters: Vec<String>,
     pub only_people: bool,
+    pub only_denied: bool,
     pub only_seals: bool,
     /// `*` and `?` in a user, an app, a namespace or a name match as in a shell.
     pub has_globs: bool,
@@ -303,6 +305,9 @@ impl FullFilter {
         }
         if self.only_people {
             all.push(Condition::numbers(IS_PERSONS, &[]).by("person"));
+        }
+        if self.only_denied {
+            all.push(Condition::numbers("outcome = 'denied'", &[]));
         }
         if let Some(group) = &self.group {
             all.push(Condition::text("api_group = ?", group));

@@ -51,28 +51,40 @@ impl Ledger {
 
     /// The entries of [`Self::query`], to be read in batches.
     pub(crate) async fn find(&self, filter: &FullFilter) -> Result<Matches> {
-        let mut newer = None;
-        if let Some(id) = filter.before {
-            // The entry itself may have been folded into another since. Some of its neighbours may have come late, with
-            // earlier times, so the latest of theirs stands for its own.
-            let nearest = sqlx::query_scalar(
-                "SELECT time FROM (SELECT id, time FROM entries WHERE id <= $1 ORDER BY id DESC LIMIT 1000) AS near \
-                ORDER BY id = $1 DESC, time DESC LIMIT 1",
-            );
-            let Some(time) = nearest.bind(id).fetch_optional(&self.reader).await? else {
-                return Ok(Matches::new(self, filter, Vec::new()));
-            };
-            newer = Some(Match {
-                id,
-                time,
-                ..Match::default()
-            });
-        }
-        Ok(Matches::newest_first(
-            self,
-            filter,
-            self.find_older(filter, newer).await?,
-        ))
+        let found = match filter.before {
+            None => self.find_older(filter, None).await?,
+            Some(id) => match self.place_of(id).await? {
+                Some(place) => self.find_older(filter, Some(place)).await?,
+                None => Vec::new(),
+            },
+        };
+        Ok(Matches::newest_first(self, filter, found))
+    }
+
+    /// The `before` of the page that leads to the filter's. None if that is the first page.
+    pub(crate) async fn newer_page(&self, filter: &FullFilter) -> Result<Option<i64>> {
+        let Some(id) = filter.before else { return Ok(None) };
+        let Some(place) = self.place_of(id).await? else {
+            return Ok(None);
+        };
+        let newer = self.find_newer(filter, place).await?;
+        let is_full = newer.len() == filter.limit() as usize;
+        Ok(newer.last().filter(|_| is_full).map(|newest| newest.id))
+    }
+
+    /// The entry itself may have been folded into another since. Some of its neighbours may have come late, with
+    /// earlier times, so the latest of theirs stands for its own.
+    async fn place_of(&self, id: i64) -> Result<Option<Match>> {
+        let nearest = sqlx::query_scalar(
+            "SELECT time FROM (SELECT id, time FROM entries WHERE id <= $1 ORDER BY id DESC LIMIT 1000) AS near \
+            ORDER BY id = $1 DESC, time DESC LIMIT 1",
+        );
+        let time = nearest.bind(id).fetch_optional(&self.reader).await?;
+        Ok(time.map(|time| Match {
+            id,
+            time,
+            ..Match::default()
+        }))
     }
 
     pub(crate) async fn find_id(&self, id: i64) -> Result<Matches> {

@@ -7,6 +7,7 @@ mod filter;
 mod history;
 mod matches;
 mod search;
+mod values;
 
 #[cfg(test)]
 mod tests;

@@ -47,20 +47,34 @@ impl Match {
 
 impl Ledger {
     pub(super) async fn find_older(&self, filter: &FullFilter, newer: Option<Match>) -> Result<Vec<Match>> {
-        let _turn = SEARCHES.acquire().await;
         let older =
             newer.map(|it| Condition::numbers("time <= ? AND (time < ? OR id < ?)", &[it.time, it.time, it.id]));
-        let order = format!("ORDER BY time DESC, id DESC LIMIT {}", filter.limit());
+        let found = self.find_nearest(filter, older, "DESC").await?;
+        Ok(found.into_iter().rev().take(filter.limit() as usize).collect())
+    }
+
+    /// Oldest first.
+    pub(super) async fn find_newer(&self, filter: &FullFilter, older: Match) -> Result<Vec<Match>> {
+        let Match { time, id, .. } = older;
+        let newer = Condition::numbers("time >= ? AND (time > ? OR id > ?)", &[time, time, id]);
+        let found = self.find_nearest(filter, Some(newer), "ASC").await?;
+        Ok(found.into_iter().take(filter.limit() as usize).collect())
+    }
+
+    /// A page for each of the filter's alternatives, from `edge` on in this `direction`. They come oldest first.
+    async fn find_nearest(&self, filter: &FullFilter, edge: Option<Condition>, direction: &str) -> Result<Vec<Match>> {
+        let _turn = SEARCHES.acquire().await;
+        let order = format!("ORDER BY time {direction}, id {direction} LIMIT {}", filter.limit());
         let mut found = BTreeMap::new();
         for mut conditions in filter.alternatives() {
-            conditions.extend(older.clone());
+            conditions.extend(edge.clone());
             // In this order, an entry that is settled meanwhile is found twice and not never.
             for index in [UNSETTLED, self.narrowest(&conditions).await?] {
                 let matches = self.select_matches(index, &conditions, &order).await?;
                 found.extend(matches.into_iter().map(|it| ((it.time, it.id), it)));
             }
         }
-        Ok(found.into_values().rev().take(filter.limit() as usize).collect())
+        Ok(found.into_values().collect())
     }
 
     /// SQLite keeps no figures for each value, so it cannot tell Argo CD's million entries from a person's ten.

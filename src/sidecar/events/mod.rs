@@ -7,7 +7,6 @@
 //!
 //! The mistake to avoid is a value in an Event, since more people can read Events than the ledger.
 
-mod notice;
 mod throttle;
 
 use std::sync::Arc;
@@ -17,7 +16,7 @@ use jiff::SignedDuration;
 use tokio::time::{sleep, timeout};
 
 use self::throttle::Throttle;
-use super::attribution;
+use super::{attribution, notice};
 use crate::argocd::AppId;
 use crate::clock;
 use crate::cluster::events::{self, Notice};

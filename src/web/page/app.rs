@@ -2,42 +2,45 @@
 
 use std::sync::Arc;
 
-use axum::extract::{Path, RawQuery, State};
+use axum::extract::{RawQuery, State};
 use maud::{Markup, html};
 
-use super::layout::{Page, alert};
-use super::links::SearchUrl;
+use super::layout::{Page, Segments, alert, table};
+use super::links::{DRIFT, SearchUrl, Subject};
 use super::search::Search;
-use super::{apps, explanation, timeline};
+use super::{apps, drift, explanation, timeline};
 use crate::argocd::{AppId, Application, names};
 use crate::clock;
 use crate::cluster::application_path;
 use crate::cures::overrides;
 use crate::cures::pause::Pause;
-use crate::cures::unlock::Unlock;
 use crate::entry::{Action, summary};
 use crate::fields::Object;
 use crate::ledger::{Filter, in_time};
 use crate::runtime::Context;
+use crate::web::deletions::{self, HeldDeletion};
+use crate::web::drift::{DriftQuery, find};
 use crate::web::html::Text;
-use crate::web::listing;
+use crate::web::{listing, notices};
 
+const MAX_DRIFTS_SHOWN: usize = 20;
 /// How many of the newest prunes and rescues are shown.
 const MAX_CURES_SHOWN: u32 = 3;
 
 pub(super) async fn view(
     State(context): State<Arc<Context>>,
-    Path((namespace, name)): Path<(String, String)>,
+    Segments((namespace, name)): Segments<(String, String)>,
     RawQuery(query): RawQuery,
 ) -> Result<Page, Page> {
     let id = AppId::new(&namespace, &name);
-    let search = Search::read(&context, query.as_deref(), Some(id.clone()))?;
+    let search = Search::read(&context, query.as_deref(), Subject::App(id.clone())).await?;
     let state = match context.snapshot.app(&id) {
         Some(app) => {
-            let facts = facts(&context, &app);
+            let facts = facts(&context, &app, &deletions::held(&context.ledger).await?);
+            let drift = open_drift(&context, &id).await?;
             let explanation = explanation::section(&context, &id).await;
             let overrides = kept_overrides(&context, &app).await;
-            html! { (facts) (explanation) (overrides) }
+            html! { (facts) (drift) (explanation) (overrides) }
         }
         None => alert("There is no such Application now. Whatever the ledger still has of it follows."),
     };
@@ -53,11 +56,9 @@ pub(super) async fn view(
     Ok(Page::new(id.to_string(), main).followed_by(search.results(&context).await?))
 }
 
-fn facts(context: &Context, app: &Application) -> Markup {
+fn facts(context: &Context, app: &Application, holds: &[HeldDeletion]) -> Markup {
     let now = clock::now();
-    let unlock = Unlock::active(app, now);
-    let pause = Pause::noted(app);
-    let auto_sync = match (&pause, app.automated) {
+    let auto_sync = match (Pause::noted(app), app.automated) {
         (Some(_), _) => "paused",
         (_, Some(_)) if app.self_heals() => "on, with self-heal",
         (_, Some(_)) => "on",
@@ -71,14 +72,29 @@ fn facts(context: &Context, app: &Application) -> Markup {
             div { dt { "Auto-sync" } dd { (auto_sync) } }
             div { dt { "Guard" } dd { (apps::guard(app, &context.current_config(), now)) } }
         }
-        @if let Some(Unlock { by, until, reason, .. }) = unlock {
-            p class="alert" { "Unlocked by " (Text(by)) " until " (Text(summary::time(until))) ": " (Text(reason)) }
-        }
-        @if let Some(pause) = pause { p class="alert" { (Text(pause.description())) } }
-        @for it in overrides::restrictions_in_force(app, &context.config, now) {
-            p class="alert" { (Text(it.description())) ", by " (Text(it.by)) ": " (Text(it.reason)) }
-        }
+        @for notice in notices::of(app, holds, &context.config, now) { p class="alert" { (Text(notice.text)) } }
     }
+}
+
+async fn open_drift(context: &Context, app: &AppId) -> Result<Markup, Page> {
+    let found = find(context, &DriftQuery::of_app(app)).await?;
+    let mut drifts = found.page.drifts;
+    drifts.truncate(MAX_DRIFTS_SHOWN);
+    if drifts.is_empty() {
+        return Ok(empty_section("Open drift"));
+    }
+    let query = serde_urlencoded::to_string(DriftQuery::of_app(app)).unwrap_or_default();
+    let label = if drifts.len() < MAX_DRIFTS_SHOWN {
+        "How to keep or undo it"
+    } else {
+        "There may be more: see all"
+    };
+    Ok(html! {
+        section {
+            div class="heading" { h2 { "Open drift" } a href={ (DRIFT) "?" (Text(query)) } { (label) } }
+            (drift::list(&drifts))
+        }
+    })
 }
 
 async fn kept_overrides(context: &Context, app: &Application) -> Markup {
@@ -101,32 +117,21 @@ async fn read_overrides(context: &Context, app: &Application) -> anyhow::Result<
 }
 
 fn overrides_table(listed: &[overrides::Listed]) -> Markup {
-    html! {
-        div class="card" {
-            table {
-                thead { tr { th { "Key" } th { "Live" } th { "Template" } th { "By" } th { "Since" } } }
-                tbody {
-                    @for kept in listed {
-                        tr {
-                            th scope="row" { (Text(&kept.key)) }
-                            td { code { (Text(kept.live.as_str().unwrap_or("none"))) } }
-                            td {
-                                code {
-                                    @if kept.template_known {
-                                        (Text(kept.template.as_str().unwrap_or("none")))
-                                    } @else {
-                                        "not yet known"
-                                    }
-                                }
-                            }
-                            td { (Text(summary::short_user(&kept.by))) }
-                            td { (Text(summary::time(kept.at))) }
-                        }
-                    }
-                }
-            }
-        }
-    }
+    let row = |kept: &overrides::Listed| {
+        let template = if kept.template_known {
+            kept.template.as_str().unwrap_or("none")
+        } else {
+            "not yet known"
+        };
+        [
+            html! { (Text(&kept.key)) },
+            html! { code { (Text(kept.live.as_str().unwrap_or("none"))) } },
+            html! { code { (Text(template)) } },
+            html! { (Text(summary::short_user(&kept.by))) },
+            html! { time { (Text(summary::time(kept.at))) } },
+        ]
+    };
+    table(["Key", "Live", "Template", "By", "Since"], listed.iter().map(row))
 }
 
 fn empty_section(title: &'static str) -> Markup {

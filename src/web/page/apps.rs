@@ -7,23 +7,26 @@ use axum::extract::State;
 use jiff::{SignedDuration, Timestamp};
 use maud::{Markup, html};
 
-use super::chart::{Counts, DEFAULT_SPAN};
-use super::layout::Page;
-use super::links::app_link;
+use super::chart::Counts;
+use super::layout::{Page, table};
+use super::links::{HISTORY, app_link};
 use crate::argocd::{Application, SyncStatus, names};
 use crate::clock;
 use crate::config::FullConfig;
+use crate::cures::pause::Pause;
 use crate::cures::unlock::Unlock;
 use crate::ledger::{Filter, in_time};
 use crate::runtime::Context;
+use crate::web::drift::open_counts;
 use crate::web::html::Text;
 
 const MAX_ROWS: usize = 2000;
+const RECENT: SignedDuration = SignedDuration::from_hours(7 * 24);
 
 pub(super) async fn view(State(context): State<Arc<Context>>) -> Result<Page, Page> {
     let now = clock::now();
     let recent = Filter {
-        since: now.checked_sub(DEFAULT_SPAN).ok(),
+        since: now.checked_sub(RECENT).ok(),
         ..Filter::default()
     };
     let tallies = in_time(
@@ -35,34 +38,37 @@ pub(super) async fn view(State(context): State<Arc<Context>>) -> Result<Page, Pa
     let drift = Counts::by(&tallies, |tally| tally.app.as_str());
     let drift = |app: &Application| drift.get(app.id.as_str()).map_or(0, |counts| counts.total());
 
+    let open = open_counts(&context).await?;
+    let open = |app: &Application| open.get(&app.id).copied().unwrap_or_default();
+
     let mut apps: Vec<_> = context.snapshot.read().apps.iter().cloned().collect();
-    apps.sort_by_cached_key(|app| Reverse((Unlock::active(app, now).is_some(), drift(app))));
+    apps.sort_by_cached_key(|app| Reverse((Unlock::active(app, now).is_some(), open(app), drift(app))));
     let more = apps.len().saturating_sub(MAX_ROWS);
+    let config = context.current_config();
+    let row = |app: &Arc<Application>| {
+        [
+            app_link(&app.id),
+            html! { (Text(&app.project)) },
+            html! { (sync(app)) @if Pause::noted(app).is_some() { " " span class="badge" { "paused" } } },
+            guard(app, &config, now),
+            html! { @if app.annotation(names::OVERRIDES).is_some() { "yes" } },
+            html! { (open(app)) },
+            html! { (drift(app)) },
+        ]
+    };
+    let columns = [
+        "Application",
+        "Project",
+        "Sync",
+        "Guard",
+        "Overrides",
+        "Open drift",
+        "Drift in 7 days",
+    ];
     let main = html! {
         h1 { "Applications" }
-        div class="card" {
-            table {
-                thead {
-                    tr {
-                        th { "Application" } th { "Project" } th { "Sync" }
-                        th { "Guard" } th { "Overrides" } th { "Drift in 7 days" }
-                    }
-                }
-                tbody {
-                    @for app in apps.iter().take(MAX_ROWS) {
-                        tr {
-                            th scope="row" { (app_link(&app.id)) }
-                            td { (Text(&app.project)) }
-                            td { (sync(app)) }
-                            td { (guard(app, &context.current_config(), now)) }
-                            td { @if app.annotation(names::OVERRIDES).is_some() { "yes" } }
-                            td { (drift(app)) }
-                        }
-                    }
-                }
-            }
-        }
-        @if more > 0 { p { (more) " more have less drift. " a href="/" { "Search for one" } "." } }
+        (table(columns, apps.iter().take(MAX_ROWS).map(row)))
+        @if more > 0 { p { (more) " more have less drift. " a href=(HISTORY) { "Search for one" } "." } }
     };
     Ok(Page::new("Applications", main))
 }

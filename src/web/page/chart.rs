@@ -2,19 +2,21 @@
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
 use maud::{Markup, html};
 
-use super::links::{SearchUrl, app_link};
+use super::links::{SearchUrl, Subject, app_link};
 use crate::argocd::AppId;
 use crate::config::Period;
 use crate::entry::DriftKinds;
 use crate::entry::{Outcome, summary};
-use crate::ledger::{Filter, Tally};
+use crate::ledger::{Filter, Gap, Tally};
+use crate::time::before;
 use crate::web::html::Text;
 
-pub(super) const DEFAULT_SPAN: SignedDuration = SignedDuration::from_hours(7 * 24);
+const MIN_OPEN_SPAN: Duration = Duration::from_hours(1);
 const MAX_BARS: i64 = 60;
 const STEPS_IN_MINUTES: [i64; 9] = [1, 5, 15, 30, 60, 180, 360, 720, 1440];
 const MAX_APPS: usize = 5;
@@ -24,15 +26,18 @@ const HEIGHT: i64 = 120;
 
 /// The time that the chart covers, and how much of it each bar does.
 pub(super) struct Window {
-    pub since: Timestamp,
+    since: Timestamp,
     until: Timestamp,
     pub step: SignedDuration,
 }
 
 impl Window {
-    pub fn of(filter: &Filter, now: Timestamp) -> Self {
+    /// The same time as the list's. Where that has no start, it is the ledger's `oldest` time.
+    pub fn of(filter: &Filter, oldest: Option<Timestamp>, now: Timestamp) -> Self {
         let until = filter.until.unwrap_or(now).max(Timestamp::UNIX_EPOCH);
-        let since = filter.since.or(until.checked_sub(DEFAULT_SPAN).ok()).unwrap_or(until);
+        let since = filter
+            .since
+            .unwrap_or(oldest.unwrap_or(until).min(before(until, MIN_OPEN_SPAN)));
         let since = since.clamp(Timestamp::UNIX_EPOCH, until);
         let min_minutes = (until.duration_since(since).as_mins() + MAX_BARS - 1) / MAX_BARS;
         let minutes = STEPS_IN_MINUTES
@@ -57,9 +62,19 @@ impl Window {
     /// The point this many tenths of a bar into a step, as a percentage of the plot's width.
     fn across(&self, step: i64, tenths: i64) -> String {
         let (first, last) = self.steps().into_inner();
-        let hundredths = ((step - first) * 10 + tenths) * 1000 / (last - first + 1);
-        format!("{}.{:02}%", hundredths / 100, hundredths % 100)
+        percent(((step - first) * 10 + tenths) * 1000 / (last - first + 1))
     }
+
+    /// In hundredths of a percent of the plot's width, and within it.
+    fn position(&self, time: Timestamp) -> i64 {
+        let (first, last) = self.steps().into_inner();
+        let seconds = time.as_second() - first * self.step.as_secs();
+        (seconds * 10_000 / ((last - first + 1) * self.step.as_secs())).clamp(0, 10_000)
+    }
+}
+
+fn percent(hundredths: i64) -> String {
+    format!("{}.{:02}%", hundredths / 100, hundredths % 100)
 }
 
 #[derive(Clone, Copy, Default)]
@@ -88,7 +103,7 @@ impl Counts {
 }
 
 /// The chart, and beside it the apps with the most drift, unless the view is one app's.
-pub(super) fn view(window: &Window, tallies: &[Tally], search: &SearchUrl) -> Markup {
+pub(super) fn view(window: &Window, tallies: &[Tally], gaps: &[Gap], search: &SearchUrl) -> Markup {
     let all = Counts::by(tallies, |_| ()).remove(&()).unwrap_or_default();
     let url_of_last = |span: &str| {
         search.edited(|params| {
@@ -103,15 +118,16 @@ pub(super) fn view(window: &Window, tallies: &[Tally], search: &SearchUrl) -> Ma
                     h2 id="drift" { "Drift" }
                     span class="key admitted" { (all.admitted) " admitted" }
                     span class="key denied" { (all.denied) " denied" }
+                    @if !gaps.is_empty() { span class="key gap" { "not seen" } }
                     span class="quiet" { "in bars of " (Text(Period(window.step.unsigned_abs()))) }
                     nav aria-label="Time range" {
                         @for span in ["1h", "24h", "7d", "30d"] { a href=(Text(url_of_last(span))) { (span) } }
                     }
                 }
                 a class="skip" href="#timeline" { "Skip the chart" }
-                (plot(window, &Counts::by(tallies, |tally| tally.step), search))
+                (plot(window, &Counts::by(tallies, |tally| tally.step), gaps, search))
             }
-            @if search.app.is_none() { (most_drift(tallies)) }
+            @if matches!(search.subject, Subject::All) { (most_drift(tallies)) }
         }
     }
 }
@@ -136,7 +152,7 @@ impl Scale {
     }
 }
 
-fn plot(window: &Window, bars: &BTreeMap<i64, Counts>, search: &SearchUrl) -> Markup {
+fn plot(window: &Window, bars: &BTreeMap<i64, Counts>, gaps: &[Gap], search: &SearchUrl) -> Markup {
     let scale = Scale::of(bars);
     let (steps_per_label, label_format) = match window.step.as_mins() {
         ..60 => (12, "%R"),
@@ -157,13 +173,29 @@ fn plot(window: &Window, bars: &BTreeMap<i64, Counts>, search: &SearchUrl) -> Ma
                 line x2="100%" y1=(y) y2=(y) {}
                 text x="-8" y=(y) dy="4" text-anchor="end" { (count) }
             }
+            @for gap in gaps { (band(window, gap)) }
             @for (step, counts) in bars {
                 @if window.steps().contains(step) { (bar(window, scale, *step, *counts, search)) }
             }
             @for step in window.steps().filter(|step| step % steps_per_label == 0) {
-                text x=(Text(window.across(step, 0))) y=(TOP + HEIGHT + 18) text-anchor="middle" {
+                // A narrow screen has room for every other one.
+                text .minor[step / steps_per_label % 2 == 1] x=(Text(window.across(step, 0))) y=(TOP + HEIGHT + 18) text-anchor="middle" {
                     (Text(window.start(step).strftime(label_format)))
                 }
+            }
+        }
+    }
+}
+
+/// A gap, which shows however short it was.
+fn band(window: &Window, gap: &Gap) -> Markup {
+    const MIN_WIDTH: i64 = 40;
+    let start = window.position(gap.since).min(10_000 - MIN_WIDTH);
+    let width = (window.position(gap.until) - start).max(MIN_WIDTH);
+    html! {
+        rect class="gap" x=(Text(percent(start))) y=(TOP) width=(Text(percent(width))) height=(HEIGHT) {
+            title {
+                "Changes may be missing from " (Text(summary::time(gap.since))) " to " (Text(summary::time(gap.until)))
             }
         }
     }
@@ -241,6 +273,7 @@ mod tests {
                     until,
                     ..Filter::default()
                 },
+                Some(now - hour * 9000),
                 now,
             );
             assert!((1..=62).contains(&window.steps().count()), "{since:?} to {until:?}");

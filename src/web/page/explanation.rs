@@ -74,8 +74,8 @@ fn finding(finding: &Finding) -> Markup {
             pre class="diff" {
                 b { (Text(path)) }
                 @if git.is_some() || live.is_some() {
-                    del { "live: " (Text(shortened(live.as_ref(), MAX_VALUE_CHARS))) }
-                    ins { "git:  " (Text(shortened(git.as_ref(), MAX_VALUE_CHARS))) }
+                    del { "git:  " (Text(shortened(git.as_ref(), MAX_VALUE_CHARS))) }
+                    ins { "live: " (Text(shortened(live.as_ref(), MAX_VALUE_CHARS))) }
                 }
             }
         }

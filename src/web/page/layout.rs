@@ -1,10 +1,14 @@
 //! What every view has around its content.
 
 use axum::body::Body;
+use axum::extract::{FromRequestParts, Path};
 use axum::response::{IntoResponse, Response};
 use http::StatusCode;
+use http::request::Parts;
 use maud::{DOCTYPE, Markup, html};
+use serde::de::DeserializeOwned;
 
+use super::links;
 use crate::web::Problem;
 use crate::web::html::{ENTRIES, Text, split_at_entries};
 use crate::web::listing::Listing;
@@ -55,6 +59,40 @@ impl From<crate::ledger::Error> for Page {
     }
 }
 
+/// Like axum's [`Path`], but a bad address gets a page.
+pub(super) struct Segments<T>(pub T);
+
+impl<T: DeserializeOwned + Send, S: Send + Sync> FromRequestParts<S> for Segments<T> {
+    type Rejection = Page;
+
+    async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, Page> {
+        match Path::from_request_parts(parts, state).await {
+            Ok(Path(segments)) => Ok(Self(segments)),
+            Err(_) => Err(Problem::bad_request("This address cannot be read. An entry's is like /entries/812").into()),
+        }
+    }
+}
+
+/// On a narrow screen each row becomes a block, in which a cell has its column's name before it.
+pub(super) fn table<const N: usize>(columns: [&'static str; N], rows: impl Iterator<Item = [Markup; N]>) -> Markup {
+    html! {
+        div class="card" {
+            table {
+                thead { tr { @for column in columns { th scope="col" { (column) } } } }
+                tbody {
+                    @for cells in rows {
+                        tr {
+                            @for (index, (column, cell)) in columns.iter().zip(cells).enumerate() {
+                                @if index == 0 { th scope="row" { (cell) } } @else { td data-column=(column) { (cell) } }
+                            }
+                        }
+                    }
+                }
+            }
+        }
+    }
+}
+
 pub(super) fn alert(message: &str) -> Markup {
     html! { p class="alert" role="alert" { (Text(message)) } }
 }
@@ -90,8 +128,9 @@ fn document(title: &str, content: &Markup) -> Markup {
                 header {
                     a class="brand" href="/" { img src="/icon.svg" alt="" width="22" height="22"; "driftgate" }
                     nav aria-label="Views" {
-                        a href="/" { "History" }
-                        a href="/?drift=true" { "Drift" }
+                        a href="/" { "Open drift" }
+                        a href=(links::HISTORY) { "History" }
+                        a href=(links::DELETIONS) { "Held deletions" }
                         a href="/apps" { "Applications" }
                     }
                     span class="quiet" { "Times are in UTC" }

@@ -1,7 +1,7 @@
 //! The page. It is rendered here and runs no script, so each view is a URL that can be shared.
 //!
-//! 1. A view reads what it shows: the history (`search`, with its `chart`), one entry, all apps (`apps`), or one app
-//!    (`app`, with its `explanation`).
+//! 1. A view reads what it shows: open `drift`, held `deletions`, the history (`search`, with its `form` and `chart`),
+//!    one entry, one `object`, all `apps`, or one `app` with its `explanation`.
 //! 2. `layout` puts the head and the header around it.
 //! 3. Its entries follow as a stream, each rendered by `timeline`.
 //!
@@ -10,9 +10,14 @@
 mod app;
 mod apps;
 mod chart;
+mod deletions;
+mod drift;
 mod explanation;
+mod form;
+mod gaps;
 mod layout;
 mod links;
+mod object;
 mod search;
 mod timeline;
 
@@ -22,12 +27,14 @@ pub(crate) use timeline::diff_block;
 use std::sync::Arc;
 
 use axum::Router;
-use axum::extract::{Path, RawQuery, State};
+use axum::extract::{RawQuery, State};
+use axum::response::{IntoResponse, Response};
 use axum::routing::get;
-use http::{StatusCode, header};
+use http::{StatusCode, Uri, header};
 use maud::html;
 
-use self::layout::Page;
+use self::layout::{Page, Segments};
+use self::links::Subject;
 use self::search::Search;
 use super::Problem;
 use super::listing::Listing;
@@ -38,7 +45,11 @@ pub(super) fn routes() -> Router<Arc<Context>> {
     let asset =
         |kind: &'static str, text: &'static str| get(move || async move { ([(header::CONTENT_TYPE, kind)], text) });
     Router::new()
-        .route("/", get(overview))
+        .route("/", get(first_screen))
+        .route(links::DRIFT, get(drift::view))
+        .route(links::HISTORY, get(history))
+        .route(links::DELETIONS, get(deletions::view))
+        .route("/objects/{kind}/{namespace}/{name}", get(object::view))
         .route("/apps", get(apps::view))
         .route("/apps/{namespace}/{name}", get(app::view))
         .route("/entries/{id}", get(entry))
@@ -49,12 +60,30 @@ pub(super) fn routes() -> Router<Arc<Context>> {
         .route("/icon.svg", asset("image/svg+xml", include_str!("icon.svg")))
 }
 
-async fn overview(State(context): State<Arc<Context>>, RawQuery(query): RawQuery) -> Result<Page, Page> {
-    let search = Search::read(&context, query.as_deref(), None)?;
+/// Searches of the history have been shared with this path.
+async fn first_screen(context: State<Arc<Context>>, query: RawQuery) -> Result<Page, Page> {
+    if query.0.as_deref().is_none_or(str::is_empty) {
+        drift::view(context, query).await
+    } else {
+        history(context, query).await
+    }
+}
+
+async fn history(State(context): State<Arc<Context>>, RawQuery(query): RawQuery) -> Result<Page, Page> {
+    let search = Search::read(&context, query.as_deref(), Subject::All).await?;
     Ok(Page::new("History", html! { h1 { "History" } }).followed_by(search.results(&context).await?))
 }
 
-async fn entry(State(context): State<Arc<Context>>, Path(id): Path<i64>) -> Result<Page, Page> {
+pub(super) async fn not_found(uri: Uri) -> Response {
+    let problem = Problem::new(StatusCode::NOT_FOUND, "There is nothing at this path");
+    if uri.path().starts_with("/api/") {
+        problem.into_response()
+    } else {
+        Page::from(problem).into_response()
+    }
+}
+
+async fn entry(State(context): State<Arc<Context>>, Segments(id): Segments<i64>) -> Result<Page, Page> {
     let gone = "There is no such entry. It may have been folded into a later one, or be past its retention.";
     let matches = in_time(context.ledger.find_id(id)).await?;
     if matches.last().is_none() {

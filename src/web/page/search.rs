@@ -3,11 +3,11 @@
 use maud::{Markup, html};
 
 use super::layout::{Page, alert};
-use super::links::SearchUrl;
-use super::{chart, timeline};
-use crate::argocd::AppId;
+use super::links::{SearchUrl, Subject};
+use super::{chart, form, gaps, timeline};
 use crate::clock;
-use crate::ledger::{FullFilter, in_time};
+use crate::cluster::kinds;
+use crate::ledger::{Filter, FullFilter, in_time};
 use crate::runtime::Context;
 use crate::web::coverage::CoverageAnswer;
 use crate::web::html::{ENTRIES, Text, split_at_entries};
@@ -16,59 +16,101 @@ use crate::web::params::{FullParams, MAX_PAGE};
 use crate::web::{Problem, api, spokes};
 
 const DEFAULT_PAGE_SIZE: u32 = 50;
-const GAPS_SHOWN: usize = 5;
+const MAX_GAPS_IN_CHART: usize = 100;
 
 pub(super) struct Search {
     pub url: SearchUrl,
-    filter: FullFilter,
+    /// As the API takes it.
+    params: FullParams,
+    pub filter: FullFilter,
 }
 
 impl Search {
-    /// A mistake in a field gives the form back as it was filled in.
-    pub fn read(context: &Context, query: Option<&str>, app: Option<AppId>) -> Result<Self, Page> {
-        let params = FullParams::parse(query).map_err(Problem::bad_request)?;
-        let url = SearchUrl { params, app };
-        match url.params_with_app().filter(&context.snapshot.read(), clock::now()) {
-            Ok(filter) => Ok(Self { url, filter }),
+    /// A mistake gives the same view's form back, as it was filled in.
+    pub async fn read(context: &Context, query: Option<&str>, subject: Subject) -> Result<Self, Page> {
+        let parsed = FullParams::parse(query);
+        let url = SearchUrl {
+            params: parsed.clone().unwrap_or_default(),
+            subject,
+        };
+        let mut params = url.params_with_subject();
+        if !matches!(url.subject, Subject::Object(_)) {
+            resolve_kind(context, &mut params).await;
+        }
+        match parsed.and_then(|_| params.filter(&context.snapshot.read(), clock::now())) {
+            Ok(filter) => Ok(Self {
+                filter: spokes::with_cluster_names(context, filter).await?,
+                url,
+                params,
+            }),
             Err(why) => {
-                let main = html! { h1 { "History" } (form(&url)) (alert(&why)) };
+                let form = form::of_search(context, &url).await;
+                let main = html! { h1 { (Text(url.subject.title())) } (form) (alert(&why)) };
                 Err(Page::from(Problem::bad_request(why)).with_main(main))
             }
         }
     }
 
+    pub async fn form(&self, context: &Context) -> Markup {
+        form::of_search(context, &self.url).await
+    }
+
+    /// The form, the chart and the timeline.
     pub async fn results(&self, context: &Context) -> Result<Listing, Page> {
-        let filter = spokes::place(context, self.filter.clone()).await?;
-        let window = chart::Window::of(&filter, clock::now());
-        let counted = filter.edited(|filter| filter.since = Some(window.since));
-        let size = filter.limit.unwrap_or(DEFAULT_PAGE_SIZE);
+        let coverage = CoverageAnswer::of(context, &self.filter, MAX_GAPS_IN_CHART).await?;
+        let window = chart::Window::of(&self.filter, coverage.coverage.oldest, clock::now());
+        let tallies = in_time(context.ledger.tally(&self.filter, window.step)).await?;
+        let above = html! {
+            (self.form(context).await)
+            @for sentence in &coverage.unknown { (alert(sentence)) }
+            (chart::view(&window, &tallies, &coverage.coverage.gaps, &self.url))
+        };
+        self.timeline(context, &above, &coverage).await
+    }
+
+    pub async fn timeline(
+        &self,
+        context: &Context,
+        above: &Markup,
+        coverage: &CoverageAnswer,
+    ) -> Result<Listing, Page> {
+        let size = self.filter.limit.unwrap_or(DEFAULT_PAGE_SIZE);
+        let page = self.filter.edited(|filter| filter.limit = Some(size));
         // One more than is shown tells whether there are older ones.
-        let listed = filter.edited(|filter| filter.limit = Some(size + 1));
-        let (tallies, mut matches) = tokio::try_join!(
-            in_time(context.ledger.tally(&counted, window.step)),
+        let listed = self.filter.edited(|filter| filter.limit = Some(size + 1));
+        let (newer, mut matches) = tokio::try_join!(
+            in_time(context.ledger.newer_page(&page)),
             in_time(context.ledger.find(&listed)),
         )?;
         let has_older = matches.truncate(size as usize);
-
-        let coverage = CoverageAnswer::of(context, &filter, GAPS_SHOWN).await?;
-        let url = &self.url;
-        let csv = url.params_with_app().edited(|params| params.limit = Some(MAX_PAGE));
-        let older = url.edited(|params| params.before = matches.last().map(|last| last.id));
+        let page_before = |id| self.url.edited(|params| params.before = id) + "#timeline";
+        let pages = html! {
+            @if newer.is_some() { a href=(Text(page_before(None))) { "Newest" } }
+            @if self.filter.before.is_some() { a href=(Text(page_before(newer))) rel="prev" { "Newer" } }
+            @if has_older { a href=(Text(page_before(matches.last().map(|last| last.id)))) rel="next" { "Older" } }
+        };
+        let csv = self.params.edited(|params| {
+            params.before = None;
+            params.limit = Some(MAX_PAGE);
+        });
+        let nothing = match (coverage.unknown.is_empty(), coverage.coverage.gaps.is_empty()) {
+            (false, _) => "No entries, since a filter matches nothing that the ledger knows. See above.",
+            (true, false) => "No recorded entries match.",
+            (true, true) => "No entries match.",
+        };
         let (head, tail) = split_at_entries(html! {
-            (form(url))
-            (chart::view(&window, &tallies, url))
+            (above)
             section aria-labelledby="timeline" {
                 div class="heading" {
                     h2 id="timeline" { "Timeline" }
-                    a href=(Text(csv.url(api::HISTORY_CSV))) { "Up to " (MAX_PAGE) " entries as CSV" }
+                    nav aria-label="Pages" { (pages) }
+                    a href=(Text(csv.url(api::HISTORY_CSV))) { "The newest " (MAX_PAGE) " entries as CSV" }
                 }
-                @if matches.last().is_none() { p class="card quiet" { "No entries match." } }
+                (gaps::notice(&coverage.coverage))
+                @if matches.last().is_none() { p class="card quiet" { (nothing) } }
                 ol class="timeline" { (ENTRIES) }
-                @for sentence in coverage.sentences() { p class="quiet" { (Text(sentence)) } }
-                nav class="pages" aria-label="Pages" {
-                    @if url.params.before.is_some() { a href=(Text(url.edited(|_| ()))) { "Newest" } }
-                    @if has_older { a href=(Text(older)) rel="next" { "Older" } }
-                }
+                (gaps::beginning(&coverage.coverage))
+                nav class="pages" aria-label="Pages, again" { (pages) }
             }
         });
         let show = |entry: &_| timeline::list_item(entry).into_string();
@@ -82,53 +124,36 @@ impl Search {
     }
 }
 
-fn form(url: &SearchUrl) -> Markup {
-    let params = &url.params;
-    // A search for some kinds stays one when the form is sent again.
-    let drift = match (params.drift_kinds.is_empty(), params.drift) {
-        (false, _) => params.drift_kinds.to_string(),
-        (true, true) => "true".into(),
-        (true, false) => "all".into(),
+/// Takes the kind as kubectl does: `deploy`, `deployments.apps`, or `deploy/web` with the name.
+async fn resolve_kind(context: &Context, params: &mut FullParams) {
+    let typed = params.kind.trim().to_owned();
+    let (word, name) = typed.split_once(['/', ' ']).unwrap_or((&typed, ""));
+    if !name.is_empty() {
+        params.name = name.into();
+    }
+    params.kind = word.into();
+    // A kind's own name stands for it in every group, and still does once its CRD is gone.
+    if word.is_empty() || is_recorded(context, word).await {
+        return;
+    }
+    if let Some((kind, group)) = kinds::common(word) {
+        params.kind = format!("{kind}.{group}");
+    } else if let Some(found) = kinds::find(&kinds::served(&context.local).await.unwrap_or_default(), word) {
+        params.kind = format!("{}.{}", found.kind, found.group);
+    }
+}
+
+async fn is_recorded(context: &Context, word: &str) -> bool {
+    let (kind, group) = word
+        .split_once('.')
+        .map_or((word, None), |(kind, group)| (kind, Some(group)));
+    let filter = Filter {
+        kind: Some(kind.into()),
+        group: group.map(str::to_lowercase),
+        all: true,
+        limit: Some(1),
+        ..Filter::default()
     };
-    html! {
-        form class="card" action=(Text(url.path())) role="search" {
-            div class="fields" {
-                @if url.app.is_none() { (field("Application", "app", &params.app, "any")) }
-                @if url.app.is_none() { (field("Project", "project", &params.later.project, "any")) }
-                (field("User", "user", &params.user, "any"))
-                (field("Operation", "operation", &params.operation, "any"))
-                (field("Kind", "kind", &params.kind, "any"))
-                (field("Namespace", "namespace", &params.namespace, "any"))
-                (field("Name", "name", &params.name, "any"))
-                @if !params.cluster.is_empty() { (field("Cluster", "cluster", &params.cluster, "any")) }
-                (field("Since", "since", &params.since, "90m or a date"))
-                (field("Until", "until", &params.until, "now"))
-            }
-            div class="actions" {
-                (checkbox("Only drift", "drift", &drift, params.drift || !params.drift_kinds.is_empty()))
-                (checkbox("Only people", "people", "true", params.later.people))
-                (checkbox("Also attempts that were not stored", "all", "true", params.all))
-                a href=(Text(url.path())) { "Clear" }
-                button { "Filter" }
-            }
-        }
-    }
-}
-
-fn field(label: &'static str, name: &'static str, value: &str, placeholder: &'static str) -> Markup {
-    html! {
-        label {
-            (label)
-            input name=(name) value=(Text(value)) placeholder=(placeholder) spellcheck="false" autocapitalize="off";
-        }
-    }
-}
-
-fn checkbox(label: &'static str, name: &'static str, value: &str, is_checked: bool) -> Markup {
-    html! {
-        label class="switch" {
-            input type="checkbox" name=(name) value=(Text(value)) checked[is_checked];
-            (label)
-        }
-    }
+    let found = in_time(context.ledger.find(&filter.into())).await;
+    found.is_ok_and(|matches| matches.last().is_some())
 }

@@ -2,7 +2,7 @@
 
 use maud::{Markup, PreEscaped, Render, html};
 
-use super::links::app_link;
+use super::links::{HISTORY, app_link, object_url};
 use crate::entry::line_diff::{Diff, Line, Side};
 use crate::entry::summary::{self, Tone};
 use crate::entry::{Action, RawChange, RawEntry};
@@ -79,6 +79,12 @@ fn item(entry: &RawEntry, differences: &Markup, is_open: bool) -> Markup {
                     span class="who" { (Text(summary::who(entry).unwrap_or_default())) }
                 }
                 div class="body" {
+                    @if let Some(since) = entry.since.filter(|_| entry.action == Action::Gap) {
+                        p {
+                            "Changes may be missing from " (Text(summary::time(since)))
+                            " to " (Text(summary::time(entry.time))) "."
+                        }
+                    }
                     @if !entry.message.is_empty() { p { (Text(&entry.message)) } }
                     (differences)
                     p class="quiet" { (footer(entry)) }
@@ -124,12 +130,7 @@ fn differences(entry: &RawEntry, changes: &[&RawChange], limits: Limits) -> Mark
 }
 
 fn footer(entry: &RawEntry) -> Markup {
-    let of_object = Params {
-        kind: entry.object.kind.clone(),
-        namespace: entry.object.namespace.clone(),
-        name: entry.object.name.clone(),
-        ..Params::default()
-    };
+    let object_then = object_url(&entry.object, &entry.cluster, format!("{:.9}", entry.time));
     let user = entry.inferred_user.as_ref().or(entry.user.as_ref());
     let of_user = user.map(|user| Params {
         user: user.clone(),
@@ -138,12 +139,12 @@ fn footer(entry: &RawEntry) -> Markup {
     html! {
         a href={ "/entries/" (entry.id) } { "#" (entry.id) }
         @if let Some(app) = &entry.app { (app_link(app)) }
-        @if !of_object.kind.is_empty() { a href=(Text(of_object.url("/"))) { "this object" } }
-        @if let Some(of_user) = of_user { a href=(Text(of_user.url("/"))) { "this user" } }
+        @if !entry.object.name.is_empty() { a href=(Text(object_then)) { "this object" } }
+        @if let Some(of_user) = of_user { a href=(Text(of_user.url(HISTORY))) { "this user" } }
         @if let Some(cause) = &entry.cascade.cause {
             a href={ "/entries/" (cause.id) } { "caused by #" (cause.id) " of " (Text(summary::short_user(&cause.user))) }
         }
-        @if entry.cascade.caused > 0 { a href={ "/?cause=" (entry.id) } { (entry.cascade.caused) " went with it" } }
+        @if entry.cascade.caused > 0 { a href={ (HISTORY) "?cause=" (entry.id) } { (entry.cascade.caused) " went with it" } }
         @for text in summary::circumstances(entry) { span { (Text(text)) } }
     }
 }

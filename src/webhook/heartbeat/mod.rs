@@ -150,7 +150,7 @@ async fn check_replicas(
     }
     let mut others = ledger.replicas(cluster).await?;
     others.retain(|other| other.name != own.name);
-    if others.is_empty() && ledger.is_hubs() {
+    if others.is_empty() && ledger.is_spoke() {
         *beats_to_next_look = BEATS_BETWEEN_LOOKS_OF_A_LONE_SPOKE;
     }
     let is_another_running = !observer.is_only_replica && others.iter().any(|other| !other.stopped);

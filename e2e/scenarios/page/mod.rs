@@ -1,5 +1,7 @@
 //! The page, in a real browser.
 
+mod views;
+
 use driftgate_e2e::keys::{ENTER, TAB};
 use driftgate_e2e::{Apply, Browser, Checks, Cluster, Driftgate, Http, PlayedArgoCd, User, check, objects, until};
 use serde_json::json;
@@ -102,7 +104,7 @@ fn markup_stays_text(browser: &Browser, driftgate: &Driftgate, url: &str) {
         .id;
     let search = serde_urlencoded::to_string([("user", MARKUP)]).unwrap();
     for path in [
-        "/",
+        "/history",
         &format!("/entries/{id}"),
         "/apps/argocd/shop",
         &format!("/?{search}"),
@@ -121,6 +123,11 @@ fn markup_stays_text(browser: &Browser, driftgate: &Driftgate, url: &str) {
         assert_eq!(browser.texts("#planted, script"), [""; 0], "{path}");
     }
     assert_eq!(browser.evaluate("document.forms[0].user.value"), MARKUP);
+    for path in ["/", "/objects/ConfigMap/shop/settings"] {
+        browser.open(&format!("{url}{path}"));
+        assert!(browser.texts("main")[0].contains("<img src=x id=planted>"), "{path}");
+        assert_eq!(browser.texts("#planted, script"), [""; 0], "{path}");
+    }
     browser.open(&format!("{url}/apps/argocd/shop"));
     assert!(browser.texts(".alert")[0].ends_with(MARKUP), "the unlock's reason");
     browser.open(&format!("{url}/apps"));
@@ -142,7 +149,7 @@ fn tab_to(browser: &Browser, selector: &str) {
 }
 
 fn the_keyboard_filters_and_unfolds(browser: &Browser, url: &str) {
-    browser.open(url);
+    browser.open(&format!("{url}/history"));
     tab_to(browser, "input[name=user]");
     browser.press(&format!("{}{ENTER}", User::Alice.name()));
     until("only Alice's entry to be listed", || {
@@ -155,7 +162,7 @@ fn the_keyboard_filters_and_unfolds(browser: &Browser, url: &str) {
 }
 
 fn the_chart_leads_to_its_entries(browser: &Browser, url: &str) {
-    browser.open(url);
+    browser.open(&format!("{url}/history"));
     assert_eq!(browser.texts(".key"), ["2 admitted", "0 denied"]);
     assert!(
         browser
@@ -181,7 +188,7 @@ fn an_apps_view_lists_its_overrides(browser: &Browser, url: &str) {
         browser.texts("tbody tr > *")[..2],
         ["registry.test/web", "registry.test/web:1.1"]
     );
-    assert_eq!(browser.texts(".none h2"), ["Prunes", "Rescues"]);
+    assert_eq!(browser.texts(".none h2"), ["Open drift", "Prunes", "Rescues"]);
 }
 
 fn both_colour_schemes_are_followed(browser: &Browser, url: &str) {

@@ -7,8 +7,8 @@ use anyhow::{Context, bail};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{APIGroup, APIResourceList};
 use tokio::sync::Mutex;
 
+use super::{Api, is_safe_in_url};
 use crate::argocd::Listed;
-use crate::cluster::{Api, is_safe_in_url};
 use crate::k8s::{Resource, object_url};
 
 const DISCOVERY_TIMEOUT: Duration = Duration::from_secs(10);

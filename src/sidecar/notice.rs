@@ -1,4 +1,4 @@
-//! Which entries make an Event, and its words.
+//! Which entries make an Event, and the words that Events and notifications share.
 
 use crate::cluster::events::Notice;
 use crate::cures::deletions::{hold, upkeep};
@@ -29,10 +29,7 @@ pub(super) fn of<V>(entry: &FullEntry<V>) -> Option<Notice> {
         _ if is_of_the_brake(entry) && entry.message.contains(upkeep::DELETED_ANYWAY) => {
             Some(warning("HoldEnded", entry.message.clone()))
         }
-        // The sidecar's one entry about a pause says that it is about to expire.
-        _ if is_about_a_pause(entry) && entry.review.is_empty() => {
-            Some(warning("PauseExpiring", entry.message.clone()))
-        }
+        _ if is_of_an_expiring_pause(entry) => Some(warning("PauseExpiring", entry.message.clone())),
         _ => Some(Notice {
             id: entry.id,
             time: entry.time,
@@ -49,13 +46,18 @@ pub(super) fn of<V>(entry: &FullEntry<V>) -> Option<Notice> {
     }
 }
 
-fn is_of_the_brake<V>(entry: &Entry<V>) -> bool {
+pub(super) fn is_of_the_brake<V>(entry: &Entry<V>) -> bool {
     entry.action == Action::Prune && entry.changes.iter().any(|change| change.path == hold::entry_path())
 }
 
-fn is_about_a_pause<V>(entry: &Entry<V>) -> bool {
+pub(super) fn is_about_a_pause<V>(entry: &Entry<V>) -> bool {
     let is_of_pause = |path: &Path| *path == automated_path() || path.is_under(&["operation"]);
     entry.action == Action::Override && entry.changes.iter().any(|change| is_of_pause(&change.path))
+}
+
+/// The sidecar's one entry about a pause says that it is about to expire.
+pub(super) fn is_of_an_expiring_pause<V>(entry: &Entry<V>) -> bool {
+    is_about_a_pause(entry) && entry.review.is_empty()
 }
 
 fn reason(action: Action) -> &'static str {
@@ -81,7 +83,7 @@ fn who<V>(entry: &Entry<V>) -> String {
 }
 
 /// It names paths and never values: more people can read Events than the ledger.
-fn drift_message<V>(entry: &FullEntry<V>) -> String {
+pub(super) fn drift_message<V>(entry: &FullEntry<V>) -> String {
     let who = who(entry);
     let object = entry.object.key();
     let kinds = entry.drift_detail.kinds;
@@ -112,7 +114,7 @@ fn drift_message<V>(entry: &FullEntry<V>) -> String {
 }
 
 /// The entry's own message, with its object, its user and a caveat where they are needed.
-fn own_message<V>(entry: &Entry<V>) -> String {
+pub(super) fn own_message<V>(entry: &Entry<V>) -> String {
     let Entry { object, message, .. } = entry;
     let is_named =
         object.kind.is_empty() || object.kind == "Application" || message.contains(&object.key().to_string());
