@@ -49,4 +49,4 @@ jobs:
           cp -r source/manifests/crds source/manifests/base/config/argocd-cm.yaml source/hack/git-verify-wrapper.sh .
       - run: >-
           cargo test --locked --workspace --test e2e --
-          --ignored --skip soak:: --skip real_overrides:: --skip explain::operators::
+          --ignored --skip real_overrides:: --skip explain::operators::

@@ -26,7 +26,7 @@ struct Installation {
 
 /// Both run at once and take turns, so that a change in the machine's speed meets both.
 pub fn run() {
-    let mut both = [1000, 10_000].map(install);
+    let mut both = [1000, 50_000].map(install);
     for _ in 0..ROUNDS {
         for Installation {
             driftgate,

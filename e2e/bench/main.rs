@@ -14,16 +14,18 @@ mod measure;
 mod million;
 mod namespace;
 mod reviews;
+mod tax;
 mod through;
 
 use std::process::ExitCode;
 
 use driftgate_e2e::{Cluster, Driftgate, DriftgateBuilder};
 
-const PARTS: [(&str, fn()); 10] = [
+const PARTS: [(&str, fn()); 11] = [
     ("direct", reviews::direct),
     ("sizes", reviews::sizes),
     ("through", through::run),
+    ("tax", tax::run),
     ("apps", apps::run),
     ("drift", drift::run),
     ("ledger", ledger::run),

@@ -2,23 +2,25 @@
 
 use std::process::Command;
 
-use driftgate_e2e::{Entry, Output, User, run, until, until_some};
+use driftgate_e2e::{Cluster, Entry, Output, Postgres, User, objects, run, until, until_some};
 use serde_json::Value;
 
-use crate::shop::{BINARY, REPOSITORY, Shop};
+use crate::shop::{BINARY, REPOSITORY};
 
 pub const CHART: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/charts/driftgate");
 const WEBHOOKS: &str = "/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations/driftgate";
 
 /// Dropping it removes whatever is left, so that the next test starts afresh.
-pub struct Install<'s> {
-    pub shop: &'s Shop,
+pub struct Install {
+    pub cluster: Cluster,
 }
 
-impl<'s> Install<'s> {
+impl Install {
     /// The README's command, with more `--set` values.
-    pub fn of(shop: &'s Shop, chart: &str, values: &str) -> Self {
-        let install = Self { shop };
+    pub fn of(cluster: &Cluster, chart: &str, values: &str) -> Self {
+        let install = Self {
+            cluster: cluster.clone(),
+        };
         let values = format!("--set=image.repository={REPOSITORY},{values}");
         install
             .helm(&["install", "driftgate", chart, "--create-namespace", &values])
@@ -26,9 +28,20 @@ impl<'s> Install<'s> {
         install
     }
 
+    /// Returns once it runs.
+    pub fn on_postgres(cluster: &Cluster, postgres: &Postgres, values: &str) -> Self {
+        cluster.ensure_namespace("driftgate");
+        let secret = objects::secret("driftgate", "ledger", &[("url", postgres.url())]);
+        cluster.admin().create(&secret).ok();
+        let install = Self::of(cluster, CHART, &format!("ledger.postgres.urlSecret=ledger,{values}"));
+        install.await_rollout("driftgate");
+        install.await_rollout("driftgate-sidecar");
+        install.cli("doctor").ok();
+        install
+    }
+
     pub fn helm(&self, arguments: &[&str]) -> Output {
-        self.shop
-            .cluster
+        self.cluster
             .helm(User::Admin, &[arguments, &["--namespace=driftgate"]].concat())
     }
 
@@ -45,7 +58,8 @@ impl<'s> Install<'s> {
 
     #[track_caller]
     pub fn kubectl(&self, words: &str) -> String {
-        self.shop.kubectl(&format!("--namespace=driftgate {words}"))
+        let arguments: Vec<_> = ["--namespace=driftgate"].into_iter().chain(words.split(' ')).collect();
+        self.cluster.kubectl(User::Admin, &arguments).ok()
     }
 
     #[track_caller]
@@ -59,7 +73,7 @@ impl<'s> Install<'s> {
     }
 
     pub fn pods(&self) -> Vec<Value> {
-        let list = self.shop.cluster.admin().get("/api/v1/namespaces/driftgate/pods");
+        let list = self.cluster.admin().get("/api/v1/namespaces/driftgate/pods");
         list["items"].as_array().unwrap().clone()
     }
 
@@ -79,7 +93,7 @@ impl<'s> Install<'s> {
         let mut command = Command::new(BINARY);
         command
             .env_clear()
-            .env("KUBECONFIG", self.shop.cluster.kubeconfig(User::Admin));
+            .env("KUBECONFIG", self.cluster.kubeconfig(User::Admin));
         command
     }
 
@@ -120,14 +134,14 @@ impl<'s> Install<'s> {
         self.cli("off --all").ok();
         self.helm(&["uninstall", "driftgate"]).ok();
         until("the pods and the webhook configurations to go", || {
-            self.pods().is_empty() && self.shop.cluster.admin().find(WEBHOOKS).is_none()
+            self.pods().is_empty() && self.cluster.admin().find(WEBHOOKS).is_none()
         });
     }
 }
 
-impl Drop for Install<'_> {
+impl Drop for Install {
     fn drop(&mut self) {
-        let cluster = &self.shop.cluster;
+        let cluster = &self.cluster;
         let kubectl = |words: &str| cluster.kubectl(User::Admin, &words.split(' ').collect::<Vec<_>>());
         drop(self.helm(&["uninstall", "driftgate", "--ignore-not-found"]));
         drop(kubectl("delete namespace driftgate --timeout=2m"));

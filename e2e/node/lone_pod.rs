@@ -8,23 +8,23 @@ use crate::install::{CHART, Install, paints};
 use crate::shop::Shop;
 
 pub fn test(shop: &Shop) {
-    let install = Install::of(shop, CHART, "image.tag=absent");
+    let install = Install::of(&shop.cluster, CHART, "image.tag=absent");
     let mut checks = Checks::default();
-    check!(checks, doctor_names_what_keeps_the_pod_from_starting(&install));
+    check!(checks, doctor_names_what_keeps_the_pod_from_starting(shop, &install));
     install.upgrade("image.tag=").ok();
     check!(
         checks,
         doctor_waits_for_the_pod(&install),
-        the_cli_and_the_page_work_by_port_forward(&install),
-        new_settings_restart_nothing(&install),
-        a_hook_and_a_rollout_pass_the_guard(&install),
-        the_liveness_probe_restarts_a_hung_webhook(&install),
-        a_crashing_sidecar_leaves_the_webhook_in_reach(&install),
-        the_uninstall_leaves_only_the_ledger(&install)
+        the_cli_and_the_page_work_by_port_forward(shop, &install),
+        new_settings_restart_nothing(shop, &install),
+        a_hook_and_a_rollout_pass_the_guard(shop, &install),
+        the_liveness_probe_restarts_a_hung_webhook(shop, &install),
+        a_crashing_sidecar_leaves_the_webhook_in_reach(shop, &install),
+        the_uninstall_leaves_only_the_ledger(shop, &install)
     );
 }
 
-fn doctor_names_what_keeps_the_pod_from_starting(install: &Install) {
+fn doctor_names_what_keeps_the_pod_from_starting(shop: &Shop, install: &Install) {
     let doctor = install.cli("doctor");
     assert!(!doctor.status.success());
     assert!(
@@ -33,7 +33,7 @@ fn doctor_names_what_keeps_the_pod_from_starting(install: &Install) {
         doctor.text()
     );
     assert_eq!(doctor.stdout.matches("fault ").count(), 2, "{}", doctor.stdout);
-    install.shop.node.add_volume();
+    shop.node.add_volume();
     let doctor = install.doctor_says("cannot pull the image images.test/driftgate:absent");
     assert!(!doctor.status.success());
 }
@@ -50,8 +50,8 @@ fn doctor_waits_for_the_pod(install: &Install) {
     assert!(complaints.all(|line| line.contains("callers")), "{report}");
 }
 
-fn the_cli_and_the_page_work_by_port_forward(install: &Install) {
-    assert!(!install.shop.paint("red").warnings().is_empty());
+fn the_cli_and_the_page_work_by_port_forward(shop: &Shop, install: &Install) {
+    assert!(!shop.paint("red").warnings().is_empty());
     install.stored_entry("the edit", |entry| paints(entry, "red"));
     assert!(
         install
@@ -74,7 +74,7 @@ fn the_cli_and_the_page_work_by_port_forward(install: &Install) {
     );
 }
 
-fn new_settings_restart_nothing(install: &Install) {
+fn new_settings_restart_nothing(shop: &Shop, install: &Install) {
     let containers = install.containers();
     let typo = install.upgrade("config.gaurd=deny");
     assert!(
@@ -87,13 +87,12 @@ fn new_settings_restart_nothing(install: &Install) {
         .upgrade("config.scopes[0].apps=shop,config.scopes[0].guard=deny")
         .ok();
     install.stored_entry("the change of settings", |entry| entry.change("scopes").is_some());
-    assert_eq!(install.shop.paint("green").status, 403);
+    assert_eq!(shop.paint("green").status, 403);
     assert_eq!(install.containers(), containers);
 }
 
 /// Kubernetes' own controllers write to both, and a Job's Pods carry its labels.
-fn a_hook_and_a_rollout_pass_the_guard(install: &Install) {
-    let shop = install.shop;
+fn a_hook_and_a_rollout_pass_the_guard(shop: &Shop, install: &Install) {
     let before = install.history()[0].id;
     let pod =
         json!({"restartPolicy": "Never", "containers": [{"name": "job", "image": Node::BUSYBOX, "args": ["true"]}]});
@@ -127,7 +126,7 @@ fn a_hook_and_a_rollout_pass_the_guard(install: &Install) {
     }
 }
 
-fn the_liveness_probe_restarts_a_hung_webhook(install: &Install) {
+fn the_liveness_probe_restarts_a_hung_webhook(shop: &Shop, install: &Install) {
     let containers = install.containers();
     let pod = &install.pods()[0];
     let webhook = pod["status"]["containerStatuses"]
@@ -135,10 +134,7 @@ fn the_liveness_probe_restarts_a_hung_webhook(install: &Install) {
         .unwrap()
         .iter()
         .find(|it| it["name"] == "webhook");
-    install
-        .shop
-        .node
-        .hang(webhook.unwrap()["containerID"].as_str().unwrap());
+    shop.node.hang(webhook.unwrap()["containerID"].as_str().unwrap());
     until("the readiness probe to fail", || {
         install.kubectl("get pods --no-headers").contains(" 1/2 ")
     });
@@ -152,7 +148,7 @@ fn the_liveness_probe_restarts_a_hung_webhook(install: &Install) {
     });
 }
 
-fn a_crashing_sidecar_leaves_the_webhook_in_reach(install: &Install) {
+fn a_crashing_sidecar_leaves_the_webhook_in_reach(shop: &Shop, install: &Install) {
     install.crash_sidecar("driftgate");
     until("the new pod's sidecar to crash", || {
         install.kubectl("get pods --no-headers").contains("CrashLoopBackOff")
@@ -160,13 +156,13 @@ fn a_crashing_sidecar_leaves_the_webhook_in_reach(install: &Install) {
     let doctor = install.doctor_says(r#"logLevel: "loud" is not one of"#);
     assert!(doctor.status.success(), "{}", doctor.text());
     for _ in 0..20 {
-        assert_eq!(install.shop.paint("green").status, 403);
+        assert_eq!(shop.paint("green").status, 403);
     }
 }
 
-fn the_uninstall_leaves_only_the_ledger(install: &Install) {
+fn the_uninstall_leaves_only_the_ledger(shop: &Shop, install: &Install) {
     install.uninstall();
-    install.shop.paint("blue").ok();
+    shop.paint("blue").ok();
     assert_eq!(
         install.kubectl("get all,pvc --output=name"),
         "persistentvolumeclaim/driftgate\n"

@@ -8,6 +8,7 @@ mod lone_pod;
 mod released;
 mod replicas;
 mod shop;
+mod soak;
 
 use std::sync::{LazyLock, Mutex, PoisonError};
 
@@ -24,6 +25,7 @@ struct Test {
 }
 
 const UPGRADE: &str = "an_upgrade_from_the_release_keeps_the_ledger";
+const SOAK: &str = "the_soak";
 const TESTS: [Test; 3] = [
     Test {
         name: "a_lone_pod_runs_as_the_readme_says",
@@ -55,6 +57,18 @@ fn trial(test: &'static Test, obstacle: Option<&'static str>) -> Trial {
     })
 }
 
+/// It starts a node of its own, so it runs only under `--ignored`, which leaves the other tests out.
+fn soak_trial(is_alone: bool) -> Trial {
+    let trial = Trial::ignorable_test(SOAK, move || {
+        if !is_alone {
+            return Ok(Completion::ignored_with("it runs only under --ignored"));
+        }
+        soak::test();
+        Ok(Completion::Completed)
+    });
+    trial.with_ignored_flag(true)
+}
+
 fn main() {
     let mut arguments = Arguments::from_args();
     arguments.test_threads = Some(1);
@@ -69,6 +83,12 @@ fn main() {
         }
         trials.push(trial);
     }
+    let soak = soak_trial(arguments.ignored);
+    if arguments.ignored && !arguments.list && !arguments.is_filtered_out(&soak) {
+        assert_eq!(node_obstacle, None);
+        to_run.push(SOAK);
+    }
+    trials.push(soak);
     if !to_run.is_empty() {
         node::enclose(|| {
             if to_run.contains(&UPGRADE) {

@@ -66,7 +66,7 @@ pub fn test(shop: &Shop) {
     shop.node.import_program(&format!("{REPOSITORY}:released"), &binary());
     shop.node.add_volume();
     let chart = folder().join("charts/driftgate");
-    let install = Install::of(shop, chart.to_str().unwrap(), "image.tag=released");
+    let install = Install::of(&shop.cluster, chart.to_str().unwrap(), "image.tag=released");
     shop.argocd.sync("shop", &shop.settings, Apply::ClientSide);
     install.cli("doctor").ok();
     shop.paint("before").ok();

@@ -7,7 +7,7 @@ use std::{env, thread};
 use driftgate_e2e::node::Node;
 use driftgate_e2e::{Apply, Checks, Metrics, Postgres, check, until};
 
-use crate::install::{CHART, Install};
+use crate::install::Install;
 use crate::shop::Shop;
 
 const WRITE_INTERVAL: Duration = Duration::from_millis(50);
@@ -16,28 +16,20 @@ const MAX_WRITES: usize = 20_000;
 pub fn test(shop: &Shop) {
     let postgres = Postgres::start_on(Node::ADDRESS);
     shop.argocd.sync("shop", &shop.settings, Apply::ClientSide);
-    shop.cluster.ensure_namespace("driftgate");
-    shop.kubectl(&format!(
-        "-n driftgate create secret generic ledger --from-literal=url={}",
-        postgres.url()
-    ));
-    let install = Install::of(shop, CHART, "ledger.postgres.urlSecret=ledger,replicas=2");
-    install.await_rollout("driftgate");
-    install.await_rollout("driftgate-sidecar");
-    install.cli("doctor").ok();
+    let install = Install::on_postgres(&shop.cluster, &postgres, "replicas=2");
 
     let mut checks = Checks::default();
     check!(
         checks,
-        no_review_is_lost(&install, "the upgrade to deny", || from_warn_to_deny(&install)),
-        no_review_is_lost(&install, "the rolling restarts", || restart_in_turn(&install)),
-        crashing_sidecars_leave_the_webhook_in_reach(&install),
+        no_review_is_lost(shop, &install, "the upgrade to deny", || from_warn_to_deny(&install)),
+        no_review_is_lost(shop, &install, "the rolling restarts", || restart_in_turn(&install)),
+        crashing_sidecars_leave_the_webhook_in_reach(shop, &install),
         install.uninstall()
     );
 }
 
 /// Each of Alice's edits during `work` must be warned of or denied, and be in the ledger.
-fn no_review_is_lost(install: &Install, what: &str, work: impl FnOnce() + Send) {
+fn no_review_is_lost(shop: &Shop, install: &Install, what: &str, work: impl FnOnce() + Send) {
     static LAST_NUMBER: AtomicUsize = AtomicUsize::new(0);
     let failed_open_before = failed_open(install);
     let first_entry = install.history()[0].id;
@@ -47,7 +39,7 @@ fn no_review_is_lost(install: &Install, what: &str, work: impl FnOnce() + Send) 
         let work = scope.spawn(work);
         while !work.is_finished() && colours.len() < MAX_WRITES {
             let colour = format!("shade {}", LAST_NUMBER.fetch_add(1, Ordering::Relaxed));
-            let reply = install.shop.paint(&colour);
+            let reply = shop.paint(&colour);
             if reply.status != 403 && reply.warnings().is_empty() {
                 unseen.push(colour.clone());
             }
@@ -73,7 +65,7 @@ fn no_review_is_lost(install: &Install, what: &str, work: impl FnOnce() + Send) 
 
 /// By the API server's own count.
 fn failed_open(install: &Install) -> f64 {
-    let text = install.shop.cluster.admin().http().get("/metrics").text;
+    let text = install.cluster.admin().http().get("/metrics").text;
     Metrics { text }.sum("apiserver_admission_webhook_fail_open_count", &[])
 }
 
@@ -106,7 +98,7 @@ fn restart_in_turn(install: &Install) {
     );
 }
 
-fn crashing_sidecars_leave_the_webhook_in_reach(install: &Install) {
+fn crashing_sidecars_leave_the_webhook_in_reach(shop: &Shop, install: &Install) {
     install.kubectl("scale deployment/driftgate-sidecar --replicas=0");
     assert!(install.doctor_says("driftgate-sidecar lacks a pod").status.success());
     install.crash_sidecar("driftgate-sidecar");
@@ -114,6 +106,6 @@ fn crashing_sidecars_leave_the_webhook_in_reach(install: &Install) {
     let doctor = install.doctor_says(r#"logLevel: "loud" is not one of"#);
     assert!(doctor.status.success(), "{}", doctor.text());
     for _ in 0..20 {
-        assert_eq!(install.shop.paint("green").status, 403);
+        assert_eq!(shop.paint("green").status, 403);
     }
 }

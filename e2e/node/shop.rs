@@ -9,6 +9,13 @@ use serde_json::{Value, json};
 pub const BINARY: &str = env!("CARGO_BIN_EXE_driftgate");
 pub const REPOSITORY: &str = "images.test/driftgate";
 
+pub fn import_driftgate(node: &Node) {
+    node.import_program(
+        &format!("{REPOSITORY}:{}", env!("CARGO_PKG_VERSION")),
+        Path::new(BINARY),
+    );
+}
+
 pub struct Shop {
     pub node: Node,
     pub cluster: Cluster,
@@ -20,10 +27,7 @@ pub struct Shop {
 impl Shop {
     pub fn open() -> Self {
         let node = Node::start();
-        node.import_program(
-            &format!("{REPOSITORY}:{}", env!("CARGO_PKG_VERSION")),
-            Path::new(BINARY),
-        );
+        import_driftgate(&node);
         let cluster = node.cluster.clone();
         let argocd = PlayedArgoCd::install(&cluster);
         cluster

@@ -9,7 +9,6 @@ mod audit;
 mod chart;
 mod databases;
 mod deletions;
-mod dice;
 mod drift;
 mod evidence;
 mod explain;
@@ -34,9 +33,9 @@ mod rescue;
 mod secrets;
 mod settings;
 mod size;
-mod soak;
 mod split;
 mod spokes;
+mod tutorial;
 mod webhook;
 
 use driftgate_e2e::{Cluster, Driftgate, DriftgateBuilder, Entry};

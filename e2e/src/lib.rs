@@ -25,6 +25,7 @@ mod balancer;
 mod browser;
 mod checks;
 mod cluster;
+pub mod dice;
 mod driftgate;
 mod http;
 pub mod isolation;

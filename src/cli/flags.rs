@@ -18,7 +18,7 @@ pub struct Global {
     /// Settings, in YAML or JSON. Flags and variables win over it
     #[arg(long, global = true, env = "DRIFTGATE_CONFIG", value_name = "FILE")]
     config: Option<PathBuf>,
-    /// The namespace that driftgate runs in [default: driftgate]
+    /// The namespace that driftgate itself runs in, and not an app's or an object's [default: driftgate]
     #[arg(
         long = "namespace",
         alias = "driftgate-namespace",
@@ -39,7 +39,7 @@ pub struct Global {
     /// The kubeconfig's context [default: the current one]
     #[arg(long, global = true, env = "DRIFTGATE_CONTEXT", value_name = "NAME")]
     context: Option<String>,
-    /// How to print the result
+    /// How to print the result. Only `history` and `report` have csv
     #[arg(
         short,
         long,
@@ -115,7 +115,7 @@ impl Global {
 /// For a command about objects, where `--namespace` must mean what it does to kubectl.
 #[derive(clap::Args)]
 pub struct ObjectNamespace {
-    /// The object's namespace
+    /// The object's namespace, as in kubectl. In this command, driftgate's own is --driftgate-namespace
     #[arg(short = 'n', long = "namespace", value_name = "NS")]
     pub object_namespace: Option<String>,
     /// The namespace that driftgate runs in [default: driftgate]

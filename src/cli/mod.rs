@@ -19,6 +19,7 @@ mod drift;
 mod explain;
 mod flags;
 mod forward;
+mod help;
 mod history;
 mod live;
 mod logging;
@@ -27,7 +28,6 @@ mod notify;
 pub mod output;
 mod overrides;
 mod pause;
-mod plugin;
 mod repair;
 mod report;
 mod request;
@@ -51,9 +51,13 @@ use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use self::serve::Roles;
 pub use flags::{Global, ObjectNamespace, ServerFlags};
 
-/// An admission webhook and sync sidecar for clusters run by Argo CD.
+/// See who changed what in a cluster run by Argo CD, undo it, and end the syncs that are stuck
 #[derive(Parser)]
 #[command(name = "driftgate", version, max_term_width = 110)]
+#[command(after_help = "Examples:
+  driftgate status
+  driftgate drift shop
+  driftgate history deploy/web -n shop")]
 pub struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -65,7 +69,7 @@ pub struct Cli {
 enum Command {
     /// Show every app's guard, open drift, overrides, unlock, pause and held deletions
     Status(status::Args),
-    /// List what departs from git now
+    /// List what differs from git now, and who changed it
     Drift(drift::Args),
     /// Undo an app's open drift
     Revert(revert::Args),
@@ -77,35 +81,35 @@ enum Command {
     Show(show::Args),
     /// Write up a period for an auditor: drift, emergencies, deletions and gaps
     Report(report::Args),
-    /// Check the ledger against its seals
+    /// Check that nobody has altered the recorded history
     Verify(verify::Args),
-    /// Say why an app is OutOfSync, and how to end it
+    /// Say why an app is OutOfSync, and how to fix that
     Explain(explain::Args),
-    /// Find and mend what git removed and the cluster kept
+    /// Find and remove the fields that git dropped and the cluster kept
     Repair(repair::Args),
     /// List the image overrides that are being kept
     Overrides(overrides::ListArgs),
     /// End an app's image overrides, pins and rollbacks, so that its template applies again
     Release(overrides::ReleaseArgs),
-    /// Allow hand edits to an app for a while, on the record
+    /// Allow hand edits to an app for a while. Your name and reason are recorded
     Unlock(unlock::Args),
-    /// Hold an app's auto-sync off for a while, even against its owner
+    /// Turn an app's auto-sync off for a while. Its ApplicationSet or parent cannot undo that
     Pause(pause::PauseArgs),
     /// End a pause, once Argo CD has seen the latest commit
     Resume(pause::ResumeArgs),
     /// Return an updated image to its previous value, and reject the bad one
     Rollback(rollback::RollbackArgs),
-    /// Hold an image at a value, against its updater
+    /// Keep an image at one value, whatever Image Updater finds
     Pin(rollback::PinArgs),
-    /// List the deletions that the brake holds
+    /// List the mass deletions that are held until somebody approves them
     Deletions,
     /// Let a held deletion happen
     Approve(deletions::ApproveArgs),
-    /// Recreate what a deletion took, from the ledger
+    /// Recreate deleted objects from the recorded history
     Restore(restore::Args),
     /// Open the page in a browser
     Ui(ui::Args),
-    /// List the sinks for notifications, or test them
+    /// List where notifications go, or send a test
     Notify(notify::Args),
     /// Check the installation, and name each fault and its fix
     Doctor(doctor::Args),
@@ -190,7 +194,7 @@ impl Cli {
 
 /// The whole program.
 pub fn main() -> ExitCode {
-    let mut command = plugin::as_called(Cli::command(), std::env::args_os().next());
+    let mut command = help::as_called(Cli::command(), std::env::args_os().next());
     let cli = Cli::from_arg_matches(&command.get_matches_mut());
     let cli = cli.unwrap_or_else(|error| error.format(&mut command).exit());
     let run = || {

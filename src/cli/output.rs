@@ -23,7 +23,6 @@ pub enum Format {
     #[default]
     Text,
     Json,
-    /// For `history`
     Csv,
 }
 

@@ -116,7 +116,7 @@ impl Past {
         if let (Some(count @ 2..), Some(since)) = (entry.count, entry.since) {
             let since = summary::time(since);
             self.doubt(format!(
-                "Entry {id} stands for {count} like writes since {since}, and has the values of only one"
+                "Entry {id} stands for {count} similar writes since {since}, and has the values of only one"
             ));
         }
     }

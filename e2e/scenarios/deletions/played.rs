@@ -3,11 +3,11 @@
 use std::thread::sleep;
 use std::time::Duration;
 
+use driftgate_e2e::dice::Dice;
 use driftgate_e2e::{Checks, Cluster, Driftgate, PlayedArgoCd, Postgres, User, check, objects, until};
 use serde_json::{Value, json};
 
 use super::{FINALIZER, approve, hold};
-use crate::dice::Dice;
 use crate::driftgate_on;
 
 const CONFIG: &str = "{deletions: on, scopes: [{apps: watched-*, deletions: observe}]}";

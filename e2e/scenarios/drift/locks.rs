@@ -1,12 +1,12 @@
 //! A field is locked again when an unlock ends, whatever was done to the object's records meanwhile.
 
+use driftgate_e2e::dice::Dice;
 use driftgate_e2e::{
     Apply, ArgoCd, Balancer, Cluster, Driftgate, Peer, PlayedArgoCd, Postgres, Repo, User, objects, until, with_peers,
 };
 use serde_json::{Value, json};
 
 use super::{assert_denied, drift_like};
-use crate::dice::Dice;
 use crate::{driftgate_on, set_data};
 
 const APPS: [(&str, Apply); 2] = [("client", Apply::ClientSide), ("server", Apply::ServerSide)];

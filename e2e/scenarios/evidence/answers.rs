@@ -1,11 +1,11 @@
 //! `show`, `report`, and what each answer says of its gaps.
 
+use driftgate_e2e::dice::Dice;
 use driftgate_e2e::{Apply, Checks, Cluster, Driftgate, Http, PlayedArgoCd, User, check, objects, until};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::{paint, sealed, stage};
-use crate::dice::Dice;
 use crate::{driftgate_on, set_data};
 
 #[test]

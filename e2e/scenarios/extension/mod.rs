@@ -106,7 +106,7 @@ fn the_tab_shows_one_app_on_either_react() {
     );
     if let Some(browser) = Browser::start() {
         for react in [16, 19] {
-            let host = StubHost::start(react, backend.as_argocd(), [argocd.app("shop"), argocd.app("parent")]);
+            let host = StubHost::start(react, backend.as_argocd(), &[argocd.app("shop"), argocd.app("parent")]);
             check!(
                 checks,
                 the_tab_has_it_all_as_text(&browser, &host, react),

@@ -52,7 +52,7 @@ pub struct StubHost {
 }
 
 impl StubHost {
-    pub fn start(react: u32, backend: Http, apps: [Value; 2]) -> Self {
+    pub fn start(react: u32, backend: Http, apps: &[Value]) -> Self {
         let host = format!("{}\nconst apps = {};{HOST}", react_as_globals(react), json!(apps));
         let extension = fs::read_to_string(format!("{ROOT}/charts/driftgate/files/extension.js")).unwrap();
         let refuses = Arc::new(AtomicBool::new(false));

@@ -91,21 +91,12 @@ fn keep_an_override(cluster: &Cluster, argocd: &PlayedArgoCd) {
     argocd.generate(&app);
     let images = json!({"images": [format!("{IMAGE}:2.14.1")]});
     PlayedArgoCd::update_image(cluster, "storefront", |spec| {
-        spec["source"]["kustomize"] = images.clone()
+        spec["source"]["kustomize"] = images.clone();
     });
 }
 
 fn hold_a_deletion(cluster: &Cluster, argocd: &PlayedArgoCd, driftgate: &Driftgate) {
-    let set = objects::application_set(&PlayedArgoCd::application("regions"));
-    let created = cluster.admin().create(&set).ok();
-    let owner = json!({"apiVersion": set["apiVersion"], "kind": set["kind"], "name": "regions", "uid": created["metadata"]["uid"]});
-    for name in ["eu-west", "eu-north", "us-east", "us-west"] {
-        let mut app = PlayedArgoCd::application(name);
-        app["metadata"]["ownerReferences"] = json!([owner]);
-        app["metadata"]["finalizers"] = json!(["resources-finalizer.argocd.argoproj.io"]);
-        cluster.client(User::ApplicationSetController).create(&app).ok();
-        argocd.report(name, &[&settings(name)], &[]);
-    }
+    let set = argocd.generate_set("regions", &["eu-west", "eu-north", "us-east", "us-west"]);
     until("the apps to be known", || {
         driftgate.cli(User::Bob, &["explain", "us-west"]).status.success()
     });

@@ -5,6 +5,7 @@ mod defaults;
 mod differential;
 mod histories;
 mod manifests;
+mod plain_syncs;
 mod records;
 mod settings;
 mod survivors;

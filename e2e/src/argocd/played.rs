@@ -121,20 +121,28 @@ impl PlayedArgoCd {
         let controller = self.cluster.client(User::ApplicationSetController);
         let Some(live) = controller.find(desired) else {
             let mut child = desired.clone();
-            child["metadata"]["ownerReferences"] = json!([{
-                "apiVersion": set["apiVersion"],
-                "kind": set["kind"],
-                "name": set["metadata"]["name"],
-                "uid": set["metadata"]["uid"],
-                "controller": true,
-                "blockOwnerDeletion": true,
-            }]);
+            child["metadata"]["ownerReferences"] = owned_by(&set);
             return controller.create(&child).ok();
         };
         match merge_patch(&templated_part(&live), &templated_part(desired)) {
             Some(patch) => controller.merge(desired, &patch).ok(),
             None => live,
         }
+    }
+
+    /// Creates an ApplicationSet with these apps, each of which lists one ConfigMap. Returns the set.
+    #[track_caller]
+    pub fn generate_set(&self, name: &str, apps: &[&str]) -> Value {
+        let set = objects::application_set(&Self::application(name));
+        let set = self.cluster.admin().create(&set).ok();
+        for app in apps {
+            let mut child = Self::application(app);
+            child["metadata"]["ownerReferences"] = owned_by(&set);
+            child["metadata"]["finalizers"] = json!(["resources-finalizer.argocd.argoproj.io"]);
+            self.cluster.client(User::ApplicationSetController).create(&child).ok();
+            self.report(app, &[&objects::config_map(app, "settings", &[])], &[]);
+        }
+        set
     }
 
     /// Image Updater's write: the whole Application put back with `edit` made to its `spec`, again on a conflict.
@@ -152,6 +160,17 @@ impl PlayedArgoCd {
                 .is_some()
         });
     }
+}
+
+fn owned_by(set: &Value) -> Value {
+    json!([{
+        "apiVersion": set["apiVersion"],
+        "kind": set["kind"],
+        "name": set["metadata"]["name"],
+        "uid": set["metadata"]["uid"],
+        "controller": true,
+        "blockOwnerDeletion": true,
+    }])
 }
 
 /// Group, version, kind, namespace and name; empty where there is none.

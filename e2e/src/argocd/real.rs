@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use super::{located_by, read_manifest};
 use crate::objects::{self, REFRESH, application_path};
 use crate::wait::until_ok;
-use crate::{Cluster, Http, Port, Process, Scratch, User, isolation, tools};
+use crate::{Cluster, Http, Port, Process, Scratch, User, isolation, node, tools};
 
 /// The default list of Argo CD 2.6 has a suite that current Go no longer offers.
 const CIPHERS: &str = "--tlsciphers=TLS_ECDHE_RSA_WITH_AES_256_GCM_SHA384";
@@ -57,7 +57,7 @@ impl ArgoCdBuilder {
     #[track_caller]
     pub fn start(self) -> ArgoCd {
         assert!(
-            isolation::is_active(),
+            isolation::is_active() || node::is_inside(),
             "Argo CD listens on every interface: start it inside `with_peers`"
         );
         let mut argocd = ArgoCd {

@@ -48,12 +48,13 @@ impl Cluster {
     }
 
     /// An API server that Pods reach at `address`. It listens on every interface of the node's enclosure.
-    pub(crate) fn start_for_pods(address: &str) -> Self {
-        Self::launch(&[
+    pub(crate) fn start_for_pods(address: &str, flags: &[&str]) -> Self {
+        let own = [
             "--advertise-address",
             address,
             "--kubelet-preferred-address-types=InternalIP",
-        ])
+        ];
+        Self::launch(&[&own, flags].concat())
     }
 
     fn launch(flags: &[&str]) -> Self {

@@ -113,7 +113,7 @@ fn current_mounts() -> String {
     link.display().to_string()
 }
 
-fn is_inside() -> bool {
+pub(crate) fn is_inside() -> bool {
     env::var(OUTER_MOUNTS).is_ok_and(|outer| outer.starts_with("mnt:") && outer != current_mounts())
 }
 

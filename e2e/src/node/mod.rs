@@ -20,6 +20,7 @@ use std::path::Path;
 
 use serde_json::json;
 
+pub(crate) use self::enclosure::is_inside;
 pub use self::enclosure::{enclose, obstacle};
 use self::runtime::Runtime;
 use crate::{Cluster, Process, run, until};
@@ -37,8 +38,13 @@ impl Node {
     pub const BUSYBOX: &str = "images.test/busybox:1";
 
     pub fn start() -> Self {
+        Self::start_with_flags(&[])
+    }
+
+    /// With more flags for kube-apiserver.
+    pub fn start_with_flags(flags: &[&str]) -> Self {
         enclosure::furnish();
-        let cluster = Cluster::start_for_pods(Self::ADDRESS).with_controllers(&["*"]);
+        let cluster = Cluster::start_for_pods(Self::ADDRESS, flags).with_controllers(&["*"]);
         let runtime = Runtime::installed();
         let mut programs = vec![worker::start_containerd(&runtime, Self::BUSYBOX)];
         image::import(&runtime, Self::BUSYBOX, &runtime.busybox(), &["sleep", "infinity"]);

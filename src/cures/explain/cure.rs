@@ -283,7 +283,7 @@ fn not_synced() -> Finding {
 fn sync_failed() -> Finding {
     let cures = [cure(
         Remedy::Other,
-        "Read the error with `argocd app get`, mend what it names, and sync.",
+        "Read the error with `argocd app get`, fix what it names, and sync.",
     )];
     finding(Cause::SyncFailed, "The last sync could not apply this resource.", cures)
 }

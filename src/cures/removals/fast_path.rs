@@ -1,6 +1,8 @@
 //! Tells the writes that need no removals by names and text alone, so that they cost next to nothing.
 //!
 //! Most objects have one record and no other owner, and Argo CD removes their fields by itself.
+//!
+//! The registration's `is_plain_sync` keeps some of these writes from the webhook. A new case here may need one there.
 
 use super::method::SyncMethod;
 use super::{annotation, breaker, builtin, forbidden, note, repeated};

@@ -141,7 +141,7 @@ async fn from_secret(config: &Config, secrets: &Api<Secret>, renewal: Renewal) -
             .get(MANAGED_BY)
             .is_none_or(|manager| manager != "driftgate")
         {
-            return pair.context("driftgate did not make it, so leaves it alone: mend it or delete it");
+            return pair.context("driftgate did not make it, so leaves it alone: correct it or delete it");
         }
         if let Ok(pair) = pair
             && !(renewal == Renewal::WhenDue && pair.chain.is_due(now))

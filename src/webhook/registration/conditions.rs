@@ -9,11 +9,15 @@ use serde_json::Value;
 
 use crate::argocd::{Project, Settings, TrackingMethod, names};
 use crate::config::Config;
+use crate::cures::removals;
 
 /// Tenants' projects name these accounts. With more of them, every ServiceAccount matches and the webhook sorts it out.
 const MAX_IMPERSONATED: usize = 100;
 /// A longer pattern has the same effect as too many.
 const MAX_PATTERN_LENGTH: usize = 200;
+
+/// What a client-side patch can get wrong, in a manifest's JSON: a field with an alias, and lists whose keys may repeat.
+const HARD_PARTS: &str = r#"serviceAccount(Name)?"|"(env|ports)":\[("(\\.|[^"\\])*"|[^\]"])*\]"#;
 
 const IS_SCALE: &str = "request.kind.kind == 'Scale'";
 const IS_CRD: &str = "request.kind.kind == 'CustomResourceDefinition'";
@@ -133,7 +137,8 @@ pub(super) fn scale_by_service_account() -> &'static str {
     IS_SERVICE_ACCOUNT
 }
 
-/// Argo CD's write to an object that it manages, or another's that drops the mark. Applications have other entries.
+/// Argo CD's write to an object that it manages, unless it is a plain sync, or another's write that drops the mark.
+/// Applications have other entries.
 pub fn sync(config: &Config, tracking: &Tracking) -> String {
     let by_argocd = user_matches(
         config
@@ -143,10 +148,39 @@ pub fn sync(config: &Config, tracking: &Tracking) -> String {
             .chain(tracking.impersonated.iter().cloned()),
     );
     format!(
-        "!{} && ({by_argocd} ? {IS_CRD} || {} : {})",
+        "!{} && ({by_argocd} ? ({IS_CRD} || {}) && !{} : {})",
         is_argocd_kind("'Application'"),
         tracking.is_marked(),
+        is_plain_sync(),
         tracking.drops_mark(),
+    )
+}
+
+/// A client-side sync that the mutating webhook would leave alone, such as of a new image, so that it costs one call.
+///
+/// This is the part of `removals::fast_path` that shows without parsing the manifest. In doubt the webhook is called.
+fn is_plain_sync() -> String {
+    let annotation = |object, name| format!("{object}.metadata.?annotations[?{}]", quoted(name));
+    let has_no_stamp_or_apply_entry = format!(
+        "was.contains({}) && ![oldObject, object].exists(o, o.metadata.?managedFields.orValue([]).exists(f, \
+         f.?manager.orValue('') in [{}, {}] || f.?operation.orValue('') == 'Apply'))",
+        quoted(names::TRACKING_ID),
+        quoted(names::STAMP_MANAGER),
+        quoted(names::DRIFTGATE_MANAGER),
+    );
+    let has_no_annotation_to_remove = format!(
+        "!{}.hasValue() && !{}.hasValue()",
+        annotation("object", names::APP),
+        annotation("oldObject", removals::IDLE_SYNCS),
+    );
+    let forbids_no_default = "!now.contains('Recreate') && !now.contains('OnDelete')";
+    let keeps_hard_parts = format!("was.findAll({0}) == now.findAll({0})", quoted(HARD_PARTS));
+    format!(
+        "(request.operation == 'UPDATE' && request.kind.kind != 'Secret' \
+         && [{}.orValue('')].exists(was, [{}.orValue('')].exists(now, now != '' && {has_no_stamp_or_apply_entry} \
+         && {has_no_annotation_to_remove} && (was == now || ({forbids_no_default} && {keeps_hard_parts})))))",
+        annotation("oldObject", names::LAST_APPLIED),
+        annotation("object", names::LAST_APPLIED),
     )
 }
 

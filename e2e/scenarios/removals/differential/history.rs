@@ -4,11 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use driftgate_e2e::PlayedArgoCd;
+use driftgate_e2e::dice::Dice;
 use serde_json::{Value, json};
 
 use super::kinds::{self, Kind, Part};
 use super::{WITH, paths};
-use crate::dice::Dice;
 
 pub const OPERATOR: &str = "widget-operator";
 pub const FLUX: &str = "kustomize-controller";

@@ -16,13 +16,13 @@ mod policies;
 
 use std::thread;
 
+use driftgate_e2e::dice::setting;
 use driftgate_e2e::{ApiPath, Cluster, Driftgate, PlayedArgoCd, Reply, User, until};
 use serde_json::{Value, json};
 
 use self::argocd_api::PlayedArgoCdApi;
 use self::history::{FLUX, History, Options, Step};
 use self::oracle::Oracle;
-use crate::dice::setting;
 use crate::driftgate_on;
 
 const WITH: &str = "with";

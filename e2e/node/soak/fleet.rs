@@ -118,6 +118,8 @@ impl Fleet {
             &format!("registry.test/web{}:1.{version}.0", app % IMAGES),
         );
         web["spec"]["replicas"] = 1.into();
+        // Their images have no layers, and one node could not start so many Pods so often.
+        web["spec"]["template"]["spec"]["nodeSelector"] = json!({"pool": "none"});
         let containers = web["spec"]["template"]["spec"]["containers"].as_array_mut().unwrap();
         containers[0]["env"] = of(Part::Variable)
             .map(|(name, value)| json!({"name": name, "value": value}))

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ops::RangeInclusive;
 
 use driftgate_e2e::{Cluster, Entry, ObjectRef, Watch};
+use jiff::Timestamp;
 use serde_json::{Value, json};
 
 const IMAGE: &str = "spec.template.spec.containers[name=web].image";
@@ -13,6 +14,8 @@ pub struct Witness {
     watches: [Watch; 2],
     /// In resourceVersions.
     downtimes: Vec<RangeInclusive<u64>>,
+    /// The same, by the clock.
+    downtime_spans: Vec<RangeInclusive<Timestamp>>,
 }
 
 fn version(object: &Value) -> u64 {
@@ -52,13 +55,16 @@ impl Witness {
             cluster: cluster.clone(),
             watches: everywhere.map(|kind| cluster.admin().watch(&kind)),
             downtimes: Vec::new(),
+            downtime_spans: Vec::new(),
         }
     }
 
     pub fn during_downtime(&mut self, work: impl FnOnce()) {
         let now = || version(&self.cluster.admin().get("/api/v1/namespaces?limit=1"));
         let start = now();
+        let since = Timestamp::now();
         work();
+        self.downtime_spans.push(since..=Timestamp::now());
         self.downtimes.push(start..=now());
     }
 
@@ -67,7 +73,7 @@ impl Witness {
         let mut recorded = Vec::new();
         let is_watched = |entry: &&Entry| matches!(entry.object.kind.as_str(), "ConfigMap" | "Deployment");
         for entry in history.iter().filter(is_watched).filter(|entry| entry.is_stored()) {
-            let object = format!("{} {}", entry.object.namespace, entry.object.kind);
+            let object = format!("{} {} {}", entry.object.namespace, entry.object.kind, entry.object.name);
             let changes = entry.changes.iter().filter(|change| is_followed(&change.path));
             match entry.operation.as_str() {
                 "update" => {
@@ -105,10 +111,19 @@ impl Witness {
             missing.iter().all(|(in_downtime, _)| *in_downtime),
             "the ledger lacks {missing:#?}"
         );
-        let downtimes = history
+        let outages = history
             .iter()
             .filter(|entry| entry.is_gap() && entry.object.name.is_empty());
-        assert_eq!(downtimes.count(), self.downtimes.len());
+        for span in &self.downtime_spans {
+            assert!(
+                outages.clone().any(|gap| span.contains(&gap.time)),
+                "no gap tells of {span:?}"
+            );
+        }
+        for gap in outages {
+            let is_expected = self.downtime_spans.iter().any(|span| span.contains(&gap.time));
+            assert!(is_expected, "driftgate was not down: {gap}");
+        }
         for gap in history.iter().filter(is_watched).filter(|entry| entry.is_gap()) {
             assert!(self.changed_in_downtime(&gap.object), "nothing was missed: {gap}");
         }
@@ -132,9 +147,10 @@ impl Witness {
         for event in self.watches.iter_mut().flat_map(Watch::events) {
             let (new, metadata) = (values(&event.object), &event.object["metadata"]);
             let object = format!(
-                "{} {}",
+                "{} {} {}",
                 metadata["namespace"].as_str().unwrap(),
-                event.object["kind"].as_str().unwrap()
+                event.object["kind"].as_str().unwrap(),
+                metadata["name"].as_str().unwrap()
             );
             let old = last.insert(object.clone(), new.clone()).unwrap_or_default();
             let change = |path: &String| {
@@ -142,7 +158,7 @@ impl Witness {
                 (before != after).then(|| format!("{object} {path}: {before} -> {after}"))
             };
             let found = match event.kind.as_str() {
-                _ if !object.starts_with("app-") => Vec::new(),
+                _ if metadata["annotations"]["argocd.argoproj.io/tracking-id"].is_null() => Vec::new(),
                 "ADDED" => vec![format!("{object} create")],
                 "DELETED" => vec![format!("{object} delete")],
                 _ => old

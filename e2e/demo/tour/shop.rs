@@ -1,9 +1,10 @@
-//! The demo's one app, which an ApplicationSet generates, under a real or a played Argo CD.
+//! The demo's apps, under the real Argo CD or a stand-in: the shop, and four regions. ApplicationSets generate them.
 
-use driftgate_e2e::{Apply, ArgoCd, Cluster, Peer, PlayedArgoCd, Repo, objects, until};
+use driftgate_e2e::{Apply, ArgoCd, Cluster, Peer, PlayedArgoCd, Repo, objects};
 use serde_json::{Value, json};
 
 pub const APP: &str = "shop";
+const REGIONS: [&str; 4] = ["eu-north", "eu-west", "us-east", "us-west"];
 
 pub struct Shop {
     cluster: Cluster,
@@ -36,20 +37,24 @@ impl Shop {
         match self.argocd {
             Argo::Real { .. } => format!("real Argo CD, which has synced the app {APP} from git"),
             Argo::Played(_) => format!(
-                "a played Argo CD: the demo makes its writes (for the real one, set {})",
+                "a stand-in for Argo CD, which writes as that does (for the real one, set {})",
                 Peer::ArgoCd.variables().join(" and ")
             ),
         }
     }
 
-    /// Whether Argo CD has seen that the CRD is gone. The played one looks only when it is told to.
-    pub fn has_noticed_the_deletion(&self) -> bool {
+    /// Whether the shop has this sync status. The stand-in looks only when it is told to, and then finds that status.
+    pub fn has_noticed(&self, status: &str) -> bool {
         if let Argo::Played(argocd) = &self.argocd
             && argocd.is_refresh_requested(APP)
         {
-            argocd.report(APP, &[&web()], &[&coupons()]);
+            if status == "Synced" {
+                argocd.report(APP, &[&web()], &[]);
+            } else {
+                argocd.report(APP, &[], &[&web()]);
+            }
         }
-        self.cluster.admin().get(&self.template)["status"]["sync"]["status"] == "OutOfSync"
+        self.cluster.admin().get(&self.template)["status"]["sync"]["status"] == status
     }
 
     /// Adds a label to the ApplicationSet's template, and returns the Application once that has it.
@@ -68,21 +73,27 @@ impl Shop {
 
 fn for_real(cluster: &Cluster) -> (Argo, Value) {
     let repo = Repo::init();
+    for region in REGIONS {
+        cluster.ensure_namespace(region);
+        repo.write_manifest(
+            &format!("{region}/settings.json"),
+            &objects::config_map(region, "settings", &[]),
+        );
+    }
     repo.write_manifest("shop/web.json", &web())
-        .write_manifest("shop/coupons.json", &coupons())
-        .write("shop/kustomization.yaml", "resources: [web.json, coupons.json]\n")
+        .write("shop/kustomization.yaml", "resources: [web.json]\n")
         .commit("Open the shop");
+    let mut regions = objects::application_set(&objects::application("{{region}}", &repo.url()));
+    regions["metadata"]["name"] = "regions".into();
+    regions["spec"]["generators"][0]["list"]["elements"] = json!(REGIONS.map(|region| json!({"region": region})));
     let template = with_image_updates(objects::application(APP, &repo.url()));
 
     let argocd = ArgoCd::on(cluster).with_application_sets().start();
     cluster.admin().apply(&objects::application_set(&template)).ok();
-    argocd.wait_for(APP, "to sync", |app| {
-        app["status"]["operationState"]["phase"] == "Succeeded"
-    });
-    // driftgate is not up yet, and by itself Argo CD can overlook the CRD that it has just created.
-    until("the app to be Synced", || {
-        argocd.refresh(APP)["status"]["sync"]["status"] == "Synced"
-    });
+    cluster.admin().apply(&regions).ok();
+    for app in REGIONS.into_iter().chain([APP]) {
+        argocd.wait_until_idle(app, "Synced");
+    }
     (
         Argo::Real {
             argocd: Box::new(argocd),
@@ -97,8 +108,8 @@ fn played(cluster: &Cluster) -> (Argo, Value) {
     let template = with_image_updates(PlayedArgoCd::application(APP));
     argocd.generate(&template);
     argocd.sync(APP, &web(), Apply::ServerSide);
-    argocd.sync(APP, &coupons(), Apply::ServerSide);
-    argocd.report(APP, &[&web(), &coupons()], &[]);
+    argocd.report(APP, &[&web()], &[]);
+    argocd.generate_set("regions", &REGIONS);
     (Argo::Played(argocd), template)
 }
 
@@ -112,8 +123,4 @@ fn web() -> Value {
     let mut web = objects::deployment(APP, "web", "registry.test/web:1.0.0");
     web["spec"]["template"]["spec"]["containers"][0]["env"] = json!([{"name": "LOG_LEVEL", "value": "info"}]);
     web
-}
-
-fn coupons() -> Value {
-    objects::crd("example.com", "v1", "Coupon")
 }

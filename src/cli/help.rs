@@ -1,23 +1,32 @@
-//! Under the name `kubectl-driftgate` or `argocd-driftgate`, the program is a plugin of that tool.
+//! How `--help` is laid out, and under which name.
+//!
+//! As `kubectl-driftgate` or `argocd-driftgate`, the program is a plugin of that tool.
 
 use std::ffi::OsString;
 use std::path::Path;
 
 use clap::Command;
 
+/// The examples come first, since they answer most questions.
+const TEMPLATE: &str = "{about-with-newline}\n{usage-heading} {usage}{after-help}\n\n{all-args}";
+
 /// The command, with usage and examples as its caller has to type them. `program` is the first argument.
 pub(super) fn as_called(command: Command, program: Option<OsString>) -> Command {
     let program = program.unwrap_or_default();
     let file = Path::new(&program).file_stem().and_then(|name| name.to_str());
-    let Some(tool @ ("kubectl" | "argocd")) = file.and_then(|file| file.strip_suffix("-driftgate")) else {
-        return command;
+    let name = match file.and_then(|file| file.strip_suffix("-driftgate")) {
+        Some(tool @ ("kubectl" | "argocd")) => format!("{tool} driftgate"),
+        _ => "driftgate".into(),
     };
-    let name = format!("{tool} driftgate");
-    let with_examples = |subcommand: Command| match subcommand.get_after_help().map(ToString::to_string) {
-        Some(examples) => subcommand.after_help(examples.replace("\n  driftgate ", &format!("\n  {name} "))),
-        None => subcommand,
+    let laid_out = |command: Command| {
+        let examples = command.get_after_help().map(ToString::to_string);
+        let command = command.help_template(TEMPLATE);
+        match examples {
+            Some(examples) => command.after_help(examples.replace("\n  driftgate ", &format!("\n  {name} "))),
+            None => command,
+        }
     };
-    command.bin_name(&name).mut_subcommands(with_examples)
+    laid_out(command).bin_name(&name).mut_subcommands(laid_out)
 }
 
 #[cfg(test)]
@@ -43,6 +52,7 @@ mod tests {
             let help = help(program);
             assert!(help.contains(&format!("Usage: {typed} history")), "{help}");
             assert!(help.contains(&format!("\n  {typed} history deploy/web")), "{help}");
+            assert!(help.find("Examples:") < help.find("Options"), "{help}");
         }
     }
 }
