@@ -56,35 +56,22 @@ fn assert_current(page: &str, generated: &str) {
     }
 }
 
-fn flag_table<'a>(arguments: impl Iterator<Item = &'a Arg>) -> String {
+fn flag_list<'a>(arguments: impl Iterator<Item = &'a Arg>) -> String {
     let mut rows = String::new();
     for argument in arguments.filter(|argument| !argument.is_hide_set() && argument.get_id() != "help") {
-        let value = argument
-            .get_value_names()
-            .filter(|_| argument.get_action().takes_values())
-            .map(|it| it[0].to_string());
-        let flags = [
-            argument.get_short().map(|it| format!("-{it},")),
-            argument.get_long().map(|it| format!("--{it}")),
-        ];
-        let name = flags.into_iter().chain([value]).flatten().collect::<Vec<_>>().join(" ");
+        let name = match (argument.get_short(), argument.get_value_names()) {
+            (_, Some(values)) if argument.is_positional() => values[0].to_string(),
+            (Some(short), _) => format!("-{short}, {argument}"),
+            (None, _) => argument.to_string(),
+        };
         let variable = argument
             .get_env()
-            .map(|name| format!("`{}`", name.display()))
+            .map(|name| format!(" or `{}`", name.display()))
             .unwrap_or_default();
         let help = argument.get_help().unwrap_or_else(|| panic!("{name} has no help"));
-        writeln!(
-            rows,
-            "| `{name}` | {variable} | {} |",
-            help.to_string().replace('|', "\\|")
-        )
-        .unwrap();
+        writeln!(rows, "- `{name}`{variable}: {help}").unwrap();
     }
-    if rows.is_empty() {
-        rows
-    } else {
-        format!("\n| Argument | Variable | Meaning |\n|---|---|---|\n{rows}")
-    }
+    if rows.is_empty() { rows } else { format!("\n{rows}") }
 }
 
 #[test]
@@ -92,7 +79,7 @@ fn every_command_and_flag_is_listed() {
     let mut cli = Cli::command().disable_help_subcommand(true).disable_version_flag(true);
     cli.build();
     let serve = cli.find_subcommand("serve").unwrap();
-    let mut page = format!("\n## Every command\n{}", flag_table(cli.get_arguments()));
+    let mut page = format!("\n## Every command\n{}", flag_list(cli.get_arguments()));
     for command in cli.get_subcommands() {
         let is_in = |other: &clap::Command, it: &Arg| {
             other
@@ -110,7 +97,7 @@ fn every_command_and_flag_is_listed() {
         };
         let name = command.get_name();
         let about = command.get_about().unwrap();
-        write!(page, "\n## {name}\n\n{about}.{also}\n{}", flag_table(own)).unwrap();
+        write!(page, "\n## {name}\n\n{about}.{also}\n{}", flag_list(own)).unwrap();
     }
     assert_current("docs/commands.md", &page);
 }

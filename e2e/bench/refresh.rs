@@ -1,4 +1,4 @@
-//! How soon real Argo CD shows a live change, and how few signals that takes. `docs/refresh.md` has the figures.
+//! How soon real Argo CD shows a live change, and how few signals that takes. `docs/compatibility.md` has the figures.
 //!
 //! `cargo bench --bench refresh [latency] [noticed] [storm] [rest]`, with the variables of `e2e/README.md`.
 

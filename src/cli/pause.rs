@@ -29,7 +29,7 @@ const MAX_LISTED: usize = 100;
 pub struct PauseArgs {
     /// NAME or NAMESPACE/NAME
     app: String,
-    /// How long, up to 7d. Pausing again starts the time afresh
+    /// How long, up to 7d. Pausing again restarts the time
     #[arg(long = "for", value_name = "PERIOD")]
     period: Period,
     /// Why, for the ledger

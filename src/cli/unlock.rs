@@ -21,7 +21,7 @@ use crate::cures::unlock::{Request, Terms, Unlock};
 pub struct Args {
     /// NAME or NAMESPACE/NAME
     app: String,
-    /// How long, up to 7d. Unlocking again starts the time afresh
+    /// How long, up to 7d. Unlocking again restarts the time
     #[arg(long = "for", value_name = "PERIOD", required_unless_present = "end")]
     period: Option<Period>,
     /// Why, for the ledger

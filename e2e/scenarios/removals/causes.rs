@@ -1,4 +1,4 @@
-//! Each known cause of a leftover, on real Argo CD. `docs/removals.md` has the resulting table.
+//! Each known cause of a leftover, on real Argo CD. `docs/removals.md` lists them.
 //!
 //! Every case also runs in an app for which removals are off, and the test prints what Argo CD did alone.
 

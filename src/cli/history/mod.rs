@@ -86,7 +86,7 @@ pub struct Args {
     /// Only what went with this deletion
     #[arg(long, value_name = "ID", value_parser = parse_id)]
     cause: Option<i64>,
-    /// Also the attempts that were not stored, seals, and each sync's bookkeeping
+    /// Also the attempts that were not stored, seals, and the start and end of each sync
     #[arg(long)]
     all: bool,
     /// The most entries to show; 0 for no limit
@@ -133,7 +133,7 @@ pub async fn run(global: &Global, args: Args) -> anyhow::Result<ExitCode> {
     printer.end()?;
     if left_out > 0 {
         note(&format!(
-            "Left out {} of bookkeeping: add --all.",
+            "Left out {} (seals, and the start and end of each sync): add --all.",
             counted(left_out, "entry")
         ));
     }

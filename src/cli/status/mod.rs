@@ -34,7 +34,7 @@ pub struct Args {
     /// Only the apps of this project
     #[arg(long, value_name = "NAME")]
     project: Option<String>,
-    /// Also look for what departed from git before the install [default: on the first day]
+    /// Also look for what differed from git before the install [default: on the first day]
     #[arg(long)]
     survey: bool,
     /// Leave that out
@@ -153,7 +153,7 @@ fn text(reports: &[AppReport]) -> String {
         .flat_map(|(app, survey)| survey.findings.iter().map(move |finding| (app, finding)));
     let rows: Vec<_> = findings.map(|(app, finding)| finding.row(app)).collect();
     if rows.is_empty() {
-        text.push_str("\nThe survey found nothing else that departs from git.\n");
+        text.push_str("\nThe survey found nothing else that differs from git.\n");
     } else {
         let _ = writeln!(text, "\n{BOLD}From before the install, or from a gap:{BOLD:#}");
         text.push_str(&table(["APP", "OBJECT", "PATH", "CAUSE", "BY", "NEXT"], rows));
