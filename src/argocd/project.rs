@@ -9,7 +9,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::window::{self, Window};
-use super::{Application, Settings, glob, or_default};
+use super::{Application, Destination, Settings, glob, or_default};
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -32,6 +32,8 @@ impl DestinationAccount {
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Project {
+    #[serde(deserialize_with = "or_default")]
+    destinations: Vec<Destination>,
     #[serde(deserialize_with = "or_default")]
     destination_service_accounts: Vec<DestinationAccount>,
     #[serde(deserialize_with = "or_default")]
@@ -75,6 +77,7 @@ impl Project {
             {
                 let merged = project.to_mut();
                 merged.lists_digest = merged.lists_digest.wrapping_add(inherited.lists_digest);
+                merged.destinations.extend_from_slice(&inherited.destinations);
                 merged.sync_windows.extend_from_slice(&inherited.sync_windows);
                 merged
                     .destination_service_accounts
@@ -87,6 +90,23 @@ impl Project {
     /// It changes when the kinds or destinations that the project permits do.
     pub(crate) fn lists_digest(&self) -> u64 {
         self.lists_digest
+    }
+
+    /// Whether the app may deploy to this namespace of its cluster.
+    pub(crate) fn permits_namespace(&self, app: &Application, namespace: &str) -> bool {
+        let may_be_its_cluster = |permitted: &&Destination| {
+            let (pattern, cluster) = if app.destination.name.is_empty() {
+                (&permitted.server, &app.destination.server)
+            } else {
+                (&permitted.name, &app.destination.name)
+            };
+            // Only the cluster's Secret, which driftgate may not read, maps a name to its server.
+            pattern.is_empty() || admits(pattern, cluster)
+        };
+        let destinations = self.destinations.iter().filter(may_be_its_cluster);
+        let mut patterns = destinations.map(|permitted| &permitted.namespace);
+        let is_excluded = |pattern: &String| pattern.starts_with('!') && !admits(pattern, namespace);
+        !patterns.clone().any(is_excluded) && patterns.any(|pattern| admits(pattern, namespace))
     }
 
     /// Whether the sync windows let auto-sync run. A window that cannot be read does not.
@@ -133,6 +153,14 @@ impl Project {
     }
 }
 
+/// `!` turns a destination's pattern around. One that cannot be read admits nothing.
+fn admits(pattern: &str, text: &str) -> bool {
+    match pattern.strip_prefix('!') {
+        Some(excluded) => glob::matches(excluded, text) == Some(false),
+        None => glob::matches(pattern, text) == Some(true),
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use serde_json::json;
@@ -162,6 +190,26 @@ mod tests {
         assert_eq!(accepted(json!({"server": "https://a", "namespace": "dev"})), "a");
         assert_eq!(accepted(json!({"server": "https://z", "namespace": "dev"})), "b");
         assert_eq!(accepted(json!({"name": "edge", "namespace": "dev"})), "ab");
+    }
+
+    #[test]
+    fn a_namespace_is_permitted_on_the_apps_own_cluster() {
+        let destinations = json!([
+            {"server": "https://a", "namespace": "team-*"},
+            {"server": "https://b", "namespace": "*"},
+            {"server": "https://b", "namespace": "!kube-*"},
+        ]);
+        let project = Project::of(&json!({"spec": {"destinations": destinations}})).unwrap();
+        for (server, namespace, expected) in [
+            ("https://a", "team-1", true),
+            ("https://a", "bank", false),
+            ("https://b", "bank", true),
+            ("https://b", "kube-system", false),
+            ("https://c", "team-1", false),
+        ] {
+            let is_permitted = project.permits_namespace(&app(&json!({"server": server})), namespace);
+            assert_eq!(is_permitted, expected, "{server} {namespace}");
+        }
     }
 
     #[test]

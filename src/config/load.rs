@@ -25,6 +25,8 @@ pub(super) const SHORTHANDS: [(&str, &str); 9] = [
     ("deletions", "mode"),
 ];
 
+const SINK_KEYS_WITHOUT_URL: [&str; 7] = ["name", "format", "events", "projects", "apps", "signingKeyFile", "ca"];
+
 /// How many edits may lie between an unknown key and the key that is suggested for it.
 const MAX_TYPO_DISTANCE: usize = 2;
 
@@ -63,7 +65,7 @@ fn expand_scopes(settings: &mut Map<String, Value>) -> Result<(), ConfigError> {
     Ok(())
 }
 
-/// A lone sink need not be in a list. A bare URL is refused here, since serde's own message would quote it.
+/// A lone sink need not be in a list. A URL in the wrong place is refused here, since serde's own message would quote it.
 fn expand_sinks(settings: &mut Map<String, Value>) -> Result<(), ConfigError> {
     let Some(sinks) = settings.get_mut("notify") else {
         return Ok(());
@@ -71,9 +73,15 @@ fn expand_sinks(settings: &mut Map<String, Value>) -> Result<(), ConfigError> {
     if !sinks.is_array() {
         *sinks = json!([sinks.take()]);
     }
-    for sink in sinks.as_array_mut().into_iter().flatten() {
+    for (index, sink) in sinks.as_array_mut().into_iter().flatten().enumerate() {
         let fix = "write each sink as {urlFile: …, format: slack}, or as {url: …}";
-        drop_nulls(sink.as_object_mut().ok_or_else(|| ConfigError::at_key("notify", fix))?);
+        let sink = sink.as_object_mut().ok_or_else(|| ConfigError::at_key("notify", fix))?;
+        drop_nulls(sink);
+        let has_url = |key: &&str| sink.get(*key).is_some_and(|value| value.to_string().contains("://"));
+        if let Some(key) = SINK_KEYS_WITHOUT_URL.into_iter().find(has_url) {
+            let key = format!("notify[{index}].{key}");
+            return Err(ConfigError::at_key(&key, "it has a URL: put that under `url`"));
+        }
     }
     Ok(())
 }

@@ -124,6 +124,8 @@ mod tests {
             ("['https://a/hunter2']", "{url: …}"),
             ("[{url: a/hunter2}]", "notify[0].url: it must begin with https://"),
             ("[{urlFile: 'https://a/hunter2'}]", "notify[0].urlFile"),
+            ("[{urlFile: a, format: 'https://a/hunter2'}]", "notify[0].format"),
+            ("[{urlFile: a, events: [gap, 'https://a/hunter2']}]", "notify[0].events"),
             ("[{format: slack}]", "give either url or urlFile"),
             ("[{urlFile: a, events: [drfit]}]", "drift, denied"),
             ("[{urlFile: a, fromat: slack}]", "did you mean `format`?"),

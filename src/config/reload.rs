@@ -76,7 +76,10 @@ impl FullConfig {
     pub(crate) fn differing_keys(&self, other: &Self) -> Vec<String> {
         let mut own = self.flat();
         let others = other.flat();
-        own.retain(|key, value| others.get(key) != Some(value));
+        // The flat settings hide the sinks' URLs.
+        let urls = |config: &Self| -> Vec<_> { config.reach.notify.iter().map(|sink| sink.url.clone()).collect() };
+        let has_other_urls = urls(self) != urls(other);
+        own.retain(|key, value| others.get(key) != Some(value) || (key == "notify" && has_other_urls));
         own.into_keys().collect()
     }
 }
@@ -128,6 +131,13 @@ mod tests {
             "ledger.export ledger.wait logLevel refresh.every refresh.grace refresh.rate registration.annotations \
              registration.timeout"
         );
+    }
+
+    #[test]
+    fn a_sinks_new_url_waits_for_a_restart() {
+        let running = load("notify: {url: 'https://a'}");
+        assert_eq!(running.differing_keys(&load("notify: {url: 'https://b'}")), ["notify"]);
+        assert!(running.differing_keys(&running).is_empty());
     }
 
     #[test]

@@ -64,21 +64,31 @@ impl Ledger {
         self.cursor(&format!("feed {name}")).await
     }
 
-    /// Leaves exactly these among the feeds whose names begin with `prefix`. A new one starts with the entries `since`.
+    /// Leaves exactly these among the feeds whose names begin with `prefix`.
+    ///
+    /// A new one takes over from the hindmost of those that go and differ from it only in their last word. Otherwise it
+    /// starts with the entries `since`.
     pub(crate) async fn set_feeds(&self, prefix: &str, names: &[String], since: Timestamp) -> Result<()> {
-        let query = sqlx::query_scalar::<_, String>("SELECT substr(name, 6) FROM cursors WHERE name LIKE $1");
-        let known = query.bind(format!("feed {prefix}%")).fetch_all(&self.writer).await?;
-        for name in known.iter().filter(|name| !names.contains(name)) {
-            let query = sqlx::query("DELETE FROM cursors WHERE name = $1");
-            query.bind(format!("feed {name}")).execute(&self.writer).await?;
-        }
+        let query = sqlx::query_as("SELECT substr(name, 6), seq FROM cursors WHERE name LIKE $1 ORDER BY seq");
+        let known: Vec<(String, i64)> = query.bind(format!("feed {prefix}%")).fetch_all(&self.writer).await?;
+        let (kept, gone): (Vec<_>, Vec<_>) = known.iter().partition(|(name, _)| names.contains(name));
+        let stem = |name: &str| name.rsplit_once(' ').map(|(stem, _)| stem.to_owned());
         // `seq + 0` keeps the database from walking the whole index of `seq`.
         let sql = "INSERT INTO cursors (name, seq) SELECT $1, \
-            COALESCE((SELECT min(seq + 0) - 1 FROM entries WHERE seq IS NOT NULL AND time >= $2), seq) \
+            COALESCE($3, (SELECT min(seq + 0) - 1 FROM entries WHERE seq IS NOT NULL AND time >= $2), seq) \
             FROM cursors WHERE name = 'seq' ON CONFLICT (name) DO NOTHING";
-        for name in names.iter().filter(|name| !known.contains(name)) {
-            let query = sqlx::query(sql).bind(format!("feed {name}"));
-            query.bind(since.as_microsecond()).execute(&self.writer).await?;
+        for name in names.iter().filter(|name| !kept.iter().any(|(kept, _)| kept == *name)) {
+            let replaced = gone.iter().find(|(gone, _)| stem(gone) == stem(name));
+            sqlx::query(sql)
+                .bind(format!("feed {name}"))
+                .bind(since.as_microsecond())
+                .bind(replaced.map(|(_, seq)| *seq))
+                .execute(&self.writer)
+                .await?;
+        }
+        for (name, _) in gone {
+            let query = sqlx::query("DELETE FROM cursors WHERE name = $1");
+            query.bind(format!("feed {name}")).execute(&self.writer).await?;
         }
         Ok(())
     }

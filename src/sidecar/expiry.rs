@@ -15,7 +15,7 @@ use crate::cures::pause::{Pause, automated_path, due_patch};
 use crate::cures::unlock::{Unlock, expiry_patch};
 use crate::entry::{Action, Change, DriftKinds, Entry};
 use crate::fields::Path;
-use crate::ledger::{DriftFilter, in_time};
+use crate::ledger::{DriftFilter, Filter, in_time};
 use crate::metrics::{Gauge, gauge_value};
 use crate::runtime::Context;
 use crate::text::listed;
@@ -27,6 +27,7 @@ const NOTICE: Duration = Duration::from_mins(10);
 /// How often a pause that is about to expire is checked for drift.
 const CHECK_INTERVAL: Duration = Duration::from_secs(5);
 const MAX_NAMES_LENGTH: usize = 300;
+const MAX_ENTRIES_SEARCHED: u32 = 20;
 
 pub async fn run(context: Arc<Context>) {
     let unlocked: Gauge = context
@@ -94,20 +95,32 @@ async fn give_notice(context: &Context, apps: &[Arc<Application>], earlier: Next
         let mut next = earlier.get(&key).copied().unwrap_or(now);
         if next <= now {
             next = after(now, CHECK_INTERVAL);
+            let beginning = format!("The pause expires at {},", pause.end());
             if let Some(what) = at_stake(context, app, &pause).await {
-                let message = format!(
-                    "The pause expires at {}, and a sync would then revert {what}. Commit it, or pause again",
-                    pause.end()
-                );
-                let entry = Entry::own(Action::Override, &context.config.cluster, now, message).about_app(&app.id);
-                let changes = vec![Change::at(automated_path())];
-                context.recorder.record([Entry { changes, ..entry }]).await;
+                if !was_said(context, &app.id, &beginning).await {
+                    let message = format!("{beginning} and a sync would then revert {what}. Commit it, or pause again");
+                    let entry = Entry::own(Action::Override, &context.config.cluster, now, message).about_app(&app.id);
+                    let changes = vec![Change::at(automated_path())];
+                    context.recorder.record([Entry { changes, ..entry }]).await;
+                }
                 next = Timestamp::MAX;
             }
         }
         checks.insert(key, next);
     }
     checks
+}
+
+/// By an earlier leader. In doubt, notice is given twice.
+async fn was_said(context: &Context, app: &AppId, beginning: &str) -> bool {
+    let filter = Filter {
+        app: Some(app.clone()),
+        action: Some(Action::Override),
+        limit: Some(MAX_ENTRIES_SEARCHED),
+        ..Filter::default()
+    };
+    let entries = in_time(context.ledger.query(&filter)).await.unwrap_or_default();
+    entries.iter().any(|entry| entry.message.starts_with(beginning))
 }
 
 async fn at_stake(context: &Context, app: &Application, pause: &Pause) -> Option<String> {

@@ -1,5 +1,6 @@
 //! Which entries make an Event, and the words that Events and notifications share.
 
+use crate::argocd::Writer;
 use crate::cluster::events::Notice;
 use crate::cures::deletions::{hold, upkeep};
 use crate::cures::pause::automated_path;
@@ -124,7 +125,8 @@ pub(super) fn own_message<V>(entry: &Entry<V>) -> String {
         format!("{}: ", object.key())
     };
     let is_request = entry.action == Action::Override || is_of_the_brake(entry);
-    let by = if entry.action == Action::Unlock || (is_request && entry.is_by_person()) {
+    let is_unlock_by_user = entry.action == Action::Unlock && entry.writer != Some(Writer::Driftgate);
+    let by = if is_unlock_by_user || (is_request && entry.is_by_person()) {
         format!(" ({})", who(entry))
     } else {
         String::new()

@@ -121,6 +121,7 @@ pub(super) async fn find(context: &Context, query: &DriftQuery) -> Result<Found,
     // "No drift" must not be the answer to a name that is mistyped. What has ended may be of an app that has gone.
     if page.drifts.is_empty() && query.cursor.is_none() && !query.ended {
         check_names(&filter, context)?;
+        check_cluster(&filter, context).await?;
     }
     Ok(Found {
         page,
@@ -142,13 +143,13 @@ fn filter(query: &DriftQuery, context: &Context) -> Result<DriftFilter, Problem>
             "Write `object` like apps/Deployment/shop/web or /ConfigMap/shop/settings",
         )),
     };
-    let cluster = if query.cluster == Params::THIS_CLUSTER {
-        &context.config.cluster
-    } else {
-        &query.cluster
+    let is_here = |name: &String| name == Params::THIS_CLUSTER || context.config.is_this_cluster(name);
+    let cluster = match given(&query.cluster) {
+        Some(name) if is_here(&name) => Some(context.config.cluster.clone()),
+        other => other,
     };
     Ok(DriftFilter {
-        cluster: given(cluster),
+        cluster,
         app: given(&query.app).map(|app| app_named(&app, &context.snapshot.read())),
         project: given(&query.project),
         object: given(&query.object).map(object).transpose()?,
@@ -170,6 +171,18 @@ fn check_names(filter: &DriftFilter, context: &Context) -> Result<(), Problem> {
         )),
         None => Ok(()),
     }
+}
+
+async fn check_cluster(filter: &DriftFilter, context: &Context) -> Result<(), Problem> {
+    let Some(name) = filter.cluster.as_ref().filter(|name| **name != context.config.cluster) else {
+        return Ok(());
+    };
+    let spokes = in_time(context.ledger.spokes(&context.config.cluster)).await?;
+    if spokes.iter().any(|spoke| spoke.is_called(name)) {
+        return Ok(());
+    }
+    let message = format!("no driftgate is known for the cluster {name:?}: `driftgate status` lists the spokes");
+    Err(Problem::new(StatusCode::NOT_FOUND, message))
 }
 
 #[derive(Debug, Deserialize, Serialize)]

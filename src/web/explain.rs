@@ -12,7 +12,7 @@ use tokio::sync::Semaphore;
 use crate::argocd::{AppId, SyncStatus};
 use crate::cures::explain::Explanation;
 use crate::runtime::Context;
-use crate::runtime::explain::{Extent, GatherError, explain};
+use crate::runtime::explain::{Extent, GatherError, MayUse, explain_from};
 
 /// An explanation holds all of an app's manifests in memory, several times over.
 static AT_ONCE: Semaphore = Semaphore::const_new(2);
@@ -33,9 +33,14 @@ struct ExplainQuery {
 }
 
 /// Explains an app, after waiting for one of the turns of [`AT_ONCE`].
-pub(super) async fn in_turn(context: &Context, app: &AppId, extent: Extent) -> Result<Explanation, GatherError> {
+pub(super) async fn in_turn(
+    context: &Context,
+    app: &AppId,
+    extent: Extent,
+    may_use: MayUse<'_>,
+) -> Result<Explanation, GatherError> {
     let _turn = AT_ONCE.acquire().await;
-    explain(context, app, extent).await
+    explain_from(context, app, extent, may_use).await
 }
 
 async fn one_app(
@@ -44,7 +49,7 @@ async fn one_app(
 ) -> Result<Json<Explanation>, (StatusCode, String)> {
     let app = AppId::parse(&query.app, &context.config.argocd_namespace);
     let extent = if query.synced { Extent::All } else { Extent::OutOfSync };
-    in_turn(&context, &app, extent)
+    in_turn(&context, &app, extent, &|_| true)
         .await
         .map(Json)
         .map_err(|error| match error {

@@ -183,6 +183,8 @@ impl Stage {
         }
         self.open("/drift?app=shpo");
         self.assert_shows(".alert", "no Application argocd/shpo");
+        self.open("/drift?cluster=egde");
+        self.assert_shows(".alert", "egde");
     }
 
     fn until_takes_in_the_second_that_was_copied(&self) {
@@ -251,6 +253,10 @@ impl Stage {
         self.assert_shows(".state pre", "colour: blue");
         self.open("/objects/cm/shop/settings");
         self.assert_shows(".state pre", "colour: green");
+        self.open("/objects/cm/shop/sett*");
+        self.assert_shows(".alert", "no entry of an object named sett*");
+        self.open("/objects/ClusterRole/-/view");
+        self.assert_shows(".alert", "ClusterRole.rbac.authorization.k8s.io");
         self.open("/objects/Secret/shop/database");
         self.assert_shows(".state pre", "(redacted)");
         assert!(!self.browser.texts("main")[0].contains("aHVudGVyMg"));

@@ -13,7 +13,7 @@ fn a_pause_is_on_the_record_warns_of_its_expiry_and_waits_for_a_refresh() {
     let object = settings("shop", "blue");
     argocd.create_app("shop", &[&object]);
     argocd.sync("shop", &object, Apply::ServerSide);
-    let driftgate = driftgate_on(&cluster).start();
+    let mut driftgate = driftgate_on(&cluster).start();
 
     let placeholder = driftgate.cli(User::Bob, &["pause", "shop", "--for=5m", "--reason=TEXT"]);
     assert!(placeholder.stderr.contains("your own words") && has_auto_sync(&argocd.app("shop")));
@@ -45,6 +45,11 @@ fn a_pause_is_on_the_record_warns_of_its_expiry_and_waits_for_a_refresh() {
         });
     }
 
+    driftgate.restart();
+    until("the new leader to see the pause", || {
+        driftgate.metrics().sum("driftgate_paused_apps", &[]) > 0.0
+    });
+
     let end = json!({"metadata": {"annotations": {"driftgate.io/pause": "end"}}});
     let ending = cluster
         .client(User::Bob)
@@ -53,6 +58,8 @@ fn a_pause_is_on_the_record_warns_of_its_expiry_and_waits_for_a_refresh() {
     assert!(!has_auto_sync(&ending) && argocd.is_refresh_requested("shop"));
     argocd.report("shop", &[], &[&object]);
     until("auto-sync to resume", || has_auto_sync(&argocd.app("shop")));
+    let history = driftgate.json(&["history"]).to_string();
+    assert_eq!(history.matches("The pause expires at").count(), 1, "{history}");
 }
 
 #[test]

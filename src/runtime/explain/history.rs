@@ -1,5 +1,6 @@
 //! Reads the ledger entries that an explanation needs, within a limit on memory.
 
+use super::MayUse;
 use crate::argocd::{AppId, Listed};
 use crate::entry::{Action, Entry, RawEntry};
 use crate::ledger::{self, Filter, Ledger, Matches};
@@ -35,13 +36,17 @@ pub(super) async fn find_entries(
     ledger::in_time(ledger.find(&filter.into())).await
 }
 
-pub(super) async fn read_history(mut matches: Matches, listed: Listed<'_>) -> ledger::Result<History> {
+pub(super) async fn read_history(
+    mut matches: Matches,
+    listed: Listed<'_>,
+    may_use: MayUse<'_>,
+) -> ledger::Result<History> {
     let mut entries = Vec::new();
     let mut bytes = 0;
     while let Some(batch) = matches.next_batch().await? {
         for raw in batch
             .into_iter()
-            .filter(|entry: &RawEntry| entry.object.key() == listed.key)
+            .filter(|entry: &RawEntry| entry.object.key() == listed.key && may_use(entry))
         {
             bytes += raw.parsed_bytes();
             let parsed = if bytes <= MAX_HISTORY_BYTES { raw.parse() } else { None };

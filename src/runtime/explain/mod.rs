@@ -25,7 +25,7 @@ use crate::clock;
 use crate::cluster::argocd_api::{ArgoCdApi, ManagedResource};
 use crate::cluster::{ApiError, application_path};
 use crate::cures::explain::{App, EvidenceSource, Explainer, Explanation, fight};
-use crate::entry::ObjectRef;
+use crate::entry::{ObjectRef, RawEntry};
 use crate::fields::Object;
 use crate::ledger;
 
@@ -52,6 +52,18 @@ pub enum Extent {
 
 /// Fails only if the Application cannot be read. If the ledger or Argo CD's API cannot, the explanation notes that.
 pub async fn explain(context: &Context, id: &AppId, extent: Extent) -> Result<Explanation, GatherError> {
+    explain_from(context, id, extent, &|_| true).await
+}
+
+/// Whether the reader may learn of this entry.
+pub(crate) type MayUse<'a> = &'a (dyn Fn(&RawEntry) -> bool + Sync);
+
+pub(crate) async fn explain_from(
+    context: &Context,
+    id: &AppId,
+    extent: Extent,
+    may_use: MayUse<'_>,
+) -> Result<Explanation, GatherError> {
     let no_such_app = || GatherError::NoSuchApp(id.clone());
     context.snapshot.app(id).ok_or_else(no_such_app)?;
     let path = application_path(id);
@@ -111,7 +123,7 @@ pub async fn explain(context: &Context, id: &AppId, extent: Extent) -> Result<Ex
             ));
             break;
         }
-        let history = ledger::in_time(async { read_history(matches?, listed).await }).await;
+        let history = ledger::in_time(async { read_history(matches?, listed, may_use).await }).await;
         let History { mut entries, is_cut } = history.unwrap_or_else(|error| {
             ledger_error = Some(error);
             History::default()

@@ -22,6 +22,7 @@ use jiff::Timestamp;
 use prometheus_client::metrics::family::Family;
 use ring::digest::{SHA256, digest};
 use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 use tokio::time::{Instant, sleep, timeout_at};
 
 use self::message::Message;
@@ -59,16 +60,16 @@ pub(super) async fn run(context: Arc<Context>, started: Timestamp) {
     join_all(followers.map(|(sink, feed)| Follower::new(&context, sink, feed).run())).await;
 }
 
-/// A sink keeps its cursor while its address does, whatever happens to its name, its filters or its place in the list.
+/// Sinks may share an address, so a name has the address and then what the sink takes. If only the latter changes, the
+/// new name takes over the old one's cursor.
 fn feed_names(sinks: &[Sink]) -> Vec<String> {
-    let address = |sink: &Sink| serde_json::json!([sink.url, sink.url_file]).to_string();
-    let name = |(index, sink): (usize, &Sink)| {
-        let earlier = sinks.iter().take(index);
-        let twins = earlier.filter(|other| address(other) == address(sink)).count();
-        let hash = hex::encode(digest(&SHA256, address(sink).as_bytes()));
-        format!("{FEED_PREFIX}{hash:.16} {twins}")
+    let hash = |keys: Value| hex::encode(digest(&SHA256, keys.to_string().as_bytes()));
+    let name = |sink: &Sink| {
+        let address = hash(json!([sink.url, sink.url_file]));
+        let takes = hash(json!([sink.format, sink.events, sink.projects, sink.apps]));
+        format!("{FEED_PREFIX}{address:.16} {takes:.16}")
     };
-    sinks.iter().enumerate().map(name).collect()
+    sinks.iter().map(name).collect()
 }
 
 /// Its label values are the sinks' names, of which there are at most 64.

@@ -87,7 +87,8 @@ impl Notification {
 /// The first of the entry's kinds that the sink wants.
 pub(super) fn kind_for(sink: &Sink, entry: &RawEntry, apps: &Apps) -> Option<EventKind> {
     let kind = kinds(entry).into_iter().find(|kind| sink.wants(*kind))?;
-    let owners = owners(entry, apps);
+    let mut owners = owners(entry, apps);
+    owners.extend(apps_of_held_set(entry, apps));
     let has_no_filter = sink.projects.is_empty() && sink.apps.is_empty();
     // A gap in the whole cluster is one in every app.
     let concerns_all = owners.is_empty() && matches!(kind, EventKind::Gap | EventKind::Seal);
@@ -162,6 +163,21 @@ fn owners(entry: &RawEntry, apps: &Apps) -> Vec<Owner> {
     owners
 }
 
+/// An ApplicationSet has no project, so a hold on it concerns the teams of its apps.
+fn apps_of_held_set(entry: &RawEntry, apps: &Apps) -> Vec<Owner> {
+    let set = &entry.object;
+    if !notice::is_of_the_brake(entry) || set.is_application() {
+        return Vec::new();
+    }
+    apps.iter()
+        .filter(|app| app.id.namespace() == set.namespace && app.owning_set() == Some(&set.name))
+        .map(|app| Owner {
+            app: app.id.clone(),
+            project: app.project.clone(),
+        })
+        .collect()
+}
+
 /// Of an Application that the entry deleted.
 fn last_project(entry: &RawEntry) -> Option<String> {
     let app: crate::argocd::Application = serde_json::from_str(entry.last_state.as_ref()?.get()).ok()?;
@@ -183,12 +199,7 @@ fn text(entry: &RawEntry) -> String {
             summary::time(entry.time),
             notice::own_message(entry)
         ),
-        Action::Off | Action::On => format!(
-            "{} switched driftgate {}. {}",
-            entry.user.as_deref().unwrap_or("Somebody"),
-            entry.action,
-            entry.message
-        ),
+        Action::Off | Action::On => entry.message.replacen("Switched", "driftgate was switched", 1),
         _ if !is_of_a_write(entry) => notice::own_message(entry),
         _ if entry.outcome == Outcome::Unknown => {
             format!("Not known to have been stored: {}", notice::drift_message(entry))

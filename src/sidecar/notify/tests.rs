@@ -1,11 +1,14 @@
+use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::feed_names;
 use super::message::Message;
-use super::notification::Notification;
+use super::notification::{Notification, kind_for};
+use super::{FEED_PREFIX, feed_names};
+use crate::argocd::{Application, Apps};
 use crate::config::{FullConfig, Sink};
 use crate::entry::RawEntry;
-use crate::testing::Case;
+use crate::ledger::{Feed, Ledger};
+use crate::testing::{Case, application};
 
 fn sinks(list: &str) -> Vec<Sink> {
     let config = FullConfig::load(Some(&format!("notify: {list}")), []);
@@ -159,10 +162,47 @@ fn a_chat_message_counts_everything_and_stays_small() {
     assert!(body.len() < 28_000, "{}", body.len());
 }
 
+#[tokio::test]
+async fn a_sink_keeps_its_cursor_when_the_list_changes() {
+    let folder = tempfile::tempdir().unwrap();
+    let url = format!("sqlite://{}/ledger.db", folder.path().display());
+    let ledger = Ledger::open(&url).await.unwrap();
+    let start_with = async |list| {
+        let names = feed_names(&sinks(list));
+        ledger.set_feeds(FEED_PREFIX, &names, Timestamp::now()).await.unwrap();
+        names
+    };
+    let before = start_with("[{url: 'https://a'}, {urlFile: b}, {urlFile: b, apps: shop}]").await;
+    for (name, seq) in before.iter().zip([10, 20, 30]) {
+        Feed::new(&ledger, name).commit(seq).await;
+    }
+    let after = "[{urlFile: b, apps: shop}, {urlFile: b, name: new, events: gap}, {url: 'https://a'}, {urlFile: c}]";
+    let mut positions = Vec::new();
+    for name in start_with(after).await {
+        positions.push(ledger.feed_position(&name).await.unwrap());
+    }
+    assert_eq!(positions, [30, 20, 10, 0]);
+}
+
 #[test]
-fn a_sink_keeps_its_cursor_when_the_list_changes() {
-    let before = feed_names(&sinks("[{url: 'https://a'}, {urlFile: b}, {urlFile: b, apps: shop}]"));
-    let after = feed_names(&sinks("[{urlFile: b, name: new, events: gap}, {url: 'https://a'}]"));
-    assert_eq!(after, [before[1].clone(), before[0].clone()]);
-    assert_ne!(before[1], before[2]);
+fn a_team_hears_of_a_hold_on_the_set_of_its_app() {
+    let mut app = application("shop");
+    app["metadata"]["ownerReferences"] = json!([
+        {"apiVersion": "argoproj.io/v1alpha1", "kind": "ApplicationSet", "name": "fleet", "controller": true}
+    ]);
+    let mut apps = Apps::default();
+    apps.insert(serde_json::from_value::<Application>(app).unwrap().into());
+    for (filter, set, is_sent) in [
+        ("shop", "fleet", true),
+        ("blog", "fleet", false),
+        ("shop", "other", false),
+    ] {
+        let hold = json!({
+            "operation": "prune", "outcome": "stored", "changes": [{"path": "metadata.deletionTimestamp"}],
+            "object": {"group": "argoproj.io", "kind": "ApplicationSet", "namespace": "argocd", "name": set},
+        });
+        let hold = RawEntry::from_json(&hold.to_string()).unwrap();
+        let kind = kind_for(&sink(&format!("apps: {filter}")), &hold, &apps);
+        assert_eq!(kind.is_some(), is_sent, "{filter}, {set}");
+    }
 }

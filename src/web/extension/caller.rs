@@ -1,6 +1,7 @@
 //! Whether a call comes from argocd-server, and which app that has checked.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use axum::extract::{FromRequestParts, Request, State};
 use axum::middleware::Next;
@@ -9,11 +10,13 @@ use http::request::Parts;
 use http::{HeaderMap, StatusCode};
 use jiff::Timestamp;
 
-use crate::argocd::{AppId, Application};
+use crate::argocd::{AppId, Application, Project, Snapshot};
 use crate::cluster::application_path;
 use crate::config::FullConfig;
+use crate::entry::ObjectRef;
 use crate::fields::Object;
 use crate::runtime::Context;
+use crate::time::after;
 use crate::web::{Problem, access};
 
 pub(crate) const TOKEN_HEADER: &str = "Driftgate-Token";
@@ -76,20 +79,35 @@ pub(super) struct CheckedApp {
     pub view: Application,
     pub json: String,
     created: Option<Timestamp>,
+    project: Project,
 }
 
 impl CheckedApp {
-    /// A name can be used again, and the earlier app of that name may have been another project's.
-    pub fn is_heir_to(&self, project: &str, time: Timestamp) -> bool {
-        project == self.view.project || self.created.is_some_and(|created| created <= time)
-    }
-
-    pub fn parse(json: String) -> Option<Self> {
+    pub fn parse(json: String, snapshot: &Snapshot) -> Option<Self> {
+        let view = serde_json::from_str(&json).ok()?;
         Some(Self {
-            view: serde_json::from_str(&json).ok()?,
+            project: snapshot.project_of(&view).unwrap_or_default().into_owned(),
+            view,
             created: Object::parse(&json).ok().and_then(|object| object.created()),
             json,
         })
+    }
+
+    /// A name can be used again, and the earlier app of that name may have been another project's.
+    pub fn is_heir_to(&self, project: &str, time: Timestamp) -> bool {
+        // `creationTimestamp` drops the fraction of its second.
+        let is_surely_later = |created| after(created, Duration::from_secs(1)) <= time;
+        project == self.view.project || self.created.is_some_and(is_surely_later)
+    }
+
+    /// What such an earlier app left behind still has its tracking mark, so the mark alone gives no right to see it.
+    pub fn may_see(&self, object: &ObjectRef) -> bool {
+        let namespace = &object.namespace;
+        let is_permitted =
+            || *namespace == self.view.destination.namespace || self.project.permits_namespace(&self.view, namespace);
+        *object == ObjectRef::application(&self.view.id)
+            || self.view.resources.get(object.key()).is_some()
+            || (!namespace.is_empty() && is_permitted())
     }
 }
 
@@ -102,7 +120,7 @@ impl FromRequestParts<Arc<Context>> for CheckedApp {
         context.snapshot.app(&app).ok_or_else(unknown)?;
         let json = context.hub.get(&application_path(&app)).await;
         let json = json.map_err(|error| Problem::new(StatusCode::BAD_GATEWAY, error.to_string()))?;
-        let checked = json.and_then(Self::parse);
+        let checked = json.and_then(|json| Self::parse(json, &context.snapshot.read()));
         checked.filter(|app| app.view.project == project).ok_or_else(unknown)
     }
 }

@@ -96,7 +96,8 @@ fn is_its_own(entry: &RawEntry, app: &CheckedApp) -> bool {
     let belongs = if entry.object == ObjectRef::application(&app.view.id) {
         is_filed_here || (entry.sync.is_none() && !entry.comes_from_git())
     } else {
-        is_filed_here && !entry.object.is_application()
+        let may_see = entry.comes_from_git() || app.may_see(&entry.object);
+        is_filed_here && may_see && !entry.object.is_application()
     };
     // An entry that is filed elsewhere has the parent's project.
     let project = if is_filed_here { &entry.audit.project } else { "" };
@@ -144,14 +145,15 @@ mod tests {
     use serde_json::{Value, json};
 
     use super::*;
-    use crate::testing::application;
+    use crate::testing::{Case, application};
 
     #[test]
     fn an_app_has_its_objects_and_peoples_writes_to_itself() {
         let mut app = application("shop");
         app["metadata"]["creationTimestamp"] = "2027-01-05T00:00:00Z".into();
         app["spec"]["project"] = "prod".into();
-        let app = CheckedApp::parse(app.to_string()).unwrap();
+        app["spec"]["destination"]["namespace"] = "shop".into();
+        let app = CheckedApp::parse(app.to_string(), &Case::new().snapshot()).unwrap();
         let named = |name| json!({"group": "argoproj.io", "kind": "Application", "namespace": "argocd", "name": name});
         let earlier = "2027-01-01T00:00:00Z";
         let cases: [(Value, bool); _] = [
@@ -171,11 +173,15 @@ mod tests {
             ),
             (json!({"time": earlier}), true),
             (json!({"time": earlier, "project": "dev"}), false),
+            (json!({"time": "2027-01-05T00:00:00.5Z", "project": "dev"}), false),
             (json!({"project": "dev"}), true),
+            (json!({"object": {"namespace": "bank"}}), false),
+            (json!({"object": {"kind": "ClusterRole", "namespace": ""}}), false),
         ];
         for (changes, expected) in cases {
             let mut entry = json!({
                 "app": "argocd/shop", "project": "prod", "operation": "update", "time": "2027-01-06T00:00:00Z",
+                "object": {"kind": "ConfigMap", "namespace": "shop", "name": "gone"},
             });
             json_patch::merge(&mut entry, &changes);
             let entry = RawEntry::from_json(&entry.to_string()).unwrap();

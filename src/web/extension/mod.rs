@@ -21,6 +21,7 @@ use http::StatusCode;
 use self::caller::CheckedApp;
 use super::{Problem, access, explain};
 use crate::cures::explain::Explanation;
+use crate::entry::RawEntry;
 use crate::runtime::Context;
 use crate::runtime::explain::Extent;
 
@@ -38,7 +39,8 @@ pub(crate) fn router(context: Arc<Context>) -> Router {
 }
 
 async fn explanation(State(context): State<Arc<Context>>, app: CheckedApp) -> Result<Json<Explanation>, Problem> {
-    let explanation = explain::in_turn(&context, &app.view.id, Extent::OutOfSync).await;
+    let is_its_own = |entry: &RawEntry| app.is_heir_to(&entry.audit.project, entry.time);
+    let explanation = explain::in_turn(&context, &app.view.id, Extent::OutOfSync, &is_its_own).await;
     let mut explanation = explanation.map_err(|error| Problem::new(StatusCode::BAD_GATEWAY, error.to_string()))?;
     if let Some(placement) = &mut explanation.placement {
         placement.parent = None;

@@ -81,7 +81,9 @@ pub(super) async fn get(State(context): State<Arc<Context>>, app: CheckedApp) ->
 impl Overview {
     /// Returns the search for the gaps that may hide more.
     async fn add_drift(&mut self, context: &Context, app: &CheckedApp) -> Result<FullFilter, Problem> {
-        let is_its_own = |drift: &&Drift| drift.app == app.view.id && app.is_heir_to(&drift.project, drift.since);
+        let is_its_own = |drift: &&Drift| {
+            drift.app == app.view.id && app.is_heir_to(&drift.project, drift.since) && app.may_see(&drift.object)
+        };
         let mut query = DriftQuery::of_app(&app.view.id);
         let mut search = FullFilter::default();
         for _ in 0..MAX_PAGES_COUNTED {

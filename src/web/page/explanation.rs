@@ -18,7 +18,7 @@ const MAX_VALUE_CHARS: usize = 2000;
 
 /// Empty if there is nothing to say.
 pub(super) async fn section(context: &Context, app: &AppId) -> Markup {
-    let content = match tokio::time::timeout(EXPLAIN_TIMEOUT, in_turn(context, app, Extent::All)).await {
+    let content = match tokio::time::timeout(EXPLAIN_TIMEOUT, in_turn(context, app, Extent::All, &|_| true)).await {
         Ok(Ok(explanation)) if explanation.resources.is_empty() && explanation.notes.is_empty() => return html! {},
         Ok(Ok(explanation)) => in_full(&explanation),
         Ok(Err(error)) => note(&error.to_string()),

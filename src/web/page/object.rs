@@ -32,12 +32,10 @@ pub(super) async fn view(
     Segments((kind, namespace, name)): Segments<(String, String, String)>,
     RawQuery(query): RawQuery,
 ) -> Result<Page, Page> {
-    let (kind, group) = kinds::common(&kind)
-        .or_else(|| kind.split_once('.'))
-        .unwrap_or((&kind, ""));
+    let (kind, group) = kind_and_group(&context, &kind).await;
     let object = ObjectRef {
-        group: group.into(),
-        kind: kind.into(),
+        group,
+        kind,
         namespace: if namespace == NO_NAMESPACE {
             String::new()
         } else {
@@ -60,6 +58,17 @@ pub(super) async fn view(
     let title = search.url.subject.title();
     let page = Page::new(&title, html! { h1 { (Text(&title)) } });
     Ok(page.followed_by(search.timeline(&context, &above, &coverage).await?))
+}
+
+async fn kind_and_group(context: &Context, word: &str) -> (String, String) {
+    if let Some((kind, group)) = kinds::common(word).or_else(|| word.split_once('.')) {
+        return (kind.into(), group.into());
+    }
+    let served = kinds::served(&context.local).await.unwrap_or_default();
+    match kinds::find(&served, word) {
+        Some(found) => (found.kind.clone(), found.group.clone()),
+        None => (word.into(), String::new()),
+    }
 }
 
 fn shown(found: &PastObject) -> Markup {

@@ -34,15 +34,20 @@ impl Search {
             subject,
         };
         let mut params = url.params_with_subject();
-        if !matches!(url.subject, Subject::Object(_)) {
+        let is_of_one_object = matches!(url.subject, Subject::Object(_));
+        if !is_of_one_object {
             resolve_kind(context, &mut params).await;
         }
         match parsed.and_then(|_| params.filter(&context.snapshot.read(), clock::now())) {
-            Ok(filter) => Ok(Self {
-                filter: spokes::with_cluster_names(context, filter).await?,
-                url,
-                params,
-            }),
+            Ok(mut filter) => {
+                // The name of a Role may have a `*` in it.
+                filter.has_globs &= !is_of_one_object;
+                Ok(Self {
+                    filter: spokes::with_cluster_names(context, filter).await?,
+                    url,
+                    params,
+                })
+            }
             Err(why) => {
                 let form = form::of_search(context, &url).await;
                 let main = html! { h1 { (Text(url.subject.title())) } (form) (alert(&why)) };
@@ -140,6 +145,10 @@ async fn resolve_kind(context: &Context, params: &mut FullParams) {
         params.kind = format!("{kind}.{group}");
     } else if let Some(found) = kinds::find(&kinds::served(&context.local).await.unwrap_or_default(), word) {
         params.kind = format!("{}.{}", found.kind, found.group);
+    } else if let Some(singular) = word.strip_suffix('s')
+        && is_recorded(context, singular).await
+    {
+        params.kind = singular.into();
     }
 }
 
