@@ -3,6 +3,7 @@
 mod causes;
 mod defaults;
 mod differential;
+mod dropped;
 mod histories;
 mod manifests;
 mod plain_syncs;
