@@ -14,7 +14,7 @@ use crate::cures::overrides::NoteChange;
 use crate::cures::pause;
 use crate::drift::{Edit, ObjectDrift, ValueDigest, application, is_command, is_short};
 use crate::entry::DriftKind;
-use crate::fields::{self, FieldSet, Path, Shape};
+use crate::fields::{self, FieldSet, ManagedEntry, Path, Shape};
 
 /// The API server writes these in its own spelling, so git's `0.5` and the live `500m` are one value.
 const QUANTITIES: [&str; 5] = ["capacity", "hard", "limits", "requests", "sizeLimit"];
@@ -152,20 +152,17 @@ impl Judge<'_> {
             // For a Scale, one replica is what git's silence means.
             return *after != 1;
         };
-        let is_default = || {
-            let default = new
-                .get(&path.parent())
-                .and_then(|parent| fields::default_at(path, parent));
-            crate::k8s::has_strategic_merge(new.group()) && default.as_ref() == Some(after)
-        };
+        let may_have_default = crate::k8s::has_strategic_merge(new.group()) && !fields::is_map_key(path);
+        let default = || fields::default_at(path, new.get(&path.parent())?);
+        let is_default = || may_have_default && default().as_ref() == Some(after);
         // The API server settles ownership before it allocates a node port and before it calls a mutating webhook.
         let owners = &new.meta.managed_fields;
-        let is_owned = || {
-            owners.is_empty()
-                || owners
-                    .iter()
-                    .any(|owner| owner.fields().covers(path, &self.changes.shape))
-        };
+        // The writer's own entry nearly always has the path, and then the others are never parsed.
+        let writers_own = owners
+            .iter()
+            .filter(|owner| Some(&*owner.manager) == self.write.manager);
+        let has_path = |owner: &ManagedEntry| owner.fields().covers(path, &self.changes.shape);
+        let is_owned = || owners.is_empty() || writers_own.chain(owners).any(has_path);
         !is_command(path) && !self.is_order(changed) && !is_default() && is_owned()
     }
 

@@ -105,6 +105,11 @@ impl KnownDrift {
 
     /// Takes in a write that some replica has recorded, unless it is known already.
     pub fn follow(&mut self, object: &str, time: Timestamp, record: &DriftRecord) {
+        // Most are this replica's own, and need no summary parsed.
+        let recent = self.recent.get(&self.hasher.hash_one(object));
+        if recent.is_some_and(|recent| time <= recent.time) {
+            return;
+        }
         let known = self.of(object);
         if time > known.time {
             self.take_in(object, known, time, record);
