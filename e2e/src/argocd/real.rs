@@ -297,6 +297,8 @@ impl ArgoCd {
             .env("HOME", &*self.dir)
             .env("TMPDIR", self.dir.folder("tmp"))
             .env("KUBECONFIG", self.cluster.kubeconfig(user))
+            // Without it git looks up the host's name for each checkout, which takes seconds where no DNS answers.
+            .env("GIT_COMMITTER_EMAIL", "argocd@example.com")
             .env("ARGOCD_FAKE_IN_CLUSTER", "true")
             .env("ARGOCD_GPG_ENABLED", "false")
             .env("ARGOCD_TLS_DATA_PATH", self.dir.folder("tls"))
