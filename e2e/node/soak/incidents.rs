@@ -203,7 +203,8 @@ impl<'a> Incidents<'a> {
                 .map(|it| it["id"].clone())
         });
         self.install.cli(&format!("restore {id} --yes")).ok();
-        assert_eq!(self.colour(RESTORED), "first");
+        // If a commit has started a sync meanwhile, `restore` leaves the ConfigMap to that.
+        self.wait_for_colour(RESTORED, "first");
         self.argocd.wait_until_idle(RESTORED, "Synced");
     }
 
