@@ -5,7 +5,7 @@ use std::process::Command;
 use driftgate_e2e::{Cluster, Entry, Output, Postgres, User, objects, run, until, until_some};
 use serde_json::Value;
 
-use crate::shop::{BINARY, REPOSITORY};
+use crate::shop::{REPOSITORY, binary};
 
 pub const CHART: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/charts/driftgate");
 const WEBHOOKS: &str = "/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations/driftgate";
@@ -90,7 +90,7 @@ impl Install {
     }
 
     pub fn command(&self) -> Command {
-        let mut command = Command::new(BINARY);
+        let mut command = Command::new(binary());
         command
             .env_clear()
             .env("KUBECONFIG", self.cluster.kubeconfig(User::Admin));

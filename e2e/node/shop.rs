@@ -1,19 +1,20 @@
 //! The node, with a played Argo CD and one app on it.
 
-use std::path::Path;
+use std::path::PathBuf;
 
 use driftgate_e2e::node::Node;
-use driftgate_e2e::{Apply, Cluster, PlayedArgoCd, Reply, User, objects};
+use driftgate_e2e::{Apply, Cluster, Driftgate, PlayedArgoCd, Reply, User, objects};
 use serde_json::{Value, json};
 
-pub const BINARY: &str = env!("CARGO_BIN_EXE_driftgate");
 pub const REPOSITORY: &str = "images.test/driftgate";
 
+pub fn binary() -> PathBuf {
+    let other = std::env::var_os(Driftgate::BINARY_VARIABLE);
+    other.map_or_else(|| env!("CARGO_BIN_EXE_driftgate").into(), PathBuf::from)
+}
+
 pub fn import_driftgate(node: &Node) {
-    node.import_program(
-        &format!("{REPOSITORY}:{}", env!("CARGO_PKG_VERSION")),
-        Path::new(BINARY),
-    );
+    node.import_program(&format!("{REPOSITORY}:{}", env!("CARGO_PKG_VERSION")), &binary());
 }
 
 pub struct Shop {

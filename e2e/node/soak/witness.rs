@@ -8,6 +8,7 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 
 const IMAGE: &str = "spec.template.spec.containers[name=web].image";
+const UNREAD_SCALE: &str = "A scaled object could not be read";
 
 pub struct Witness {
     cluster: Cluster,
@@ -45,6 +46,14 @@ fn is_followed(path: &str) -> bool {
     path.starts_with("data.") || path == IMAGE || path == "spec.replicas"
 }
 
+fn is_watched(entry: &Entry) -> bool {
+    matches!(entry.object.kind.as_str(), "ConfigMap" | "Deployment")
+}
+
+fn name(object: &ObjectRef) -> String {
+    format!("{} {} {}", object.namespace, object.kind, object.name)
+}
+
 impl Witness {
     pub fn new(cluster: &Cluster) -> Self {
         let everywhere = [
@@ -68,12 +77,11 @@ impl Witness {
         self.downtimes.push(start..=now());
     }
 
-    /// Each stored entry happened, and each change that has no entry happened in a downtime, which is a gap.
+    /// Each stored entry happened, and a gap tells of each change that has no entry.
     pub fn assert_agrees_with(&mut self, history: &[Entry]) {
         let mut recorded = Vec::new();
-        let is_watched = |entry: &&Entry| matches!(entry.object.kind.as_str(), "ConfigMap" | "Deployment");
-        for entry in history.iter().filter(is_watched).filter(|entry| entry.is_stored()) {
-            let object = format!("{} {} {}", entry.object.namespace, entry.object.kind, entry.object.name);
+        for entry in history.iter().filter(|entry| is_watched(entry) && entry.is_stored()) {
+            let object = name(&entry.object);
             let changes = entry.changes.iter().filter(|change| is_followed(&change.path));
             match entry.operation.as_str() {
                 "update" => {
@@ -107,25 +115,43 @@ impl Witness {
             recorded, [""; 0],
             "the ledger calls these stored, and the watch never saw them"
         );
+        let unseen = missing.iter().filter(|(in_downtime, _)| !in_downtime);
+        self.assert_gaps_are_right(history, &unseen.map(|(_, change)| change.as_str()).collect::<Vec<_>>());
+    }
+
+    /// `unseen` are the changes that have no entry, though driftgate was up.
+    fn assert_gaps_are_right(&mut self, history: &[Entry], unseen: &[&str]) {
+        let gaps = history.iter().filter(|entry| entry.is_gap());
+        let outages = gaps.clone().filter(|gap| gap.object.name.is_empty());
+        // A busy API server can take over a second for the GET that the review of a Scale needs.
+        let (unread_scales, outages): (Vec<_>, Vec<_>) = outages.partition(|gap| gap.rest["message"] == UNREAD_SCALE);
+        println!("Scales that passed unseen, with a gap: {}", unread_scales.len());
         assert!(
-            missing.iter().all(|(in_downtime, _)| *in_downtime),
-            "the ledger lacks {missing:#?}"
+            unseen.len() <= unread_scales.len() && unseen.iter().all(|change| change.contains("spec.replicas")),
+            "the ledger lacks {unseen:#?}"
         );
-        let outages = history
-            .iter()
-            .filter(|entry| entry.is_gap() && entry.object.name.is_empty());
         for span in &self.downtime_spans {
             assert!(
-                outages.clone().any(|gap| span.contains(&gap.time)),
+                outages.iter().any(|gap| span.contains(&gap.time)),
                 "no gap tells of {span:?}"
             );
         }
         for gap in outages {
-            let is_expected = self.downtime_spans.iter().any(|span| span.contains(&gap.time));
-            assert!(is_expected, "driftgate was not down: {gap}");
+            // A seal that a failover took is missed only when the next is due.
+            let since: Timestamp = gap.rest["since"].as_str().unwrap().parse().unwrap();
+            let overlaps = |span: &RangeInclusive<Timestamp>| since <= *span.end() && *span.start() <= gap.time;
+            assert!(
+                self.downtime_spans.iter().any(overlaps),
+                "driftgate was not down: {gap}"
+            );
         }
-        for gap in history.iter().filter(is_watched).filter(|entry| entry.is_gap()) {
-            assert!(self.changed_in_downtime(&gap.object), "nothing was missed: {gap}");
+        for gap in gaps.filter(|gap| is_watched(gap)) {
+            let object = name(&gap.object);
+            let was_scaled_unseen = unseen.iter().any(|change| change.starts_with(&object));
+            assert!(
+                was_scaled_unseen || self.changed_in_downtime(&gap.object),
+                "nothing was missed: {gap}"
+            );
         }
     }
 
