@@ -117,6 +117,10 @@ impl ObjectDrift {
         };
         let mut removed = Vec::new();
         for drift in &mut self.open {
+            // The gap that hides its return may also hide that the app was OutOfSync. It ends once the object is Synced.
+            if drift.kind == DriftKind::Deleted && !live.meta.terminating {
+                drift.story.compared.was_out_of_sync = true;
+            }
             let is_comparable =
                 drift.is_about_a_path() && !drift.is_order && drift.story.api_version == live.api_version;
             // A redacted path leads nowhere.
@@ -230,5 +234,61 @@ fn is_part_of(git: &Value, live: &Value) -> bool {
             git.len() == live.len() && git.iter().zip(live).all(|(git, live)| is_part_of(git, live))
         }
         _ => git == live,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::config::Config;
+    use crate::drift::{DriftRecord, Effect};
+    use crate::entry::Entry;
+    use crate::testing::application;
+
+    /// How the deletion of a ConfigMap ends, if a GET finds `live` and the app has never been seen OutOfSync.
+    fn endings_after_a_gap(live: Option<&Value>) -> Vec<Ending> {
+        let mut app = application("shop");
+        let listed = json!({"kind": "ConfigMap", "namespace": "shop", "name": "settings", "status": "Synced"});
+        app["status"] = json!({"sync": {"status": "Synced"}, "resources": [listed]});
+        let mut apps = Apps::default();
+        apps.insert(serde_json::from_value::<Application>(app).unwrap().into());
+        let object = ResourceKey {
+            group: "",
+            kind: "ConfigMap",
+            namespace: "shop",
+            name: "settings",
+        };
+        let deletion = DriftRecord {
+            effect: Effect::DeleteDeclared,
+            ..DriftRecord::default()
+        };
+        let mut drift = ObjectDrift::default();
+        drift.take_in(&Entry::default(), &deletion);
+        drift.app = Some(AppId::new("argocd", "shop"));
+
+        let now = Timestamp::now();
+        let text = live.map(Value::to_string);
+        let live = text.as_deref().map(|text| Object::parse(text).unwrap());
+        let config = Config::load(None, []).unwrap();
+        let redactor = Redactor::new(&config.redact, object);
+        let mut ended = drift.take_in_live(live.as_ref(), redactor, &DigestKey::default(), now);
+        ended.extend(drift.take_in_status(&Observation {
+            object,
+            apps: &apps,
+            compared: None,
+            now,
+        }));
+        ended.iter().map(|ended| ended.ending).collect()
+    }
+
+    #[test]
+    fn a_deletion_ends_if_its_object_came_back_in_a_gap() {
+        let back = json!({"metadata": {"name": "settings"}});
+        let going = json!({"metadata": {"name": "settings", "deletionTimestamp": "2027-01-05T09:30:00Z"}});
+        assert_eq!(endings_after_a_gap(Some(&back)), [Ending::Unknown]);
+        assert_eq!(endings_after_a_gap(Some(&going)), []);
+        assert_eq!(endings_after_a_gap(None), []);
     }
 }

@@ -50,6 +50,8 @@ impl CoverageAnswer {
             None => "The ledger is empty.".into(),
         });
         sentences.extend(self.coverage.gaps.iter().map(gap_sentence));
+        // After a failover, each process records the same gap.
+        sentences.dedup();
         if self.coverage.more_gaps {
             sentences.push("There are earlier gaps: see `driftgate history --operation gap`.".into());
         }

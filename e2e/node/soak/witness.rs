@@ -54,6 +54,30 @@ fn name(object: &ObjectRef) -> String {
     format!("{} {} {}", object.namespace, object.kind, object.name)
 }
 
+/// The followed changes of the entries with this outcome, in the words of [`Witness::changes`].
+fn changes_in(history: &[Entry], outcome: &str) -> Vec<String> {
+    let mut found = Vec::new();
+    for entry in history
+        .iter()
+        .filter(|entry| is_watched(entry) && entry.outcome == outcome)
+    {
+        let object = name(&entry.object);
+        let changes = entry.changes.iter().filter(|change| is_followed(&change.path));
+        match entry.operation.as_str() {
+            "update" => found.extend(changes.map(|it| format!("{object} {}: {} -> {}", it.path, it.before, it.after))),
+            operation @ ("create" | "delete") => found.push(format!("{object} {operation}")),
+            _ => {}
+        }
+    }
+    found
+}
+
+/// Whether `changes` had it.
+fn take(changes: &mut Vec<String>, change: &str) -> bool {
+    let place = changes.iter().position(|it| it == change);
+    place.map(|place| changes.swap_remove(place)).is_some()
+}
+
 impl Witness {
     pub fn new(cluster: &Cluster) -> Self {
         let everywhere = [
@@ -79,25 +103,15 @@ impl Witness {
 
     /// Each stored entry happened, and a gap tells of each change that has no entry.
     pub fn assert_agrees_with(&mut self, history: &[Entry]) {
-        let mut recorded = Vec::new();
-        for entry in history.iter().filter(|entry| is_watched(entry) && entry.is_stored()) {
-            let object = name(&entry.object);
-            let changes = entry.changes.iter().filter(|change| is_followed(&change.path));
-            match entry.operation.as_str() {
-                "update" => {
-                    recorded.extend(changes.map(|it| format!("{object} {}: {} -> {}", it.path, it.before, it.after)));
-                }
-                operation @ ("create" | "delete") => recorded.push(format!("{object} {operation}")),
-                _ => {}
-            }
-        }
+        let mut recorded = changes_in(history, "stored");
+        // A failover can take the later entry that would have shown that a write was stored.
+        let mut uncertain = changes_in(history, "unknown");
         // Those outside a downtime get the first pick of the entries.
         let (mut seen, mut missing) = (self.changes(), Vec::new());
         seen.sort_by_key(|(in_downtime, _)| *in_downtime);
         for (in_downtime, change) in &seen {
-            match recorded.iter().position(|it| it == change) {
-                Some(place) => drop(recorded.swap_remove(place)),
-                None => missing.push((*in_downtime, change)),
+            if !take(&mut recorded, change) && !take(&mut uncertain, change) {
+                missing.push((*in_downtime, change));
             }
         }
         let mut tally = BTreeMap::<_, usize>::new();
