@@ -356,6 +356,7 @@ fn the_alerts_and_the_dashboard_name_real_metrics(driftgate: &Driftgate) {
         "driftgate_review_failures",
         "driftgate_watch_errors",
         "driftgate_rescues",
+        "driftgate_notify_failing",
     ];
     for name in words.filter(|word| word.starts_with("driftgate_")) {
         let family = name.trim_end_matches("_total").trim_end_matches("_bucket");
