@@ -268,7 +268,7 @@ mod tests {
         drift.take_in(&Entry::default(), &deletion);
         drift.app = Some(AppId::new("argocd", "shop"));
 
-        let now = Timestamp::now();
+        let now = "2027-01-05T10:00:00Z".parse().unwrap();
         let text = live.map(Value::to_string);
         let live = text.as_deref().map(|text| Object::parse(text).unwrap());
         let config = Config::load(None, []).unwrap();

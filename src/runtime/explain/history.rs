@@ -1,6 +1,5 @@
 //! Reads the ledger entries that an explanation needs, within a limit on memory.
 
-use super::MayUse;
 use crate::argocd::{AppId, Listed};
 use crate::entry::{Action, Entry, RawEntry};
 use crate::ledger::{self, Filter, Ledger, Matches};
@@ -9,6 +8,9 @@ use crate::ledger::{self, Filter, Ledger, Matches};
 const MAX_ENTRIES: u32 = 200;
 /// For the parsed values of one resource's entries.
 const MAX_HISTORY_BYTES: usize = 12 << 20;
+
+/// Whether the reader may learn of this entry.
+pub(crate) type MayUse<'a> = &'a (dyn Fn(&RawEntry) -> bool + Sync);
 
 /// One resource's entries, newest first.
 #[derive(Default)]

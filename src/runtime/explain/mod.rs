@@ -25,9 +25,11 @@ use crate::clock;
 use crate::cluster::argocd_api::{ArgoCdApi, ManagedResource};
 use crate::cluster::{ApiError, application_path};
 use crate::cures::explain::{App, EvidenceSource, Explainer, Explanation, fight};
-use crate::entry::{ObjectRef, RawEntry};
+use crate::entry::ObjectRef;
 use crate::fields::Object;
 use crate::ledger;
+
+pub(crate) use self::history::MayUse;
 
 /// Each costs a query of the ledger, and without Argo CD's API a GET too.
 const MAX_RESOURCES: usize = 500;
@@ -54,9 +56,6 @@ pub enum Extent {
 pub async fn explain(context: &Context, id: &AppId, extent: Extent) -> Result<Explanation, GatherError> {
     explain_from(context, id, extent, &|_| true).await
 }
-
-/// Whether the reader may learn of this entry.
-pub(crate) type MayUse<'a> = &'a (dyn Fn(&RawEntry) -> bool + Sync);
 
 pub(crate) async fn explain_from(
     context: &Context,
