@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use rpds::{RedBlackTreeMapSync, RedBlackTreeSetSync};
 
-use super::{AppId, Application, ResourceKey};
+use super::{AppId, Application, ResourceKey, names};
 
 /// The maps are persistent, so a clone for a new snapshot is cheap and shares all that has not changed.
 #[derive(Clone, Debug, Default)]
@@ -89,6 +89,40 @@ impl Apps {
     pub(crate) fn declaring(&self, key: ResourceKey) -> impl Iterator<Item = &Arc<Application>> {
         let apps = self.listing_in(key.namespace);
         apps.filter(move |app| app.resources.get(key).is_some_and(|listed| !listed.requires_pruning))
+    }
+
+    /// The apps that go with this Application or ApplicationSet, and take objects along.
+    pub(crate) fn deleted_with(&self, key: ResourceKey) -> Vec<&Application> {
+        match (key.group, key.kind) {
+            (names::GROUP, "Application") => {
+                let app = self.get(&AppId::new(key.namespace, key.name)).map(|app| &**app);
+                app.into_iter().filter(|app| app.takes_objects_along()).collect()
+            }
+            (names::GROUP, "ApplicationSet") => self.deleted_with_set(key.namespace, key.name).collect(),
+            _ => Vec::new(),
+        }
+    }
+
+    pub(crate) fn deleted_with_set(&self, namespace: &str, name: &str) -> impl Iterator<Item = &Application> {
+        let all = self.iter().map(|app| &**app);
+        all.filter(|app| app.goes_with_set(namespace, name) && app.takes_objects_along())
+    }
+
+    /// These apps, and all that go with them as their children or as the apps of their sets.
+    pub(crate) fn with_descendants<'a>(
+        &'a self,
+        deleted: impl IntoIterator<Item = &'a Application>,
+    ) -> Vec<&'a Application> {
+        let mut to_visit = Vec::from_iter(deleted);
+        let mut seen = BTreeSet::new();
+        let mut found = Vec::new();
+        while let Some(app) = to_visit.pop() {
+            if seen.insert(&app.id) {
+                found.push(app);
+                to_visit.extend(app.resources.iter().flat_map(|listed| self.deleted_with(listed.key)));
+            }
+        }
+        found
     }
 
     /// The apps that list this object, if it is of a kind that carries no mark.

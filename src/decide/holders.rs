@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use serde_json::Value;
 
 use crate::admission::{Verb, Write};
-use crate::argocd::{AppId, Application, Apps, Listed, names};
+use crate::argocd::{Application, Apps, Listed, names};
 use crate::fields::{Object, Path};
 
 /// One app's objects that would go.
@@ -65,10 +65,9 @@ pub(super) fn held<'a>(write: &Write<'a>) -> Vec<Held<'a>> {
         (names::GROUP, "Application") if names::has_resources_finalizer(holder.metadata("finalizers")) => {
             with_descendants(apps, write.own_app())
         }
-        (names::GROUP, "ApplicationSet") if !write.request.orphans_dependents() => with_descendants(
-            apps,
-            all_apps().filter(|app| app.goes_with_set(&holder.meta.namespace, name)),
-        ),
+        (names::GROUP, "ApplicationSet") if !write.request.orphans_dependents() => {
+            with_descendants(apps, apps.deleted_with(write.key()))
+        }
         _ => Vec::new(),
     };
     held.retain(|held| held.count > 0 && !held.app.deleting);
@@ -87,29 +86,8 @@ fn part_of<'a>(app: &'a Application, namespace: &'a str, goes: impl Fn(&Listed) 
     }
 }
 
-/// These apps whole, and those that go with them as their children or as the apps of their sets.
+/// These apps whole, and their descendants.
 fn with_descendants<'a>(apps: &'a Apps, deleted: impl IntoIterator<Item = &'a Application>) -> Vec<Held<'a>> {
-    let mut to_visit = Vec::from_iter(deleted);
-    let mut seen = BTreeSet::new();
-    let mut held = Vec::new();
-    while let Some(app) = to_visit.pop() {
-        if !seen.insert(&app.id) {
-            continue;
-        }
-        held.push(part_of(app, "", |_| true));
-        for Listed { key, .. } in app.resources.iter().filter(|listed| listed.key.group == names::GROUP) {
-            match key.kind {
-                "Application" => {
-                    let child = apps.get(&AppId::new(key.namespace, key.name)).map(|child| &**child);
-                    to_visit.extend(child.filter(|child| child.takes_objects_along()));
-                }
-                "ApplicationSet" => {
-                    let generated = apps.iter().filter(|app| app.goes_with_set(key.namespace, key.name));
-                    to_visit.extend(generated.map(|app| &**app));
-                }
-                _ => {}
-            }
-        }
-    }
-    held
+    let all = apps.with_descendants(deleted);
+    all.into_iter().map(|app| part_of(app, "", |_| true)).collect()
 }

@@ -87,7 +87,7 @@ impl Ledger {
         }
         // This comes second, so that an app which passes meanwhile is counted twice and not never.
         let sql = format!(
-            "SELECT {ROW_COLUMNS} FROM deletions WHERE owner_uid = $1 AND state IN ('approved', 'passed', 'observed') \
+            "SELECT {ROW_COLUMNS} FROM deletions WHERE owner_uid = $1 AND state NOT IN ('waiting', 'held') \
             AND object LIKE 'argoproj.io/Application/%' ORDER BY time DESC LIMIT $2"
         );
         let query = sqlx::query(AssertSqlSafe(sql))
@@ -243,7 +243,7 @@ impl Writer<'_> {
                 DO UPDATE SET uid = excluded.uid, deleter = excluded.deleter, state = excluded.state, \
                 time = excluded.time, since = CASE WHEN deletions.state IN ('waiting', 'held') \
                 THEN deletions.since ELSE excluded.since END, \
-                announced = CASE WHEN deletions.state = excluded.state THEN deletions.announced ELSE 0 END \
+                announced = CASE WHEN excluded.state IN (deletions.state, 'unchecked') THEN deletions.announced ELSE 0 END \
                 WHERE {on_conflict}"
             );
             let mut query = sqlx::query(AssertSqlSafe(sql));
@@ -315,7 +315,7 @@ impl Writer<'_> {
             State::Observed => statements.push(format!(
                 "UPDATE deletions SET state = 'observed' WHERE {others} AND state = 'passed' AND time >= {minute_ago}"
             )),
-            State::Waiting | State::Approved | State::Passed => {}
+            State::Waiting | State::Approved | State::Passed | State::Unchecked => {}
         }
         for sql in statements {
             let query = sqlx::query(AssertSqlSafe(sql))

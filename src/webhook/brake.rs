@@ -1,13 +1,14 @@
 //! The brake's reads and writes for one review. `cures::deletions` decides.
 //!
-//! It fails open: if the ledger cannot be read in time, or refuses a write, the deletion passes.
+//! It fails open: if the ledger cannot be read in time, or refuses a write, the deletion passes. An app that
+//! goes so is counted afterwards, or the rest of its batch might fall under the limit.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use serde_json::Value;
 use tokio::sync::Semaphore;
-use tokio::time::{Instant, sleep, timeout_at};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use crate::admission::{Decision, Request, Write};
 use crate::argocd::Application;
@@ -17,7 +18,7 @@ use crate::config::CureMode;
 use crate::cures::deletions::approval::{self, Approval};
 use crate::cures::deletions::attempt::{self, Attempt, Size};
 use crate::cures::deletions::brake::{self, Note};
-use crate::cures::deletions::hold::Cause;
+use crate::cures::deletions::hold::{Cause, State, WINDOW};
 use crate::ledger::{self, RowChange, in_time};
 use crate::metrics::{Counter, Labelled};
 use crate::runtime::Context;
@@ -25,6 +26,7 @@ use crate::runtime::Context;
 /// Argo CD stores a comparison just after it has started the sync that follows from it.
 const LOOKS_AT_SNAPSHOT: u32 = 5;
 const TIME_BETWEEN_LOOKS: Duration = Duration::from_millis(100);
+const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(250);
 /// Of the work that goes on after its review has been answered.
 const MAX_TASKS: usize = 256;
 
@@ -55,6 +57,7 @@ impl Brake {
     /// Why this DELETE is refused, if it is.
     pub async fn refusal(&self, request: &Request<'_>) -> Option<String> {
         let deadline = self.deadline();
+        let mut unchecked = Vec::new();
         for attempt in self.attempts(request, deadline).await {
             if attempt.is_observed {
                 if !request.is_dry_run() {
@@ -72,8 +75,15 @@ impl Brake {
                 }
             };
             self.answers.get_or_create(&[("result", label)]).inc();
-            if let Ok(Some(why)) = result {
-                return Some(why);
+            match result {
+                Ok(None) => {}
+                Ok(Some(why)) => return Some(why),
+                Err(_) => unchecked.push(attempt),
+            }
+        }
+        for attempt in unchecked {
+            if attempt.target.object.is_application() && !request.is_dry_run() {
+                self.count_later(attempt);
             }
         }
         None
@@ -156,6 +166,22 @@ impl Brake {
             Ok(Ok(result)) => result,
             _ => Ok(()),
         }
+    }
+
+    /// Notes an app that has gone unchecked, if the ledger is back while that still counts.
+    fn count_later(&self, attempt: Attempt) {
+        let Ok(permit) = self.tasks.clone().try_acquire_owned() else {
+            return;
+        };
+        let ledger = self.context.ledger.clone();
+        let deleted = clock::now();
+        tokio::spawn(timeout(WINDOW, async move {
+            let _permit = permit;
+            let note = Note::Own(State::Unchecked);
+            while in_time(ledger.note_deletion(&attempt, note, deleted)).await.is_err() {
+                sleep(PAUSE_AFTER_FAILURE).await;
+            }
+        }));
     }
 
     /// No answer waits for this.

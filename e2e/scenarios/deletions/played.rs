@@ -11,7 +11,7 @@ use super::{FINALIZER, approve, hold};
 use crate::driftgate_on;
 
 const CONFIG: &str = "{deletions: on, scopes: [{apps: watched-*, deletions: observe}]}";
-const SETS: [&str; 4] = ["dropped", "mended", "watched", "doomed"];
+const SETS: [&str; 5] = ["dropped", "mended", "watched", "slipped", "doomed"];
 
 struct Stage {
     replicas: [Driftgate; 2],
@@ -60,6 +60,7 @@ fn a_mass_deletion_is_held_whole_across_replicas() {
         stage.an_approval_covers_what_was_listed(),
         stage.a_partly_mended_generator_needs_no_approval(),
         stage.observe_announces_what_it_would_have_held(),
+        stage.an_app_that_passed_unchecked_still_counts(),
         stage.a_set_is_held_until_its_ledger_fails()
     );
 }
@@ -148,6 +149,19 @@ impl Stage {
                 .get("/api/v1/namespaces/argocd/events?fieldSelector=involvedObject.name=watched");
             events.to_string().contains("Would have held")
         });
+    }
+
+    /// Three apps alone would be within the limit.
+    fn an_app_that_passed_unchecked_still_counts(&self) {
+        let dice = &mut Dice(25);
+        self.postgres.query("ALTER TABLE deletions RENAME TO out_of_reach");
+        assert_eq!(self.pass("slipped", 0..1, dice), [0]);
+        self.postgres.query("ALTER TABLE out_of_reach RENAME TO deletions");
+        for _ in 0..8 {
+            assert!(self.pass("slipped", 1..4, dice).is_empty());
+            sleep(Duration::from_millis(500));
+        }
+        hold(&self.replicas[0], "slipped", 3);
     }
 
     fn a_set_is_held_until_its_ledger_fails(&mut self) {

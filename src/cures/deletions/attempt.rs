@@ -2,7 +2,7 @@
 
 use super::hold::{Cause, Deleter, MAX_ROWS, Target};
 pub use super::size::Size;
-use super::size::{self, app_target, deleted_app, generated};
+use super::size::{self, app_target, deleted_app};
 use crate::admission::{Verb, Write};
 use crate::argocd::{Application, Operation, Writer, is_hook, names};
 use crate::config::{CureMode, FullConfig};
@@ -79,7 +79,10 @@ fn of_generator(write: &Write, config: &FullConfig) -> Option<Attempt> {
         ..ObjectRef::application(&app.id)
     };
     let enough = config.cures.deletions.apps as usize + 1;
-    let apps = generated(&write.snapshot.apps, &set)
+    let apps = write
+        .snapshot
+        .apps
+        .deleted_with_set(&set.namespace, &set.name)
         .take(enough)
         .map(app_target)
         .collect();
@@ -108,8 +111,8 @@ fn of_set_deletion(write: &Write, config: &FullConfig) -> Option<Attempt> {
     }
     let set = target_of(write);
     let apps_in = |modes: &[CureMode]| -> Vec<_> {
-        let apps = generated(&write.snapshot.apps, &set.object).filter(|app| app.is_ours(config));
-        apps.filter(|app| modes.contains(&config.brake_mode(&app.subject(""))))
+        let apps = write.snapshot.apps.deleted_with(write.key()).into_iter();
+        apps.filter(|app| app.is_ours(config) && modes.contains(&config.brake_mode(&app.subject(""))))
             .map(app_target)
             .collect()
     };

@@ -41,6 +41,8 @@ pub enum State {
     Passed,
     /// It has gone, and would have been held if the brake were on.
     Observed,
+    /// An app that has gone while the brake failed open. It counts towards the rest of its batch.
+    Unchecked,
 }
 
 impl State {

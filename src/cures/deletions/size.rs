@@ -1,10 +1,8 @@
 //! How large a deletion is. For a sync's prune, that goes by its app's last comparison.
 
-use std::collections::BTreeSet;
-
 use super::hold::Target;
 use crate::admission::Write;
-use crate::argocd::{AppId, Application, Apps, Listed, Operation, ResourceKey, SyncStatus, is_option_on, names};
+use crate::argocd::{Application, Listed, Operation, SyncStatus, is_option_on};
 use crate::config::DeletionSettings;
 use crate::entry::ObjectRef;
 
@@ -41,11 +39,6 @@ pub(super) fn deleted_app(write: &Write) -> Option<Application> {
     }
     let app = write.subject.read_as::<Application>()?;
     Some(app).filter(|app| app.is_ours(write.config()) && app.takes_objects_along())
-}
-
-pub(super) fn generated<'a>(apps: &'a Apps, set: &ObjectRef) -> impl Iterator<Item = &'a Application> {
-    let all = apps.iter().map(|app| &**app);
-    all.filter(|app| app.goes_with_set(&set.namespace, &set.name) && app.takes_objects_along())
 }
 
 /// None if no limit can apply.
@@ -95,33 +88,11 @@ fn of_objects(app: &Application, operation: &Operation, limits: DeletionSettings
     })
 }
 
-/// The apps that go with this Application or ApplicationSet, and take objects along.
-fn apps_of<'a>(apps: &'a Apps, key: ResourceKey) -> Vec<&'a Application> {
-    match (key.group, key.kind) {
-        (names::GROUP, "Application") => {
-            let app = apps.get(&AppId::new(key.namespace, key.name)).map(|app| &**app);
-            app.into_iter().filter(|app| app.takes_objects_along()).collect()
-        }
-        (names::GROUP, "ApplicationSet") => generated(apps, &ObjectRef::from(key)).collect(),
-        _ => Vec::new(),
-    }
-}
-
-fn count_with_descendants<'a>(apps: &'a Apps, mut to_visit: Vec<&'a Application>) -> usize {
-    let mut seen = BTreeSet::new();
-    while let Some(app) = to_visit.pop() {
-        if seen.insert(&app.id) {
-            to_visit.extend(app.resources.iter().flat_map(|listed| apps_of(apps, listed.key)));
-        }
-    }
-    seen.len()
-}
-
 fn of_apps(write: &Write, app: &Application, operation: &Operation, limits: DeletionSettings) -> Option<Size> {
     let all = &write.snapshot.apps;
     // A larger set is held by itself, and should not need two approvals.
     let going_with =
-        |key| Some(apps_of(all, key)).filter(|apps| (1..=(limits.apps as usize).max(1)).contains(&apps.len()));
+        |key| Some(all.deleted_with(key)).filter(|apps| (1..=(limits.apps as usize).max(1)).contains(&apps.len()));
     let own = going_with(write.key());
     if own.is_none() && deleted_app(write).is_none() {
         return None;
@@ -138,9 +109,9 @@ fn of_apps(write: &Write, app: &Application, operation: &Operation, limits: Dele
     let count = match operation.sync.selected() {
         // Which others it selects is not kept, so each counts as one.
         Some(selected) => {
-            count_with_descendants(all, own.unwrap_or_default()) + targets.len().min(selected).saturating_sub(1)
+            all.with_descendants(own.unwrap_or_default()).len() + targets.len().min(selected).saturating_sub(1)
         }
-        None => count_with_descendants(all, children),
+        None => all.with_descendants(children).len(),
     };
     Some(Size::Apps { apps: targets, count })
 }
@@ -152,7 +123,7 @@ fn of_what_is_kept(write: &Write, app: &Application, operation: &Operation, limi
     let may_be_too_many = (operation.is_automated() && app.resources.iter().count() > limits.objects as usize)
         || (deleted_app(write).is_some()
             && children()
-                .flat_map(|listed| apps_of(&write.snapshot.apps, listed.key))
+                .flat_map(|listed| write.snapshot.apps.deleted_with(listed.key))
                 .count()
                 > limits.apps as usize);
     // The commit that asks for `Force` may be this one, and then the live object lacks the option.

@@ -7,10 +7,11 @@ use serde_json::{Value, json};
 
 use super::attempt::{self, Attempt, Size};
 use super::brake::{self, Note, Refused, Standing};
-use super::hold::{Row, State, Target};
+use super::hold::{Hold, Row, State, Target};
 use super::restore::{Omission, Planner};
+use super::upkeep::{self, SetState};
 use crate::admission::{Request, Write};
-use crate::argocd::{AppId, Application, names};
+use crate::argocd::{AppId, Application, Apps, names};
 use crate::config::DeletionSettings;
 use crate::entry::Entry;
 use crate::testing::{ALICE, APPLICATION_SET, ARGOCD, Case, application, config_map, synced};
@@ -150,6 +151,34 @@ fn an_approval_covers_that_very_object_for_an_hour() {
         }),
         1
     ));
+}
+
+#[test]
+fn the_end_of_a_hold_names_an_app_that_went_unchecked_and_was_made_again() {
+    let attempt = dropping(0, 9);
+    let made_again = with(generated(0), &json!({"metadata": {"uid": "later"}}));
+    let mut apps = Apps::default();
+    apps.insert(Arc::new(Application::deserialize(made_again).unwrap()));
+    let message = |is_announced, seconds| {
+        let hold = Hold {
+            owner: attempt.owner.clone(),
+            cause: attempt.cause,
+            deleter: attempt.deleter.clone(),
+            rows: vec![Row {
+                is_announced,
+                ..row(&attempt.target, State::Unchecked, 0)
+            }],
+        };
+        let ended = upkeep::ended(&hold, &apps, SetState::Unknown, at(seconds));
+        upkeep::end_entry(&hold, &ended, &apps, "here", at(seconds)).map(|entry| entry.message)
+    };
+    assert!(
+        message(true, 61)
+            .unwrap()
+            .contains("Deleted all the same: 1 app (app-0)")
+    );
+    assert_eq!(message(true, 59), None, "it still counts towards the next app");
+    assert_eq!(message(false, 61), None, "it was never part of a hold");
 }
 
 fn set() -> Value {

@@ -6,6 +6,7 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::hold::{Cause, EXPIRY, Hold, QUIET_TIME, Row, State, WINDOW, approve_command, describe};
+use super::size::app_target;
 use crate::argocd::{Application, Apps, Phase, names};
 use crate::cures::rescue::failed;
 use crate::cures::rescue::plan::RescueKind;
@@ -44,7 +45,7 @@ pub fn ended<'h>(hold: &'h Hold, apps: &Apps, set: SetState, now: Timestamp) -> 
     for row in hold.rows.iter().filter(|row| between(row.time, now) >= QUIET_TIME) {
         let age = between(row.time, now);
         let is_over = match (row.state, hold.cause) {
-            (State::Passed, _) => !has_refused && age > WINDOW,
+            (State::Passed | State::Unchecked, _) => !has_refused && age > WINDOW,
             (State::Observed, _) => row.is_announced && age > WINDOW,
             (State::Approved, _) if age >= EXPIRY => true,
             (_, Cause::Prune) => {
@@ -109,7 +110,11 @@ pub const DELETED_ANYWAY: &str = ". Deleted all the same:";
 
 fn is_gone(hold: &Hold, row: &Row, apps: &Apps) -> bool {
     if row.target.object.is_application() {
-        return apps.get(&row.target.id()).is_none_or(|app| app.deleting);
+        // Its generator may have made it again.
+        let is_another = |app| !row.target.is(&app_target(app));
+        return apps
+            .get(&row.target.id())
+            .is_none_or(|app| app.deleting || is_another(app));
     }
     let pruner = apps.get(&hold.owner.id());
     pruner.is_some_and(|app| !app.comparison_error && app.resources.get(row.target.object.key()).is_none())
@@ -117,9 +122,11 @@ fn is_gone(hold: &Hold, row: &Row, apps: &Apps) -> bool {
 
 /// The entry for a hold whose last held objects are among these.
 pub fn end_entry(hold: &Hold, ended: &Ended, apps: &Apps, cluster: &str, now: Timestamp) -> Option<Entry> {
-    let held = hold.held();
+    let was_held = |row: &&Row| row.state == State::Held || (row.state == State::Unchecked && row.is_announced);
     let ending = ended.to_forget.iter().chain(&ended.to_keep_refusing);
-    if ending.filter(|row| row.state == State::Held).count() < held.len() || !held.iter().any(|row| row.is_announced) {
+    let held: Vec<_> = ending.copied().filter(was_held).collect();
+    let is_last = held.iter().filter(|row| row.state == State::Held).count() == hold.held().len();
+    if !is_last || !held.iter().any(|row| row.is_announced) {
         return None;
     }
     let gone: Vec<_> = held.iter().copied().filter(|row| is_gone(hold, row, apps)).collect();
