@@ -9,8 +9,7 @@ use serde_json::{Value, json};
 pub const REPOSITORY: &str = "images.test/driftgate";
 
 pub fn binary() -> PathBuf {
-    let other = std::env::var_os(Driftgate::BINARY_VARIABLE);
-    other.map_or_else(|| env!("CARGO_BIN_EXE_driftgate").into(), PathBuf::from)
+    Driftgate::binary_or(env!("CARGO_BIN_EXE_driftgate"))
 }
 
 pub fn import_driftgate(node: &Node) {

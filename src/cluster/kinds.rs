@@ -134,6 +134,15 @@ pub fn find<'s>(served: &'s [ServedKind], word: &str) -> Option<&'s ServedKind> 
     by_name.or_else(|| candidates.find(|candidate| candidate.short_names.iter().any(|short| short == name)))
 }
 
+/// The kind and its group. It asks the cluster only for a word that is not common. None if that does not help either.
+pub async fn resolve(api: &Api, word: &str) -> Option<(String, String)> {
+    if let Some((kind, group)) = common(word) {
+        return Some((kind.into(), group.into()));
+    }
+    let served = served(api).await.ok()?;
+    find(&served, word).map(|found| (found.kind.clone(), found.group.clone()))
+}
+
 /// Words for a kind that [`find`] did not.
 pub fn unknown(served: &[ServedKind], word: &str) -> String {
     let distance =

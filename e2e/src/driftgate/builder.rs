@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use super::{Container, Driftgate, command_for};
-use crate::{Cluster, Port, Process, Scratch, User, tools};
+use crate::{Cluster, Port, Process, Scratch, User};
 
 #[must_use]
 pub struct DriftgateBuilder {
@@ -22,10 +22,9 @@ pub struct DriftgateBuilder {
 
 impl DriftgateBuilder {
     pub(super) fn new(cluster: &Cluster, binary: &Path) -> Self {
-        let binary = tools::path_from_env(Driftgate::BINARY_VARIABLE).or_else(|| std::path::absolute(binary).ok());
         Self {
             cluster: cluster.clone(),
-            binary: binary.expect("the path of the driftgate binary is empty"),
+            binary: Driftgate::binary_or(binary),
             launcher: Vec::new(),
             url: None,
             roles: &["serve"],

@@ -43,6 +43,12 @@ impl Driftgate {
     /// The environment variable that names a binary to run instead of the one given to [`Driftgate::on`].
     pub const BINARY_VARIABLE: &str = "E2E_DRIFTGATE";
 
+    /// The binary that [`Self::BINARY_VARIABLE`] names, or else `built`.
+    pub fn binary_or(built: impl AsRef<Path>) -> PathBuf {
+        let binary = crate::tools::path_from_env(Self::BINARY_VARIABLE).or_else(|| std::path::absolute(built).ok());
+        binary.expect("the path of the driftgate binary is empty")
+    }
+
     /// Prepares to run `binary` on a cluster that has Argo CD, played or real.
     pub fn on(cluster: &Cluster, binary: impl AsRef<Path>) -> DriftgateBuilder {
         DriftgateBuilder::new(cluster, binary.as_ref())

@@ -60,15 +60,13 @@ pub(super) async fn view(
     Ok(page.followed_by(search.timeline(&context, &above, &coverage).await?))
 }
 
+/// The page's own links have `Kind.group`, which must still work once the CRD is gone.
 async fn kind_and_group(context: &Context, word: &str) -> (String, String) {
-    if let Some((kind, group)) = kinds::common(word).or_else(|| word.split_once('.')) {
+    if let Some((kind, group)) = word.split_once('.') {
         return (kind.into(), group.into());
     }
-    let served = kinds::served(&context.local).await.unwrap_or_default();
-    match kinds::find(&served, word) {
-        Some(found) => (found.kind.clone(), found.group.clone()),
-        None => (word.into(), String::new()),
-    }
+    let found = kinds::resolve(&context.local, word).await;
+    found.unwrap_or_else(|| (word.into(), String::new()))
 }
 
 fn shown(found: &PastObject) -> Markup {

@@ -141,10 +141,8 @@ async fn resolve_kind(context: &Context, params: &mut FullParams) {
     if word.is_empty() || is_recorded(context, word).await {
         return;
     }
-    if let Some((kind, group)) = kinds::common(word) {
+    if let Some((kind, group)) = kinds::resolve(&context.local, word).await {
         params.kind = format!("{kind}.{group}");
-    } else if let Some(found) = kinds::find(&kinds::served(&context.local).await.unwrap_or_default(), word) {
-        params.kind = format!("{}.{}", found.kind, found.group);
     } else if let Some(singular) = word.strip_suffix('s')
         && is_recorded(context, singular).await
     {
