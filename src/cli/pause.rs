@@ -147,8 +147,15 @@ pub(super) async fn ask_before_resuming(global: &Global, app: &Application, yes:
                 .get(drift.object.key())
                 .is_some_and(|listed| listed.status == SyncStatus::Synced)
         };
-        reverting.retain(|drift| !is_synced(drift));
-        is_rolled_back = rollback.is_some_and(|rollback| rollback.from == compared.revisions);
+        if compared.comparison_error {
+            let id = &app.id;
+            warn(&format!(
+                "Argo CD cannot compare {id} with git, so your last commit does not count yet: see `argocd app get {id}`"
+            ));
+        } else {
+            reverting.retain(|drift| !is_synced(drift));
+            is_rolled_back = rollback.is_some_and(|rollback| rollback.from == compared.revisions);
+        }
     }
     if is_rolled_back {
         anstream::eprintln!(
@@ -156,10 +163,7 @@ pub(super) async fn ask_before_resuming(global: &Global, app: &Application, yes:
         );
     }
     if !reverting.is_empty() {
-        anstream::eprint!(
-            "The next sync will revert this, which git does not have:\n{}",
-            drift::table_of(&reverting)
-        );
+        anstream::eprint!("The next sync will revert this drift:\n{}", drift::table_of(&reverting));
     }
     if (is_rolled_back || !reverting.is_empty()) && !yes {
         confirm()?;

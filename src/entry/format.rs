@@ -189,6 +189,17 @@ pub struct SyncOrigin {
     pub started_by: String,
 }
 
+impl SyncOrigin {
+    /// Argo CD names nobody if it runs without authentication.
+    pub(crate) fn starter(&self) -> &str {
+        if self.started_by.is_empty() {
+            "an unknown user"
+        } else {
+            &self.started_by
+        }
+    }
+}
+
 /// A later release may have more kinds of writer or verdict, and shares the ledger during an upgrade.
 fn default_if_unknown<'de, D: Deserializer<'de>, T: DeserializeOwned + Default>(input: D) -> Result<T, D::Error> {
     Ok(T::deserialize(Value::deserialize(input)?).unwrap_or_default())

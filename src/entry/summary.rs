@@ -87,7 +87,7 @@ pub fn circumstances<V>(entry: &Entry<V>) -> Vec<String> {
         } else {
             revisions.join(", ")
         };
-        phrases.push(format!("sync of {source}, started by {}", sync.started_by));
+        phrases.push(format!("sync of {source}, started by {}", sync.starter()));
     }
     if let Some(since) = entry.since {
         phrases.push(format!("since {}", time(since)));

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use axum::extract::{RawQuery, State};
 use axum::response::IntoResponse;
@@ -11,6 +12,7 @@ use http::StatusCode;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use tokio::sync::{Semaphore, SemaphorePermit};
+use tokio::time::{sleep, timeout};
 
 use super::params::{Params, app_named};
 use super::{Problem, coverage, deletions, spokes};
@@ -25,9 +27,14 @@ use crate::drift::Drift;
 use crate::entry::{ObjectRef, is_default};
 use crate::ledger::{DriftFilter, DriftPage, FullFilter, in_time};
 use crate::runtime::Context;
+use crate::time::before;
 
 pub(crate) const DRIFT: &str = "/api/v1/drift";
 pub(crate) const APPS: &str = "/api/v1/apps";
+
+/// Most writes settle within a fifth of a second. An idle spoke's first one takes up to two seconds longer.
+const MAX_WAIT_FOR_WRITES: Duration = Duration::from_secs(3);
+const POLL: Duration = Duration::from_millis(50);
 
 /// A page holds its values parsed.
 static AT_ONCE: Semaphore = Semaphore::const_new(2);
@@ -80,6 +87,9 @@ pub(crate) struct DriftAnswer {
 
 async fn drift(State(context): State<Arc<Context>>, RawQuery(query): RawQuery) -> Result<impl IntoResponse, Problem> {
     let query = DriftQuery::parse(query.as_deref())?;
+    if query.cursor.is_none() {
+        wait_for_recent_writes(&context).await;
+    }
     let Found { page, search, .. } = find(&context, &query).await?;
     let coverage = if query.cursor.is_none() {
         Some(coverage::header(&context, &search).await?)
@@ -93,6 +103,18 @@ async fn drift(State(context): State<Arc<Context>>, RawQuery(query): RawQuery) -
             next: page.next,
         }),
     ))
+}
+
+/// A command that follows `kubectl` at once must see that edit. An older write that is still pending delays no answer.
+async fn wait_for_recent_writes(context: &Context) {
+    let asked = clock::now();
+    let since = before(asked, MAX_WAIT_FOR_WRITES);
+    let wait = async {
+        while matches!(context.ledger.has_drift_in_flight(since, asked).await, Ok(true)) {
+            sleep(POLL).await;
+        }
+    };
+    drop(timeout(MAX_WAIT_FOR_WRITES, wait).await);
 }
 
 pub(super) struct Found {
@@ -261,6 +283,7 @@ pub(super) async fn open_counts(context: &Context) -> Result<BTreeMap<AppId, i64
 }
 
 async fn apps(State(context): State<Arc<Context>>) -> Result<Json<Fleet>, Problem> {
+    wait_for_recent_writes(&context).await;
     let _turn = AT_ONCE.acquire().await;
     let open = open_counts(&context).await?;
     let recording_since = in_time(context.ledger.oldest_time()).await?;

@@ -124,13 +124,14 @@ impl Stage {
             "spec.template.spec.containers[name=web].command",
             "spec.replicas",
         ];
-        for path in paths {
-            drift_like(&self.driftgate, app, &json!({"path": path, "git": null, "ended": null}));
-        }
+        // The very first answer has the last edit.
         assert_eq!(
             self.driftgate.json(&["drift", app]).as_array().unwrap().len(),
             paths.len()
         );
+        for path in paths {
+            drift_like(&self.driftgate, app, &json!({"path": path, "git": null, "ended": null}));
+        }
         until("the gauge to count them", || (self.open_gauge() - 4.0).abs() < 0.5);
         let blamed = self.driftgate.cli(User::Alice, &["blame", "svc/web", "-n", app]).ok();
         assert!(

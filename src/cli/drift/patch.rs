@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use super::{read_live, url_of};
 use crate::cli::Global;
-use crate::cli::output::{plain, warn};
+use crate::cli::output::{note, plain, warn};
 use crate::cluster::kinds::Urls;
 use crate::drift::{Drift, patch};
 use crate::entry::Redactor;
@@ -35,6 +35,9 @@ pub(super) async fn documents(global: &Global, drifts: &[Drift]) -> anyhow::Resu
     }
     if drifts.is_empty() {
         anstream::eprintln!("No drift is open.");
+    } else if !documents.is_empty() && drifts.iter().any(|drift| !drift.object.namespace.is_empty()) {
+        // Argo CD adds the namespace before it syncs, so no record tells whether git has one.
+        note("For Kustomize: if the manifest in git has no `namespace` line, remove that line from the patch.");
     }
     Ok(documents.join("---\n"))
 }

@@ -30,24 +30,25 @@ pub(super) fn listing(drifts: &[Drift]) -> String {
     if drifts.is_empty() {
         return "No drift is open.\n".into();
     }
-    let mut text = table_of(drifts);
-    let mut open_apps: Vec<_> = drifts
-        .iter()
-        .filter(|drift| drift.ended.is_none())
-        .map(|drift| drift.app.as_str())
-        .collect();
+    let text = table_of(drifts);
+    let open: Vec<_> = drifts.iter().filter(|drift| drift.ended.is_none()).collect();
+    let mut open_apps: Vec<_> = open.iter().map(|drift| drift.app.as_str()).collect();
     open_apps.dedup();
     let app = match open_apps[..] {
         [] => return text,
         [app] => crate::text::printable(app),
         _ => "APP".into(),
     };
-    text.extend([
-        "\n",
-        &format!("To keep it, commit what this prints: driftgate drift {app} -o patch\n"),
-        &format!("To undo it: driftgate revert {app}\n"),
-    ]);
-    text
+    let mut advice = vec![format!(
+        "To keep it, commit what this prints: driftgate drift {app} -o patch"
+    )];
+    if open.iter().any(|drift| !drift.is_of_whole_object()) {
+        advice.push(format!("To undo it: driftgate revert {app}"));
+    }
+    if open.iter().any(|drift| drift.is_of_whole_object()) {
+        advice.push(format!("To undo a deletion or a local sync: argocd app sync {app}"));
+    }
+    format!("{text}\n{}\n", advice.join("\n"))
 }
 
 fn row(drift: &Drift) -> [String; 9] {

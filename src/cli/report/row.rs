@@ -112,7 +112,7 @@ impl Row {
             entry
                 .sync
                 .as_ref()
-                .map(|sync| format!("sync of {}, started by {}", sync.revision, sync.started_by)),
+                .map(|sync| format!("sync of {}, started by {}", sync.revision, sync.starter())),
         );
         Self {
             id: Some(entry.id),

@@ -88,7 +88,7 @@ pub async fn run(global: &Global, args: Args) -> anyhow::Result<ExitCode> {
     if is_survey_due && !surveys {
         notes.push("Open drift starts at the install. For what was there before, add --survey.");
     }
-    if !has_argocd_api && (is_first_day || surveys) {
+    if !has_argocd_api && (is_survey_due || surveys) {
         notes.push(
             "With a read-only Argo CD token, driftgate would compare with git itself. It would find the keys that git \
              removed before the install, and see at once when git adopts an added field. See docs/explain.md.",

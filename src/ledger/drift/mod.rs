@@ -20,9 +20,10 @@ pub(crate) use objects::{DriftUpdate, DriftedObject};
 use super::BATCH_BYTES;
 
 const MAX_PAGE_ROWS: usize = 500;
+const CURSOR_PREFIX: &str = "drift cursor of ";
 
 fn cursor_name(cluster: &str) -> String {
-    format!("drift cursor of {cluster}")
+    format!("{CURSOR_PREFIX}{cluster}")
 }
 
 fn version_name(cluster: &str) -> String {

@@ -2,10 +2,11 @@
 
 use std::collections::BTreeSet;
 
+use jiff::Timestamp;
 use sqlx::any::AnyRow;
 use sqlx::{AssertSqlSafe, Row as _};
 
-use super::{CURSOR, cursor_name};
+use super::{CURSOR, CURSOR_PREFIX, cursor_name};
 use crate::argocd::ResourceKey;
 use crate::drift::{DriftRecord, object_key};
 use crate::entry::{ObjectRef, RawEntry};
@@ -107,6 +108,20 @@ impl Ledger {
             ))
         };
         rows.iter().map(write).collect()
+    }
+
+    /// Whether open drift has yet to take in a write that was reviewed between these times, in any cluster.
+    pub(crate) async fn has_drift_in_flight(&self, since: Timestamp, until: Timestamp) -> Result<bool> {
+        let wanted = "drift_record <> '' AND time >= $1 AND time <= $2";
+        let cursor = format!("(SELECT cursors.seq FROM cursors WHERE cursors.name = '{CURSOR_PREFIX}' || cluster)");
+        let sql = format!(
+            "SELECT id FROM entries WHERE seq IS NULL AND {wanted} UNION ALL \
+            SELECT id FROM entries WHERE seq IS NOT NULL AND {wanted} AND seq > COALESCE({cursor}, 0) LIMIT 1"
+        );
+        let query = sqlx::query(AssertSqlSafe(sql))
+            .bind(since.as_microsecond())
+            .bind(until.as_microsecond());
+        Ok(query.fetch_optional(&self.reader).await?.is_some())
     }
 
     /// Whether the object has an entry that its drift has yet to take in.
