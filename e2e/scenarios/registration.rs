@@ -148,6 +148,9 @@ fn off_lasts_through_a_restart(cluster: &Cluster, argocd: &PlayedArgoCd, driftga
             .is_empty()
     );
 
+    let answer = driftgate.cli(User::Admin, &["drift"]);
+    assert!(answer.stderr.contains("still switched off"), "{answer:?}");
+
     // The restarted process shows that it has registered by mending this.
     driftgate.stop();
     cluster
@@ -167,6 +170,7 @@ fn off_lasts_through_a_restart(cluster: &Cluster, argocd: &PlayedArgoCd, driftga
     let gap = driftgate.entry("the gap", |entry| {
         entry.is_gap() && entry.rest["message"].to_string().contains("off")
     });
+    assert!(!driftgate.cli(User::Admin, &["drift"]).stderr.contains("still"));
     let since: jiff::Timestamp = gap.rest["since"].as_str().unwrap().parse().unwrap();
     assert!((since..gap.time).contains(&unseen_at), "{gap:#?}");
     cluster

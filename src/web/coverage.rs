@@ -1,6 +1,7 @@
 //! What an answer may lack: as JSON, as a header, and in words.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use axum::extract::{RawQuery, State};
 use axum::routing::get;
@@ -8,12 +9,15 @@ use axum::{Json, Router};
 use http::HeaderName;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+use tokio::time::timeout;
 
 use super::params::FullParams;
 use super::{Problem, spokes};
-use crate::entry::summary;
+use crate::clock;
+use crate::entry::{Action, summary};
 use crate::ledger::{Coverage, Filter, FullFilter, Gap, in_time};
 use crate::runtime::Context;
+use crate::webhook::registration::{Kind, Switch};
 
 pub(crate) const COVERAGE: &str = "/api/v1/coverage";
 
@@ -21,6 +25,8 @@ pub(crate) const COVERAGE: &str = "/api/v1/coverage";
 const HEADER: HeaderName = HeaderName::from_static("driftgate-coverage");
 const GAPS_IN_HEADER: usize = 20;
 const DEFAULT_GAPS: u32 = 100;
+/// The ledger must stay readable while the API server is down.
+const SWITCH_TIMEOUT: Duration = Duration::from_millis(500);
 
 pub(super) fn routes() -> Router<Arc<Context>> {
     Router::new().route(COVERAGE, get(coverage))
@@ -38,7 +44,7 @@ pub(crate) struct CoverageAnswer {
 impl CoverageAnswer {
     pub(super) async fn of(context: &Context, filter: &FullFilter, gaps: usize) -> Result<Self, Problem> {
         Ok(Self {
-            coverage: in_time(context.ledger.coverage(filter, gaps)).await?,
+            coverage: find(context, filter, gaps).await?,
             unknown: unknown_names(context, filter).await?,
         })
     }
@@ -71,6 +77,48 @@ impl CoverageAnswer {
     }
 }
 
+/// The ledger's coverage, with the gap that is still going on if driftgate is off. That gets its entry only at its end.
+pub(super) async fn find(context: &Context, filter: &FullFilter, limit: usize) -> Result<Coverage, Problem> {
+    let mut coverage = in_time(context.ledger.coverage(filter, limit)).await?;
+    let may_hide = |gap: &Gap| {
+        filter.until.is_none_or(|until| gap.since <= until)
+            && filter.cluster.as_ref().is_none_or(|cluster| *cluster == gap.cluster)
+    };
+    if let Some(gap) = gap_while_off(context).await.filter(may_hide) {
+        coverage.gaps.insert(0, gap);
+        coverage.more_gaps |= coverage.gaps.len() > limit;
+        coverage.gaps.truncate(limit);
+    }
+    Ok(coverage)
+}
+
+async fn gap_while_off(context: &Context) -> Option<Gap> {
+    let read = Kind::Validating.get(context.local.client(), &context.config.registration.name);
+    let live = timeout(SWITCH_TIMEOUT, read).await.ok()?.ok()??;
+    if live.switch() == Switch::On {
+        return None;
+    }
+    let now = clock::now();
+    let since = live.off_since().unwrap_or(now);
+    let switches = Filter {
+        cluster: Some(context.config.cluster.clone()),
+        action: Some(Action::Off),
+        since: Some(since),
+        limit: Some(1),
+        ..Filter::default()
+    };
+    let switches = in_time(context.ledger.query(&switches)).await.unwrap_or_default();
+    Some(Gap {
+        id: switches.first().map_or(0, |switch| switch.id),
+        since,
+        until: now,
+        cluster: context.config.cluster.clone(),
+        object: None,
+        app: None,
+        message: "driftgate is still switched off. `driftgate on` ends that".into(),
+    })
+}
+
 pub(crate) fn gap_sentence(gap: &Gap) -> String {
     let [since, until] = [gap.since, gap.until].map(summary::time);
     let place = gap.object.as_ref().map(|object| format!(" in {}", object.key()));
@@ -97,7 +145,7 @@ async fn coverage(
 }
 
 pub(super) async fn header(context: &Context, filter: &FullFilter) -> Result<[(HeaderName, String); 1], Problem> {
-    let coverage = in_time(context.ledger.coverage(filter, GAPS_IN_HEADER)).await?;
+    let coverage = find(context, filter, GAPS_IN_HEADER).await?;
     let gaps: Vec<_> = coverage
         .gaps
         .iter()

@@ -150,7 +150,7 @@ fn disrupt(install: &Install, postgres: &mut Postgres, witness: &mut Witness) {
 
 /// Of the four containers together.
 fn kibibytes() -> u64 {
-    let processes = run(Command::new("ps").args(["-C", "driftgate", "-o", "rss=,args="]), "").ok();
+    let processes = run(Command::new("ps").args(["-e", "-o", "rss=,args="]), "").ok();
     let containers = processes.lines().filter(|line| line.contains("--metrics-listen"));
     let sizes: Vec<u64> = containers
         .map(|line| line.split_whitespace().next().unwrap().parse().unwrap())

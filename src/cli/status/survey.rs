@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use futures::{StreamExt, stream};
 use serde::Serialize;
 
-use crate::argocd::AppId;
+use crate::argocd::{AppId, SyncStatus};
 use crate::cli::connect::Server;
 use crate::cli::repair::Examiner;
 use crate::cli::{Global, drift, explain};
@@ -61,12 +61,15 @@ pub(super) async fn of(
     apps: &[AppStatus],
 ) -> anyhow::Result<BTreeMap<AppId, Survey>> {
     let examiner = Examiner::connect(global).await;
-    let survey = async |AppStatus { app, .. }: &AppStatus| {
+    let survey = async |AppStatus { app, sync, .. }: &AppStatus| {
         let query = DriftQuery {
             app: app.to_string(),
             ..DriftQuery::default()
         };
         let mut survey = Survey::default();
+        if *sync == SyncStatus::Unknown {
+            survey.errors.push("Argo CD has not compared it with git".into());
+        }
         let open = match drift::fetch(server, query, MAX_DRIFTS).await {
             Ok(found) => found.drifts,
             Err(error) => {

@@ -26,6 +26,7 @@ pub(crate) struct Coverage {
 
 #[derive(Clone, Debug, Deserialize, Serialize)]
 pub(crate) struct Gap {
+    /// Of its entry. While driftgate is still off, that is the entry of the switch, or zero until there is one.
     pub id: i64,
     pub since: Timestamp,
     pub until: Timestamp,

@@ -13,11 +13,11 @@ use crate::cures::overrides;
 use crate::drift::{Drift, ShownDifference};
 use crate::entry::DriftKind;
 use crate::fields::Object;
-use crate::ledger::{FullFilter, in_time};
+use crate::ledger::FullFilter;
 use crate::runtime::Context;
 use crate::web::drift::{self, DriftQuery};
 use crate::web::notices::{self, Notice};
-use crate::web::{Problem, deletions};
+use crate::web::{Problem, coverage, deletions};
 
 const MAX_DRIFTS_SHOWN: usize = 200;
 const MAX_PAGES_COUNTED: usize = 10;
@@ -67,7 +67,7 @@ pub(super) async fn get(State(context): State<Arc<Context>>, app: CheckedApp) ->
         ..Overview::default()
     };
     let search = overview.add_drift(&context, &app).await?;
-    let coverage = in_time(context.ledger.coverage(&search, MAX_GAPS)).await?;
+    let coverage = coverage::find(&context, &search, MAX_GAPS).await?;
     let spans = coverage.gaps.iter().map(|gap| GapSpan {
         since: gap.since,
         until: gap.until,

@@ -11,12 +11,11 @@ use super::gaps;
 use super::layout::{Page, alert, table};
 use super::links::{DELETIONS, DRIFT, app_link, object_url};
 use crate::drift::Drift;
-use crate::ledger::in_time;
 use crate::runtime::Context;
 use crate::text::{clipped, counted};
 use crate::web::drift::{self, DriftQuery};
 use crate::web::html::Text;
-use crate::web::{Problem, deletions};
+use crate::web::{Problem, coverage, deletions};
 
 /// One page of the ledger can hold far more, since an object may have a thousand.
 const MAX_ROWS: usize = 2000;
@@ -57,7 +56,7 @@ fn filters(context: &Context, query: &DriftQuery) -> Markup {
 
 async fn section(context: &Context, query: &DriftQuery) -> Result<Markup, Problem> {
     let found = drift::find(context, query).await?;
-    let coverage = in_time(context.ledger.coverage(&found.search, gaps::MAX_LISTED)).await?;
+    let coverage = coverage::find(context, &found.search, gaps::MAX_LISTED).await?;
     let drifts = &found.page.drifts;
     let apps: BTreeSet<_> = drifts.iter().map(|drift| drift.app.as_str()).collect();
     let app = apps.first().filter(|_| apps.len() == 1).unwrap_or(&"APP");

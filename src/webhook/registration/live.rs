@@ -2,12 +2,13 @@
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use futures::{Stream, StreamExt};
+use jiff::Timestamp;
 use kube::api::{ApiResource, DynamicObject, GroupVersionKind};
 use kube::runtime::{WatchStreamExt, watcher};
 use kube::{Api, Client, ResourceExt};
 use serde_json::Value;
 
-use super::switch::Switch;
+use super::switch::{OFF_SINCE, Switch};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
@@ -70,6 +71,11 @@ pub struct LiveConfiguration(pub DynamicObject);
 impl LiveConfiguration {
     pub fn switch(&self) -> Switch {
         Switch::of(self.0.annotations())
+    }
+
+    /// None while it is on, and until the leader has seen that it is off.
+    pub(crate) fn off_since(&self) -> Option<Timestamp> {
+        self.0.annotations().get(OFF_SINCE)?.parse().ok()
     }
 
     pub fn entries(&self) -> &[Value] {

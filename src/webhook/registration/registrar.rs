@@ -17,7 +17,7 @@ use tokio::time::{Instant, sleep, timeout};
 use super::conditions::Tracking;
 use super::live::{Kind, LiveConfiguration};
 use super::manifests::Manifests;
-use super::switch::{Claim, Switch};
+use super::switch::{Claim, OFF_SINCE, Switch};
 use crate::argocd::names;
 use crate::clock;
 use crate::cluster::describe;
@@ -25,9 +25,6 @@ use crate::config::Config;
 use crate::entry::{Action, Entry};
 use crate::runtime::{Context, lease};
 use crate::webhook::certs::Certificates;
-
-/// When the entries were last known to be in place. It is there while they are off, so that the gap survives a restart.
-const OFF_SINCE: &str = "driftgate.io/off-since";
 
 /// Also the shortest time between two applies, should another controller rewrite the configurations for ever.
 const TICK: Duration = Duration::from_millis(500);
@@ -134,9 +131,7 @@ impl Registrar<'_> {
         for kind in Kind::ALL {
             let live = kind.get(client, name).await?;
             let switch = live.as_ref().map(LiveConfiguration::switch).unwrap_or_default();
-            let off_since = live
-                .as_ref()
-                .and_then(|live| live.0.annotations().get(OFF_SINCE)?.parse().ok());
+            let off_since = live.as_ref().and_then(LiveConfiguration::off_since);
             let mut manifest = manifests.render(kind, switch);
             let off_since_annotation = match switch {
                 Switch::On => None,

@@ -14,6 +14,9 @@ pub const OFF: &str = "driftgate.io/off";
 /// Who says that they set [`OFF`], and why. No webhook sees that write, so nothing vouches for it.
 pub(crate) const OFF_BY: &str = "driftgate.io/off-by";
 
+/// When the entries were last known to be in place. It is there while they are off, so that the gap survives a restart.
+pub(super) const OFF_SINCE: &str = "driftgate.io/off-since";
+
 #[derive(Debug, Default, serde::Deserialize, serde::Serialize)]
 #[serde(default)]
 pub(crate) struct Claim {
