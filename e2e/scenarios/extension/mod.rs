@@ -83,7 +83,8 @@ fn the_tab_shows_one_app_on_either_react() {
     alice
         .merge(&settings("parent"), &set_data("colour", "only-the-parents"))
         .ok();
-    for number in 0..30 {
+    // More than two pages. The first takes in the second if it has left an entry out.
+    for number in 0..60 {
         alice
             .merge(&settings("shop"), &set_data("colour", &format!("shade-{number}")))
             .ok();
@@ -182,8 +183,13 @@ fn the_tab_has_it_all_as_text(browser: &Browser, host: &StubHost, react: u32) {
     wait_for_text(browser, "#tab [aria-label^='Open drift'] ins", MARKUP);
     wait_for_text(browser, "#tab [aria-label='Why it is OutOfSync']", "hand-edit");
     wait_for_text(browser, "#tab summary", User::Alice.name());
-    browser.click("#tab [aria-label=History] button");
-    wait_for_text(browser, "#tab summary", "create");
+    until("the oldest page", || {
+        let last_button = "#tab [aria-label=History] button:last-child";
+        if browser.texts(last_button) == ["Older"] {
+            browser.click(last_button);
+        }
+        browser.texts("#tab summary").iter().any(|it| it.contains("create"))
+    });
     assert_eq!(browser.texts("#tab [aria-label=History] button"), ["Newer"]);
     browser.click("#status button");
     wait_for_text(browser, "#flyout h5", "Open drift (1)");
