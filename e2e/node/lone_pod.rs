@@ -11,6 +11,7 @@ pub fn test(shop: &Shop) {
     let install = Install::of(&shop.cluster, CHART, "image.tag=absent");
     let mut checks = Checks::default();
     check!(checks, doctor_names_what_keeps_the_pod_from_starting(shop, &install));
+    delay_the_sidecars_first_probe(&install);
     install.upgrade("image.tag=").ok();
     check!(
         checks,
@@ -36,6 +37,13 @@ fn doctor_names_what_keeps_the_pod_from_starting(shop: &Shop, install: &Install)
     shop.node.add_volume();
     let doctor = install.doctor_says("cannot pull the image images.test/driftgate:absent");
     assert!(!doctor.status.success());
+}
+
+/// A pod answers before the kubelet has seen that it is ready. This makes that moment too long to miss.
+fn delay_the_sidecars_first_probe(install: &Install) {
+    let container = json!({"name": "sidecar", "readinessProbe": {"initialDelaySeconds": 10}});
+    let patch = json!({"spec": {"template": {"spec": {"containers": [container]}}}});
+    install.kubectl(&format!("patch deployment/driftgate --patch={patch}"));
 }
 
 fn doctor_waits_for_the_pod(install: &Install) {

@@ -22,7 +22,7 @@ const LEASE_DURATION: Duration = Duration::from_secs(LEASE_SECONDS as u64);
 /// A leader that cannot renew stops this long after its last renewal, well before another may start.
 const RENEW_DEADLINE: Duration = Duration::from_secs(10);
 const RENEW_PERIOD: Duration = Duration::from_secs(4);
-const RETRY_PERIOD: Duration = Duration::from_secs(2);
+pub(crate) const RETRY_PERIOD: Duration = Duration::from_secs(2);
 
 /// Names a place that only one process can be in: a SQLite file, or a pod's port. A process that starts there knows
 /// that the Lease's last holder is gone, and need not wait for it to expire.

@@ -61,21 +61,33 @@ impl Installation {
         self.server.as_ref().ok().map(|(_, full)| &full.status)
     }
 
-    /// What is worth waiting for, if something does not answer yet. A pod gets `limit` from its creation.
+    /// What is worth waiting for. A pod gets `limit` from its creation.
     pub fn awaited(&self, limit: Duration) -> Option<&str> {
-        let is_unanswered = matches!(self.canary, Err(canary::Lost::Unanswered));
-        let pods = self
-            .pods
-            .as_ref()
-            .ok()
-            .filter(|_| is_unanswered || self.server.is_err())?;
+        if self.runs_outside_the_cluster() {
+            return None;
+        }
+        // A pod answers before the kubelet has seen that it is ready, so an answer does not end this wait.
+        let pods = self.pods.as_ref().ok()?;
         let is_young = |since| between(since, Timestamp::now()) < limit;
         let is_starting = |obstacle: &&Obstacle| obstacle.starting_since.is_some_and(is_young);
-        match pods.obstacles.iter().find(is_starting) {
-            Some(obstacle) => Some(&obstacle.message),
-            None if pods.has_just_started => Some("its pod has just started"),
-            None => None,
+        if let Some(obstacle) = pods.obstacles.iter().find(is_starting) {
+            return Some(&obstacle.message);
         }
+        let lacks_an_answer = matches!(self.canary, Err(canary::Lost::Unanswered)) || self.server.is_err();
+        if lacks_an_answer && self.has_just_started() {
+            Some("its pod has just started")
+        } else {
+            None
+        }
+    }
+
+    pub fn has_just_started(&self) -> bool {
+        self.pods.as_ref().is_ok_and(|pods| pods.has_just_started)
+    }
+
+    /// Both parts answer and there is no pod, whatever Deployments there are.
+    pub fn runs_outside_the_cluster(&self) -> bool {
+        self.canary.is_ok() && self.server.is_ok() && self.pods.as_ref().is_ok_and(|pods| pods.count == 0)
     }
 
     /// Whether its pods are the cause, so that what they have yet to make is no fault of its own.

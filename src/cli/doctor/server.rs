@@ -26,8 +26,7 @@ pub(super) fn pods(installation: &Installation) -> Result<Vec<Finding>> {
             Finding::fault(message, fix)
         }
     };
-    // Both parts answer, so they run outside the cluster, whatever Deployments there are.
-    if pods.count == 0 && installation.canary.is_ok() && installation.server.is_ok() {
+    if installation.runs_outside_the_cluster() {
         return Ok(Vec::new());
     }
     if pods.obstacles.is_empty() && pods.ready > 0 {
@@ -40,8 +39,25 @@ pub(super) async fn leader(installation: &Installation) -> Result<Vec<Finding>> 
     if installation.cannot_start() {
         return Ok(Vec::new());
     }
+    let name = lease::name(&installation.config.registration.name, "sidecar");
+    let mut holder = active_holder(installation, &name).await?;
+    // In a rollout, the Lease is free from the old pod's end until the new pod's next try.
+    if holder.is_none() && installation.has_just_started() {
+        tokio::time::sleep(lease::RETRY_PERIOD * 2).await;
+        holder = active_holder(installation, &name).await?;
+    }
+    Ok(vec![match holder {
+        Some(holder) => Finding::ok(format!("{holder} holds the Lease {name}")),
+        None => Finding::warning(
+            format!("nobody holds the Lease {name}, so nothing is settled, refreshed or rescued"),
+            "read the sidecar's log",
+        ),
+    }])
+}
+
+/// Who holds the Lease, unless they have stopped renewing it.
+async fn active_holder(installation: &Installation, name: &str) -> Result<Option<String>> {
     let Installation { api, config, .. } = installation;
-    let name = lease::name(&config.registration.name, "sidecar");
     let path = format!(
         "/apis/coordination.k8s.io/v1/namespaces/{}/leases/{name}",
         config.namespace
@@ -49,13 +65,7 @@ pub(super) async fn leader(installation: &Installation) -> Result<Vec<Finding>> 
     let found = api.get_as::<Lease>(&path).await?.unwrap_or_default();
     let renewed = found.spec.as_ref().and_then(|spec| spec.renew_time.as_ref());
     let is_fresh = renewed.is_some_and(|time| Timestamp::now().duration_since(time.0).as_secs() < STALE_SECONDS);
-    Ok(vec![match lease::holder(&found) {
-        Some(holder) if is_fresh => Finding::ok(format!("{holder} holds the Lease {name}")),
-        _ => Finding::warning(
-            format!("nobody holds the Lease {name}, so nothing is settled, refreshed or rescued"),
-            "read the sidecar's log",
-        ),
-    }])
+    Ok(lease::holder(&found).filter(|_| is_fresh).map(str::to_owned))
 }
 
 pub(super) fn ledger(installation: &Installation) -> Vec<Finding> {
