@@ -88,14 +88,9 @@ impl Drift {
         }
     }
 
-    /// Whether it is about the whole object. Only git has that, so it takes a sync to undo it.
-    pub fn is_of_whole_object(&self) -> bool {
-        matches!(self.kind, DriftKind::Deleted | DriftKind::LocalSync)
-    }
-
     /// What differs, as people read it. None if it is about the whole object.
     pub fn shown_difference(&self, max_value_chars: usize) -> Option<ShownDifference> {
-        if self.is_of_whole_object() {
+        if self.kind.is_of_whole_object() {
             return None;
         }
         let prefix = if self.order { "the order of " } else { "" };

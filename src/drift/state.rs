@@ -114,9 +114,8 @@ impl EndedDrift {
 }
 
 impl OpenDrift {
-    /// False for the kinds that are about the whole object.
     pub fn is_about_a_path(&self) -> bool {
-        !matches!(self.kind, DriftKind::Deleted | DriftKind::LocalSync)
+        !self.kind.is_of_whole_object()
     }
 
     /// Whether an edit here changes this drift's value.

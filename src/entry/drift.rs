@@ -43,6 +43,11 @@ impl DriftKind {
         }
     }
 
+    /// Whether it is about the whole object, and not one path. Only git has that, so it takes a sync to undo it.
+    pub fn is_of_whole_object(self) -> bool {
+        matches!(self, Self::Deleted | Self::LocalSync)
+    }
+
     fn named(word: &str) -> Option<Self> {
         Self::ALL.into_iter().find(|kind| kind.to_string() == word)
     }

@@ -81,7 +81,8 @@ fn each_view_answers_what_it_is_asked() {
         stage.pages_lead_both_ways_and_the_csv_has_them_all(),
         stage.a_mistake_keeps_its_view(),
         stage.an_object_is_shown_as_it_was(),
-        stage.nothing_is_cut_off_on_a_phone()
+        stage.nothing_is_cut_off_on_a_phone(),
+        stage.a_deleted_object_is_left_to_a_sync(&cluster)
     );
 }
 
@@ -136,6 +137,20 @@ impl Stage {
         self.assert_shows(".hold pre", "driftgate approve argocd/regions");
         self.open("/apps/argocd/eu-west");
         self.assert_shows(".alert", "The deletion of this app is held");
+    }
+
+    /// `revert` skips it.
+    fn a_deleted_object_is_left_to_a_sync(&self, cluster: &Cluster) {
+        let commands = || {
+            self.open("/drift?app=shop");
+            self.browser.texts("p.quiet code")
+        };
+        let sync = String::from("argocd app sync argocd/shop");
+        assert!(!commands().contains(&sync));
+        self.assert_shows("p.quiet code", "driftgate revert argocd/shop");
+
+        cluster.client(User::Bob).delete(&settings("shop")).ok();
+        until("the advice to sync", || commands().contains(&sync));
     }
 
     fn filters_take_what_the_cli_takes(&self) {

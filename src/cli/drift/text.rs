@@ -42,10 +42,10 @@ pub(super) fn listing(drifts: &[Drift]) -> String {
     let mut advice = vec![format!(
         "To keep it, commit what this prints: driftgate drift {app} -o patch"
     )];
-    if open.iter().any(|drift| !drift.is_of_whole_object()) {
+    if open.iter().any(|drift| !drift.kind.is_of_whole_object()) {
         advice.push(format!("To undo it: driftgate revert {app}"));
     }
-    if open.iter().any(|drift| drift.is_of_whole_object()) {
+    if open.iter().any(|drift| drift.kind.is_of_whole_object()) {
         advice.push(format!("To undo a deletion or a local sync: argocd app sync {app}"));
     }
     format!("{text}\n{}\n", advice.join("\n"))

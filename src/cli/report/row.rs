@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use super::emergencies::Emergency;
 use crate::drift::Drift;
-use crate::entry::{DriftKind, JsonValue, Outcome, RawChange, RawEntry, summary};
+use crate::entry::{JsonValue, Outcome, RawChange, RawEntry, summary};
 use crate::ledger::Gap;
 use crate::text::{clipped, first_few};
 
@@ -41,14 +41,11 @@ fn whole_seconds(since: Timestamp, until: Timestamp) -> SignedDuration {
 impl Row {
     pub fn of_drift(drift: &Drift, now: Timestamp) -> Self {
         let shown = |json: &Value| value(&json.to_string());
-        let what = match drift.kind {
-            DriftKind::Deleted | DriftKind::LocalSync => drift.kind.to_string(),
-            kind => format!(
-                "{kind} {}: {} → {}",
-                drift.path,
-                shown(drift.original()),
-                shown(&drift.live)
-            ),
+        let what = if drift.kind.is_of_whole_object() {
+            drift.kind.to_string()
+        } else {
+            let original = shown(drift.original());
+            format!("{} {}: {original} → {}", drift.kind, drift.path, shown(&drift.live))
         };
         let first_user = match &drift.inferred_user {
             Some(person) => Some(format!("{person} (inferred)")),

@@ -69,8 +69,13 @@ async fn section(context: &Context, query: &DriftQuery) -> Result<Markup, Proble
             (list(drifts))
             @if !query.ended {
                 p class="quiet" {
-                    "To keep it, commit what " code { "driftgate drift " (Text(app)) " -o patch" } " prints. "
-                    "To undo it: " code { "driftgate revert " (Text(app)) }
+                    "To keep it, commit what " code { "driftgate drift " (Text(app)) " -o patch" } " prints."
+                    @if drifts.iter().any(|drift| !drift.kind.is_of_whole_object()) {
+                        " To undo it: " code { "driftgate revert " (Text(app)) } "."
+                    }
+                    @if drifts.iter().any(|drift| drift.kind.is_of_whole_object()) {
+                        " To undo a deletion or a local sync: " code { "argocd app sync " (Text(app)) } "."
+                    }
                 }
             }
         }
