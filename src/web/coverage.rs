@@ -92,6 +92,7 @@ pub(super) async fn find(context: &Context, filter: &FullFilter, limit: usize) -
     Ok(coverage)
 }
 
+/// This asks the API server each time. A watch could still say "on" to the command that follows `driftgate off`.
 async fn gap_while_off(context: &Context) -> Option<Gap> {
     let read = Kind::Validating.get(context.local.client(), &context.config.registration.name);
     let live = timeout(SWITCH_TIMEOUT, read).await.ok()?.ok()??;

@@ -125,8 +125,9 @@ pub fn end_entry(hold: &Hold, ended: &Ended, apps: &Apps, cluster: &str, now: Ti
     let was_held = |row: &&Row| row.state == State::Held || (row.state == State::Unchecked && row.is_announced);
     let ending = ended.to_forget.iter().chain(&ended.to_keep_refusing);
     let held: Vec<_> = ending.copied().filter(was_held).collect();
-    let is_last = held.iter().filter(|row| row.state == State::Held).count() == hold.held().len();
-    if !is_last || !held.iter().any(|row| row.is_announced) {
+    let no_longer_held = held.iter().filter(|row| row.state == State::Held).count();
+    let some_stay_held = no_longer_held < hold.held().len();
+    if some_stay_held || !held.iter().any(|row| row.is_announced) {
         return None;
     }
     let gone: Vec<_> = held.iter().copied().filter(|row| is_gone(hold, row, apps)).collect();
