@@ -5,6 +5,9 @@
 //! 3. The cures edit a [`Draft`] of the object, which works out the patch.
 //! 4. The resulting [`Decision`] goes back in a [`Response`].
 //!
+//! These types are not the kube crate's, which build two full objects for each call, drop unknown metadata and send a
+//! patch as an array of numbers.
+//!
 //! The one risk is a patch that does not apply, since that fails the write even under `failurePolicy: Ignore`. So the
 //! draft tries its patch first.
 

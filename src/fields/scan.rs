@@ -1,4 +1,5 @@
-//! Walks JSON text without building anything. Most of a review is only ever stepped over.
+//! Walks JSON text without building anything. Most of a review is only ever stepped over, and doing that with serde
+//! would be half of a decision's cost.
 //!
 //! It accepts exactly what `serde_json` does, and a property test holds it to that. Values are left to `serde_json`.
 

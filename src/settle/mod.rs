@@ -13,6 +13,7 @@
 //!
 //! The one risk is to call a write lost that is only slow. So that verdict waits, and can be taken back until the API
 //! server's own timeout has passed. Where the evidence is unclear or may be incomplete, the outcome is `unknown`.
+//! A denial that may have come after the webhook's timeout is settled like an allowed write.
 
 mod attempt;
 pub(crate) mod fold;

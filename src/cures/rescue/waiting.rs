@@ -1,4 +1,6 @@
 //! Between two attempts: bring the waiting operation up to date, in place.
+//!
+//! Clocks that differ by more than 300 ms can lose the edit. It is then made again before the next retry.
 
 use std::collections::BTreeSet;
 use std::time::Duration;

@@ -4,6 +4,9 @@
 //! the two may differ only in what git dropped and passes the test, and no sync may fail on one side only. Half of the
 //! histories go on after driftgate has stopped for good.
 //!
+//! The object is a Secret, a ConfigMap, a Deployment, a Service or a custom resource. The steps include server-side
+//! diffs and partial manifests.
+//!
 //! All histories take a step in each round, so that one run of kubectl makes all their applies.
 //! `E2E_HISTORIES` (50) and `E2E_FIRST_HISTORY` (1) choose the seeds.
 
