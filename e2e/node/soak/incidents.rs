@@ -128,7 +128,22 @@ impl<'a> Incidents<'a> {
         });
         self.wait_for_colour(ROLLED_BACK, good.as_str().unwrap());
         // The next commit ends the pause by itself.
-        self.deploy(ROLLED_BACK, &format!("good-{}", self.round));
+        let fix = format!("good-{}", self.round);
+        self.commit_colour(ROLLED_BACK, &fix);
+        self.argocd.refresh(ROLLED_BACK);
+        self.argocd.wait_for(ROLLED_BACK, "to have auto-sync again", |app| {
+            app["spec"]["syncPolicy"]["automated"]["selfHeal"] == true
+        });
+        self.make_argocd_read_again(ROLLED_BACK);
+        self.wait_for_colour(ROLLED_BACK, &fix);
+    }
+
+    /// Argo CD puts the answer to its own patch into its cache, even over a newer version of the app. The write that
+    /// ends a pause follows such a patch closely, so it can go unnoticed until the next write or periodic refresh.
+    fn make_argocd_read_again(&self, app: &str) {
+        let touch = json!({"metadata": {"annotations": {"example.com/round": self.round.to_string()}}});
+        let admin = self.install.cluster.admin();
+        admin.merge(&objects::application_path(app), &touch).ok();
     }
 
     /// The ConfigMap's wave waits for a Deployment whose Pod really runs, or cannot.
